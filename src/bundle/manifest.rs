@@ -1,0 +1,160 @@
+//! `bundle.toml`, as users write it. docs/bundles.md explains each key.
+
+use serde::{Deserialize, Serialize};
+
+use crate::dicom::{Code, Sha256};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    pub format: u32,
+    pub name: String,
+    pub version: String,
+    pub intended_use: String,
+    /// The stains that the networks are for. Empty means any.
+    #[serde(default)]
+    pub stains: Vec<String>,
+    /// Shown when a network's file is missing.
+    pub weights_help: Option<String>,
+    #[serde(rename = "stage")]
+    pub stages: Vec<Stage>,
+    #[serde(rename = "finding")]
+    pub findings: Vec<Finding>,
+    pub verdict: Option<VerdictRule>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Stage {
+    pub name: String,
+    pub file: String,
+    /// Absent only in a bundle that still waits for its weights, which is refused.
+    pub sha256: Option<Sha256>,
+    pub spacing_um: f64,
+    pub window: u32,
+    #[serde(default)]
+    pub margin: u32,
+    /// The share of its kept centre that a window has in common with the next.
+    #[serde(default)]
+    pub overlap: f64,
+    pub classes: Vec<String>,
+    pub within: Option<Gate>,
+    /// The network gets `(rgb - mean) / std`, with `rgb` in 0..1.
+    pub mean: Option<[f32; 3]>,
+    pub std: Option<[f32; 3]>,
+    /// Applied to the output of a network that returns logits.
+    pub activation: Option<Activation>,
+    /// Convert to sRGB through the slide's ICC profile.
+    #[serde(default)]
+    pub icc: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Activation {
+    Softmax,
+    Sigmoid,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Gate {
+    pub stage: String,
+    pub class: String,
+    pub above: f64,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Finding {
+    pub name: String,
+    pub kind: FindingKind,
+    pub stage: String,
+    pub class: String,
+    /// Present for `objects`, and for no other kind.
+    pub pixel_threshold: Option<f64>,
+    pub min_area_um2: Option<f64>,
+    pub code: Code,
+    /// The anatomic site of what is found.
+    pub site: Option<Code>,
+    pub color: Option<Color>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FindingKind {
+    /// Connected pixels whose probability exceeds `pixel_threshold`.
+    Objects,
+    /// Pixels where the class is the likeliest.
+    Area,
+}
+
+/// sRGB, written `#rrggbb`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Color(pub [u8; 3]);
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct VerdictRule {
+    pub finding: String,
+    pub threshold: f64,
+    #[serde(default)]
+    pub also: Vec<AlsoRule>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AlsoRule {
+    pub finding: String,
+    pub threshold: f64,
+}
+
+impl Manifest {
+    /// The probability from which an object of this finding is flagged, if it ever is.
+    pub fn threshold_of(&self, finding: &str) -> Option<f64> {
+        let rule = self.verdict.as_ref()?;
+        let also = rule.also.iter().map(|also| (&also.finding, also.threshold));
+        std::iter::once((&rule.finding, rule.threshold))
+            .chain(also)
+            .filter(|(name, _)| *name == finding)
+            .map(|(_, threshold)| threshold)
+            .reduce(f64::min)
+    }
+
+    pub fn stage(&self, name: &str) -> Option<&Stage> {
+        self.stages.iter().find(|stage| stage.name == name)
+    }
+
+    pub fn finding(&self, name: &str) -> Option<&Finding> {
+        self.findings.iter().find(|finding| finding.name == name)
+    }
+}
+
+impl Stage {
+    /// The side of the centre that is kept of each window.
+    pub fn core_px(&self) -> u32 {
+        self.window.saturating_sub(self.margin.saturating_mul(2))
+    }
+
+    /// The step from one window to the next.
+    pub fn stride_px(&self) -> u32 {
+        ((f64::from(self.core_px()) * (1.0 - self.overlap)).round() as u32).max(1)
+    }
+
+    pub fn channel(&self, class: &str) -> Option<usize> {
+        self.classes.iter().position(|name| name == class)
+    }
+}
+
+impl TryFrom<String> for Color {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let mut rgb = [0; 3];
+        text.strip_prefix('#')
+            .and_then(|digits| hex::decode_to_slice(digits, &mut rgb).ok())
+            .map(|()| Self(rgb))
+            .ok_or_else(|| format!("{text:?} is not a colour like \"#1f77b4\""))
+    }
+}

@@ -1,0 +1,182 @@
+//! A bundle: a manifest and the networks that it pins by hash.
+
+mod manifest;
+mod rules;
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+use std::{fmt, fs, io};
+
+use serde::{Deserialize, Serialize};
+
+pub use manifest::{
+    Activation, AlsoRule, Color, Finding, FindingKind, Gate, Manifest, Stage, VerdictRule,
+};
+
+use crate::dicom::Sha256;
+
+const MANIFEST_FILE: &str = "bundle.toml";
+const FORMAT: u32 = 1;
+const DEMO_NAME: &str = "demo";
+const DEMO_FILES: [(&str, &[u8]); 0] = [];
+
+/// Where a bundle is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Location {
+    /// The demonstration bundle, built into the program.
+    Demo,
+    Folder(PathBuf),
+}
+
+impl Location {
+    /// `demo` names the built-in bundle. Anything else is a folder, starting at `base`.
+    pub fn named(name: &Path, base: &Path) -> Self {
+        if name.as_os_str() == DEMO_NAME { Self::Demo } else { Self::Folder(base.join(name)) }
+    }
+
+    fn read(&self, file: &str) -> io::Result<Cow<'static, [u8]>> {
+        match self {
+            Self::Folder(folder) => fs::read(folder.join(file)).map(Cow::Owned),
+            Self::Demo => DEMO_FILES
+                .iter()
+                .find(|(name, _)| *name == file)
+                .map(|(_, bytes)| Cow::Borrowed(*bytes))
+                .ok_or(io::ErrorKind::NotFound.into()),
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Demo => formatter.write_str(DEMO_NAME),
+            Self::Folder(folder) => folder.display().fmt(formatter),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("bundle {location}: {problem}")]
+pub struct BundleError {
+    pub location: Location,
+    pub problem: Problem,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    #[error("cannot read {file}: {cause}")]
+    Unreadable { file: String, cause: io::Error },
+    #[error("{MANIFEST_FILE}: {0}")]
+    Syntax(#[from] Box<toml::de::Error>),
+    #[error("{MANIFEST_FILE} has format {0}; this version of Fimbria reads format {FORMAT}")]
+    Format(u32),
+    #[error("{MANIFEST_FILE}: {0}")]
+    Rule(String),
+    #[error("it has no weights: {file} is missing. {help}")]
+    NoWeights { file: String, help: String },
+    #[error(
+        "stage {stage:?} states no hash. If {file} is the right network, add sha256 = \"{found}\""
+    )]
+    NoHash { stage: String, file: String, found: Sha256 },
+    #[error("{file} has the sha256 {found}, but {MANIFEST_FILE} says {stated}")]
+    WrongHash { file: String, stated: Sha256, found: Sha256 },
+}
+
+/// A manifest that keeps every rule, with networks that match their hashes.
+#[derive(Clone)]
+pub struct Bundle {
+    manifest: Manifest,
+    location: Location,
+    manifest_text: Cow<'static, [u8]>,
+    weights: Vec<Weights>,
+}
+
+/// A stage's ONNX file, held in memory so that what runs is what was hashed.
+#[derive(Clone)]
+pub struct Weights {
+    pub onnx: Cow<'static, [u8]>,
+    pub sha256: Sha256,
+}
+
+impl Bundle {
+    pub fn load(location: &Location) -> Result<Self, BundleError> {
+        Self::read(location).map_err(|problem| BundleError { location: location.clone(), problem })
+    }
+
+    fn read(location: &Location) -> Result<Self, Problem> {
+        let text = location
+            .read(MANIFEST_FILE)
+            .map_err(|cause| Problem::Unreadable { file: MANIFEST_FILE.into(), cause })?;
+        let manifest = parse(&text)?;
+        rules::check(&manifest).map_err(Problem::Rule)?;
+        let weights = (manifest.stages.iter())
+            .map(|stage| read_weights(location, &manifest, stage))
+            .collect::<Result<_, _>>()?;
+        Ok(Self { manifest, location: location.clone(), manifest_text: text, weights })
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    /// The hash of `bundle.toml`, which holds the networks' hashes and so names the whole bundle.
+    pub fn sha256(&self) -> Sha256 {
+        Sha256::of(&self.manifest_text)
+    }
+
+    pub fn stages(&self) -> impl Iterator<Item = (&Stage, &Weights)> {
+        self.manifest.stages.iter().zip(&self.weights)
+    }
+
+    /// Writes the bundle into `folder`, from where it loads with the same hash.
+    pub fn save(&self, folder: &Path) -> io::Result<()> {
+        let networks = self.stages().map(|(stage, weights)| (stage.file.as_str(), &weights.onnx));
+        for (file, bytes) in networks.chain([(MANIFEST_FILE, &self.manifest_text)]) {
+            let path = folder.join(file);
+            fs::create_dir_all(path.parent().unwrap_or(folder))?;
+            let mut file = fs::File::create(path)?;
+            io::Write::write_all(&mut file, bytes)?;
+            file.sync_all()?;
+        }
+        Ok(())
+    }
+}
+
+fn parse(text: &[u8]) -> Result<Manifest, Problem> {
+    // A later format may have keys that this one lacks, so its number is read alone first.
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    match toml::from_slice::<Versioned>(text).map_err(Box::new)?.format {
+        FORMAT => Ok(toml::from_slice(text).map_err(Box::new)?),
+        other => Err(Problem::Format(other)),
+    }
+}
+
+fn read_weights(
+    location: &Location,
+    manifest: &Manifest,
+    stage: &Stage,
+) -> Result<Weights, Problem> {
+    let file = stage.file.clone();
+    let onnx = location.read(&file).map_err(|cause| match cause.kind() {
+        io::ErrorKind::NotFound => Problem::NoWeights {
+            file: file.clone(),
+            help: (manifest.weights_help.clone())
+                .unwrap_or("Get the file from whoever made the bundle.".into()),
+        },
+        _ => Problem::Unreadable { file: file.clone(), cause },
+    })?;
+    let found = Sha256::of(&onnx);
+    match stage.sha256 {
+        None => Err(Problem::NoHash { stage: stage.name.clone(), file, found }),
+        Some(stated) if stated != found => Err(Problem::WrongHash { file, stated, found }),
+        Some(sha256) => Ok(Weights { onnx, sha256 }),
+    }
+}

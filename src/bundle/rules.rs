@@ -1,0 +1,178 @@
+//! What a manifest must satisfy beyond its syntax.
+
+use std::collections::HashSet;
+use std::path::{Component, Path};
+
+use super::{Finding, FindingKind, Manifest, Stage};
+use crate::dicom::Code;
+
+const MAX_WINDOW_PX: u32 = 4096;
+const MIN_STRIDE_PX: u32 = 8;
+const MAX_OVERLAP: f64 = 0.75;
+const MAX_CLASSES: usize = 255;
+
+/// A sentence on the first rule that is broken.
+type Checked = Result<(), String>;
+
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err(format!($($message)+));
+        }
+    };
+}
+
+pub fn check(manifest: &Manifest) -> Checked {
+    check_text("name", &manifest.name, 64)?;
+    check_text("version", &manifest.version, 64)?;
+    require!(!manifest.intended_use.trim().is_empty(), "intended_use is empty");
+    require!(!manifest.findings.is_empty(), "there is no [[finding]]");
+    check_distinct("stage", manifest.stages.iter().map(|stage| &stage.name))?;
+    check_distinct("finding", manifest.findings.iter().map(|finding| &finding.name))?;
+    for (index, stage) in manifest.stages.iter().enumerate() {
+        check_stage(stage, &manifest.stages[..index])
+            .map_err(|problem| format!("stage {:?}: {problem}", stage.name))?;
+    }
+    for finding in &manifest.findings {
+        check_finding(finding, &manifest.stages)
+            .map_err(|problem| format!("finding {:?}: {problem}", finding.name))?;
+    }
+    check_verdict(manifest).map_err(|problem| format!("[verdict]: {problem}"))
+}
+
+fn check_stage(stage: &Stage, earlier: &[Stage]) -> Checked {
+    let Stage { file, spacing_um, window, margin, overlap, .. } = stage;
+    check_text("name", &stage.name, 64)?;
+    require!(
+        Path::new(file)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir)),
+        "file {file:?} is not inside the bundle's folder"
+    );
+    require!(
+        (0.05..=100.0).contains(spacing_um),
+        "spacing_um is {spacing_um}, outside 0.05 to 100 micrometres"
+    );
+    require!(*window <= MAX_WINDOW_PX, "window is {window}, over {MAX_WINDOW_PX} pixels");
+    require!(
+        (0.0..=MAX_OVERLAP).contains(overlap),
+        "overlap is {overlap}; it is a share of the window, from 0 to {MAX_OVERLAP}"
+    );
+    require!(
+        stage.stride_px() >= MIN_STRIDE_PX,
+        "a window of {window} with a margin of {margin} steps by under {MIN_STRIDE_PX} pixels"
+    );
+    let classes = stage.classes.len();
+    require!(
+        (1..=MAX_CLASSES).contains(&classes),
+        "{classes} classes; 1 to {MAX_CLASSES} are allowed"
+    );
+    check_distinct("class", stage.classes.iter())?;
+    require!(stage.mean.iter().flatten().all(|mean| mean.is_finite()), "mean is not finite");
+    require!(
+        stage.std.iter().flatten().all(|std| std.is_finite() && *std > 0.0),
+        "std must be above 0"
+    );
+    require!(
+        classes > 1 || stage.activation != Some(super::Activation::Softmax),
+        "the softmax of one class is always 1; use \"sigmoid\""
+    );
+    if let Some(gate) = &stage.within {
+        check_class(earlier, &gate.stage, &gate.class)
+            .map_err(|problem| format!("within, which needs an earlier stage: {problem}"))?;
+        check_exceedable("within.above", gate.above)?;
+    }
+    Ok(())
+}
+
+fn check_finding(finding: &Finding, stages: &[Stage]) -> Checked {
+    // The name becomes part of a file name.
+    let plain = |letter: char| letter.is_alphanumeric() || "-_ ".contains(letter);
+    check_text("name", &finding.name, 64)?;
+    require!(finding.name.chars().all(plain), "a name holds only letters, digits, spaces, - and _");
+    let stage = check_class(stages, &finding.stage, &finding.class)?;
+    check_code("code", &finding.code)?;
+    finding.site.iter().try_for_each(|site| check_code("site", site))?;
+    match finding.kind {
+        FindingKind::Objects => {
+            let threshold = finding.pixel_threshold.ok_or("objects need a pixel_threshold")?;
+            check_exceedable("pixel_threshold", threshold)?;
+            let area = finding.min_area_um2.unwrap_or(0.0);
+            require!(area.is_finite() && area >= 0.0, "min_area_um2 is {area}");
+        }
+        FindingKind::Area => {
+            require!(
+                finding.pixel_threshold.is_none() && finding.min_area_um2.is_none(),
+                "an area is where its class is likeliest; it takes no pixel_threshold or min_area_um2"
+            );
+            require!(stage.classes.len() > 1, "an area needs a stage of two classes or more");
+        }
+    }
+    Ok(())
+}
+
+fn check_verdict(manifest: &Manifest) -> Checked {
+    let Some(rule) = &manifest.verdict else { return Ok(()) };
+    let also = rule.also.iter().map(|also| (&also.finding, also.threshold));
+    for (name, threshold) in std::iter::once((&rule.finding, rule.threshold)).chain(also) {
+        let finding = manifest.finding(name).ok_or(format!("there is no finding {name:?}"))?;
+        require!(
+            finding.kind == FindingKind::Objects,
+            "finding {name:?} is not of kind \"objects\""
+        );
+        require!(
+            threshold > 0.0 && threshold <= 1.0,
+            "the threshold of {name:?} is {threshold}; it is a probability above 0, at most 1"
+        );
+    }
+    Ok(())
+}
+
+fn check_class<'a>(stages: &'a [Stage], stage: &str, class: &str) -> Result<&'a Stage, String> {
+    let found = stages.iter().find(|candidate| candidate.name == stage);
+    let found = found.ok_or(format!("there is no stage {stage:?}"))?;
+    require!(
+        found.channel(class).is_some(),
+        "stage {stage:?} has no class {class:?}, only {:?}",
+        found.classes
+    );
+    Ok(found)
+}
+
+/// No probability exceeds 1, so such a limit would clear every slide.
+fn check_exceedable(key: &str, limit: f64) -> Checked {
+    require!(
+        (0.0..1.0).contains(&limit),
+        "{key} is {limit}; it is a probability from 0 to below 1"
+    );
+    Ok(())
+}
+
+fn check_code(key: &str, code: &Code) -> Checked {
+    check_text(&format!("{key}.value"), &code.value, 64)?;
+    check_text(&format!("{key}.scheme"), &code.scheme, 16)?;
+    check_text(&format!("{key}.meaning"), &code.meaning, 64)
+}
+
+/// Text that has to fit one DICOM value (PS3.5 6.2).
+fn check_text(key: &str, text: &str, max_characters: usize) -> Checked {
+    require!(!text.trim().is_empty(), "{key} is empty");
+    require!(
+        text.chars().count() <= max_characters,
+        "{key} {text:?} is over {max_characters} characters"
+    );
+    require!(
+        !text.chars().any(|letter| letter == '\\' || letter.is_control()),
+        "{key} {text:?} holds a backslash or a control character"
+    );
+    Ok(())
+}
+
+fn check_distinct<'a>(what: &str, names: impl Iterator<Item = &'a String>) -> Checked {
+    let mut seen = HashSet::new();
+    for name in names {
+        require!(seen.insert(name.to_lowercase()), "there is more than one {what} named {name:?}");
+    }
+    Ok(())
+}

@@ -1,0 +1,9 @@
+//! Bounded parsing, values, codes and UIDs.
+
+mod code;
+mod digest;
+mod identity;
+
+pub use code::Code;
+pub use digest::Sha256;
+pub use identity::Identity;

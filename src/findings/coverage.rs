@@ -1,0 +1,103 @@
+//! How much of the slide was seen.
+
+use serde::{Deserialize, Serialize};
+
+/// A result names this many gaps, and counts the rest.
+const MAX_LISTED_GAPS: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BlockState {
+    Unseen,
+    Glass,
+    GatedOut,
+    Analysed,
+    /// Some of its pixels could not be decoded, or the network gave no valid answer for them.
+    Unreadable,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BlockCounts {
+    pub unseen: u64,
+    pub glass: u64,
+    pub gated_out: u64,
+    pub analysed: u64,
+    pub unreadable: u64,
+}
+
+impl FromIterator<BlockState> for BlockCounts {
+    fn from_iter<I: IntoIterator<Item = BlockState>>(states: I) -> Self {
+        let mut counts = Self::default();
+        for state in states {
+            *match state {
+                BlockState::Unseen => &mut counts.unseen,
+                BlockState::Glass => &mut counts.glass,
+                BlockState::GatedOut => &mut counts.gated_out,
+                BlockState::Analysed => &mut counts.analysed,
+                BlockState::Unreadable => &mut counts.unreadable,
+            } += 1;
+        }
+        counts
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StageCoverage {
+    pub stage: String,
+    pub blocks: BlockCounts,
+    pub windows_run: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Coverage {
+    full: bool,
+    tissue_mm2: f64,
+    /// Sentences on what was not seen, and why.
+    gaps: Vec<String>,
+    gap_count: usize,
+    stages: Vec<StageCoverage>,
+}
+
+impl Coverage {
+    /// Coverage is full only if there is no gap, and every block of every stage is accounted for.
+    pub fn new(stages: Vec<StageCoverage>, tissue_mm2: f64, mut gaps: Vec<String>) -> Self {
+        let unaccounted = |stage: &StageCoverage| stage.blocks.unseen + stage.blocks.unreadable;
+        if gaps.is_empty() {
+            if stages.is_empty() {
+                gaps.push("No stage ran.".into());
+            }
+            gaps.extend(stages.iter().filter(|stage| unaccounted(stage) > 0).map(|stage| {
+                format!("Stage {:?} left {} blocks unanalysed.", stage.stage, unaccounted(stage))
+            }));
+        }
+        let gap_count = gaps.len();
+        gaps.truncate(MAX_LISTED_GAPS);
+        Self { full: gap_count == 0, tissue_mm2, gaps, gap_count, stages }
+    }
+
+    /// Of a slide that was not analysed at all.
+    pub fn none(reason: String) -> Self {
+        Self::new(Vec::new(), 0.0, vec![reason])
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.full
+    }
+
+    pub fn tissue_mm2(&self) -> f64 {
+        self.tissue_mm2
+    }
+
+    pub fn stages(&self) -> &[StageCoverage] {
+        &self.stages
+    }
+
+    /// What was not seen, in a sentence or two; `None` if coverage is full.
+    pub fn shortfall(&self) -> Option<String> {
+        let first = self.gaps.first()?;
+        Some(match self.gap_count {
+            0 | 1 => first.clone(),
+            2 => format!("{first} There is 1 more gap."),
+            count => format!("{first} There are {} more gaps.", count - 1),
+        })
+    }
+}

@@ -1,0 +1,27 @@
+//! What an analysis found, and `result.json`, which records it.
+
+mod coverage;
+mod layer;
+mod outcome;
+mod overview;
+mod provenance;
+mod verdict;
+
+pub use coverage::{BlockCounts, BlockState, Coverage, StageCoverage};
+pub use layer::{BLOCK_PIXELS, BLOCK_SIDE, Block, Layer};
+pub use outcome::{FindingTotal, Object, Outcome, RESULT_FILE, ResultFile, ResultKind};
+pub use overview::Overview;
+pub use provenance::{
+    AnalysedLevel, EngineUsed, Model, ModelStage, Provenance, Reference, Source, Timings,
+};
+pub use verdict::{Judgement, Verdict};
+
+/// The pixels of one finding, on its stage's grid.
+pub struct FindingLayers {
+    /// The finding's name in the bundle.
+    pub finding: String,
+    /// 1 in an area, in flagged objects, or in all objects of a finding that has no threshold.
+    pub mask: Layer<u8>,
+    /// For objects: each pixel's probability as 1..=255 inside all of them, 0 elsewhere.
+    pub probability: Option<Layer<u8>>,
+}

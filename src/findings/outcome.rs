@@ -1,0 +1,98 @@
+//! `result.json`. docs/results.md explains each key.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Coverage, Judgement, Provenance, Reference, Timings};
+use crate::geometry::SlidePointMm;
+
+pub const RESULT_FILE: &str = "result.json";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub format: u32,
+    pub container_id: Option<String>,
+    pub study_uid: String,
+    pub series_uid: String,
+    #[serde(flatten)]
+    pub judgement: Judgement,
+    pub findings: BTreeMap<String, FindingTotal>,
+    pub coverage: Coverage,
+    #[serde(flatten)]
+    pub provenance: Provenance,
+    pub timings: Timings,
+    /// The other files in the folder. DICOM ones stand in the order of sending, the report last.
+    pub files: Vec<ResultFile>,
+    /// All of them, best first.
+    pub objects: Vec<Object>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Object {
+    pub finding: String,
+    /// The mean over its pixels.
+    pub probability: f64,
+    pub area_um2: f64,
+    pub centroid_mm: SlidePointMm,
+    /// Whether it reaches its finding's threshold.
+    pub flagged: bool,
+    /// The outer boundary along pixel edges, its first point not repeated. Only the best
+    /// [`Object::MAX_OUTLINED`] flagged objects have one.
+    #[serde(skip)]
+    pub outline_mm: Vec<SlidePointMm>,
+}
+
+impl Object {
+    pub const MAX_OUTLINED: usize = 10_000;
+    /// Keeps Graphic Data under the 65,534 bytes of an explicit VR element.
+    pub const MAX_OUTLINE_POINTS: usize = 5_000;
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FindingTotal {
+    /// Objects, flagged or not. An area has no count.
+    pub count: Option<u64>,
+    pub area_um2: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ResultFile {
+    pub name: String,
+    pub kind: ResultKind,
+    /// Present for DICOM files.
+    #[serde(flatten)]
+    pub dicom: Option<Reference>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ResultKind {
+    Segmentation,
+    Report,
+    Overlay,
+}
+
+impl Outcome {
+    pub const FORMAT: u32 = 1;
+
+    pub fn read(folder: &Path) -> io::Result<Self> {
+        Ok(serde_json::from_reader(BufReader::new(File::open(folder.join(RESULT_FILE))?))?)
+    }
+
+    /// Appears whole or not at all, since it marks the folder as finished.
+    pub fn write(&self, folder: &Path) -> io::Result<()> {
+        let partial = folder.join(RESULT_FILE).with_extension("partial");
+        let mut writer = BufWriter::new(File::create(&partial)?);
+        serde_json::to_writer_pretty(&mut writer, self)?;
+        writer.write_all(b"\n")?;
+        writer.into_inner()?.sync_all()?;
+        std::fs::rename(partial, folder.join(RESULT_FILE))?;
+        #[cfg(unix)]
+        File::open(folder)?.sync_all()?;
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! From objects and coverage to a verdict. This is the only place that can clear a slide.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Coverage, Object};
+use crate::bundle::VerdictRule;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Suspicious,
+    NotSuspicious,
+    NotAssessed,
+    /// Fully analysed by a bundle that only measures.
+    Measured,
+}
+
+impl Verdict {
+    /// As `result.json` spells it.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Suspicious => "suspicious",
+            Self::NotSuspicious => "not_suspicious",
+            Self::NotAssessed => "not_assessed",
+            Self::Measured => "measured",
+        }
+    }
+}
+
+/// As prose: "not suspicious".
+impl fmt::Display for Verdict {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.word().replace('_', " "))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Judgement {
+    verdict: Verdict,
+    reason: Option<String>,
+    score: Option<f64>,
+    threshold: Option<f64>,
+}
+
+impl Judgement {
+    pub fn new(rule: Option<&VerdictRule>, objects: &[Object], coverage: &Coverage) -> Self {
+        let verdict = if objects.iter().any(|object| object.flagged) {
+            Verdict::Suspicious
+        } else if !coverage.is_full() {
+            Verdict::NotAssessed
+        } else if rule.is_some() {
+            Verdict::NotSuspicious
+        } else {
+            Verdict::Measured
+        };
+        let assessed = verdict != Verdict::NotAssessed;
+        let score = rule.filter(|_| assessed).map(|rule| {
+            let scored = objects.iter().filter(|object| object.finding == rule.finding);
+            scored.map(|object| object.probability).fold(0.0, f64::max)
+        });
+        let reason = coverage.shortfall().filter(|_| !assessed);
+        Self { verdict, reason, score, threshold: rule.map(|rule| rule.threshold) }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        self.verdict
+    }
+
+    /// Why the slide was not assessed.
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
+
+    pub fn score(&self) -> Option<f64> {
+        self.score
+    }
+
+    pub fn threshold(&self) -> Option<f64> {
+        self.threshold
+    }
+}

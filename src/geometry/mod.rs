@@ -1,0 +1,9 @@
+//! Typed points and rectangles, and the transforms between them.
+
+mod grid;
+mod placement;
+mod rect;
+
+pub use grid::{Grid, SpacingUm};
+pub use placement::{MatrixPoint, Placement, SlidePointMm};
+pub use rect::Rect;
