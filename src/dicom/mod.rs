@@ -3,6 +3,7 @@
 mod code;
 mod digest;
 mod identity;
+pub mod uid;
 
 pub use code::Code;
 pub use digest::Sha256;
