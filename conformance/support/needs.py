@@ -1,0 +1,57 @@
+"""What a check needs from the machine. A lack is a skip with a reason, and in CI a failure."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+from pathlib import Path
+from typing import NoReturn
+
+import pytest
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+SAMPLE_SLIDE = REPOSITORY / "fixtures" / "sample-slide"
+DEMO_BUNDLE = REPOSITORY / "models" / "demo"
+# Not PATH, where pynetdicom's storescu and storescp may stand before DCMTK's.
+SYSTEM_PATH = "/usr/bin:/usr/sbin:/bin:/sbin:/usr/local/bin:/usr/local/sbin"
+
+
+def unavailable(reason: str) -> NoReturn:
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+def tool(name: str, debian_package: str) -> str:
+    return shutil.which(name, path=SYSTEM_PATH) or unavailable(
+        f"{name} is missing: install Debian's {debian_package}"
+    )
+
+
+def fimbria_binary() -> Path:
+    path = Path(os.environ.get("FIMBRIA", REPOSITORY / "target" / "release" / "fimbria"))
+    if not path.is_file():
+        pytest.fail(f"{path} is missing: run `cargo build --release`, or set FIMBRIA")
+    return path.resolve()
+
+
+def public_data(relative: str) -> Path:
+    """A file or folder of the public data, such as `dicom/cmu1-pixelmed`."""
+    path = Path(os.environ.get("FIMBRIA_DATA", REPOSITORY.parent / "shared" / "data")) / relative
+    return path.resolve() if path.exists() else unavailable(f"{path} is missing: set FIMBRIA_DATA")
+
+
+def onnxruntime_library() -> Path:
+    spec = importlib.util.find_spec("onnxruntime")
+    if spec and spec.origin:
+        for library in Path(spec.origin).parent.glob("capi/libonnxruntime.*"):
+            return library
+    unavailable("the Python package onnxruntime is missing")
+
+
+def loopback_only() -> None:
+    """Stands before starting any program that listens on every address."""
+    command = [tool("ip", "iproute2"), "-brief", "link", "show", "up"]
+    links = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    if [line.split()[0] for line in links.splitlines() if line.strip()] != ["lo"]:
+        unavailable("needs a network namespace with only loopback: use conformance/run")
