@@ -9,7 +9,7 @@ import imagecodecs
 import numpy as np
 from PIL import Image
 from pydicom import uid
-from pydicom.pixels.encoders import RLELosslessEncoder
+from pydicom.pixels.encoders.base import RLELosslessEncoder
 
 from support.drawing import Rgb
 

@@ -179,7 +179,7 @@ def _instance(
     if options.shuffle:
         random.Random(1).shuffle(frames)
     dataset = _header(replace(matrix, rgb=rgb), codec, options, role, downsample)
-    dataset.update({"Rows": tile[0], "Columns": tile[1], "NumberOfFrames": len(frames)})
+    dataset.update(item(Rows=tile[0], Columns=tile[1], NumberOfFrames=len(frames)))
     if options.sparse:
         ranks = [_ranks(frame[1] for frame in frames), _ranks(frame[0] for frame in frames)]
         dataset.DimensionIndexSequence = [_dimension(dataset, axis) for axis in ("Column", "Row")]
@@ -316,5 +316,5 @@ def _extra(base: _Matrix, role: str, options: Options) -> Instance:
     if role != "THUMBNAIL":
         extra.dataset.SpecimenLabelInImage = "YES"
     if role == "LABEL":
-        extra.dataset.update({"BarcodeValue": "", "LabelText": "SYNTHETIC"})
+        extra.dataset.update(item(BarcodeValue="", LabelText="SYNTHETIC"))
     return extra
