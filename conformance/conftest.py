@@ -1,9 +1,12 @@
 """Fixtures for every check. Treat the session's files as read-only."""
 
+from itertools import count
+
 import pytest
 
 from support.bundles import write_bundle
 from support.drawing import CLEAR, LESIONS
+from support.product import analyze
 from support.slides import write_slide
 
 
@@ -25,3 +28,17 @@ def clear_slide(tmp_path_factory):
     """The same section with no lesion."""
     folder = tmp_path_factory.mktemp("clear")
     return write_slide(folder, CLEAR.render(0.5), 0.5, container_id="DRAWN-CLEAR")
+
+
+@pytest.fixture
+def analysed(bundle, tmp_path):
+    """Saves built slides, each in a folder of its own, and analyses them in one run."""
+    runs = count()
+
+    def run(*slides, model=bundle, options=()):
+        folder = tmp_path / f"run-{next(runs)}"
+        for number, slide in enumerate(slides):
+            slide.save(folder / "slides" / str(number))
+        return analyze(folder / "slides", model, folder / "out", *options)
+
+    return run

@@ -3,9 +3,11 @@
 | Module | Gives |
 |---|---|
 | `drawing` | Sections drawn in µm, with known lesions |
-| `slides`, `headers`, `codecs` | A writer of DICOM whole-slide images |
+| `slides`, `instances`, `headers`, `codecs` | A writer of DICOM whole-slide images |
+| `edits`, `oversized` | Ways to spoil what it writes |
 | `networks`, `bundles` | Tiny ONNX networks that read the drawings' colours, and their bundles |
-| `product` | Runs `fimbria` and reads its results |
+| `reference`, `objects` | The right objects by NumPy and SciPy; comparing objects |
+| `product`, `cost` | Runs `fimbria`, reads its results, measures it |
 | `dcmtk`, `orthanc`, `processes` | Other programs as peers |
 | `needs` | Tools and data that may be missing |
 """

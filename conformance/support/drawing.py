@@ -24,6 +24,11 @@ def row_and_column(spacing_um: Spacing) -> tuple[float, float]:
     return spacing_um if isinstance(spacing_um, tuple) else (spacing_um, spacing_um)
 
 
+def fill(area: Rgb, colour: Colour) -> None:
+    """By whole rows, which is many times faster than by pixels."""
+    area[:] = np.full(area.shape[1:], colour, np.uint8)
+
+
 @dataclass(frozen=True)
 class Box:
     x: float
@@ -75,11 +80,11 @@ class Drawing:
         """A pixel takes the colour at its centre."""
         down, across = row_and_column(spacing_um)
         rgb = np.empty((round(self.height_um / down), round(self.width_um / across), 3), np.uint8)
-        rgb[:] = self.glass
+        fill(rgb, self.glass)
         painted = [(box, lesion.colour) for lesion in self.lesions for box in lesion.boxes]
         for box, colour in (*self.tissue, *painted):
             rows = slice(round(box.y / down), round((box.y + box.height) / down))
-            rgb[rows, round(box.x / across) : round((box.x + box.width) / across)] = colour
+            fill(rgb[rows, round(box.x / across) : round((box.x + box.width) / across)], colour)
         return rgb
 
     def only(self, *names: str) -> "Drawing":

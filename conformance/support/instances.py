@@ -7,7 +7,8 @@ from typing import Literal
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, dcmwrite
-from pydicom.encaps import encapsulate
+from pydicom.encaps import itemize_fragment as itemize
+from pydicom.encaps import itemize_frame
 
 from support.codecs import Codec
 
@@ -50,12 +51,17 @@ class Instance:
         dcmwrite(path, dataset, implicit_vr=implicit, little_endian=True, force_encoding=True)
 
     def _encapsulate(self) -> None:
-        with_basic = self.offset_table in ("basic", "both")
-        pixels = encapsulate(self.frames, self.fragments_per_frame, has_bot=with_basic)
-        self.dataset.add_new("PixelData", "OB", pixels)
+        # pydicom's `encapsulate` refuses an empty frame.
+        items = [
+            b"".join(itemize_frame(frame, self.fragments_per_frame) if frame else [itemize(b"")])
+            for frame in self.frames
+        ]
+        offsets = [0, *accumulate(map(len, items[:-1]))]
+        basic = offsets if self.offset_table in ("basic", "both") else []
+        table = itemize(np.array(basic, "<u4").tobytes())
+        self.dataset.add_new("PixelData", "OB", b"".join([table, *items]))
         self.dataset["PixelData"].is_undefined_length = True
         if self.offset_table in ("extended", "both"):
             lengths = [len(frame) + len(frame) % 2 for frame in self.frames]
-            offsets = [0, *accumulate(length + 8 for length in lengths[:-1])]
             self.dataset.ExtendedOffsetTable = np.array(offsets, "<u8").tobytes()
             self.dataset.ExtendedOffsetTableLengths = np.array(lengths, "<u8").tobytes()

@@ -1,6 +1,6 @@
 """Tiny ONNX networks that read the colours of `drawing`. Batch, height and width are dynamic."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -61,16 +61,16 @@ def ramps(
     )
 
 
-def epithelium(field: int = 1) -> bytes:
+def epithelium(field: int = 1, tail: Sequence[NodeProto] = (), **constants: ArrayLike) -> bytes:
     """No level of red gives exactly 0.5."""
-    return ramps([(RED, 200, 149)], field)
+    return ramps([(RED, 200, 149)], field, tail, **constants)
 
 
 def lesion(field: int = 1, tail: Sequence[NodeProto] = (), **constants: ArrayLike) -> bytes:
     return ramps([(GREEN, 140, 40), (BLUE, 140, 40)], field, tail, **constants)
 
 
-def lesion_with_nan() -> bytes:
+def with_nan(network: Callable[..., bytes]) -> bytes:
     """Sound on glass and stroma, and NaN in every class wherever there is epithelium."""
     node = helper.make_node
     tail = [
@@ -79,7 +79,7 @@ def lesion_with_nan() -> bytes:
         node("Sub", ["root", "root"], ["zero_or_nan"]),
         node("Add", ["sound", "zero_or_nan"], ["probabilities"]),
     ]
-    return lesion(tail=tail, red=np.eye(3)[RED].reshape(1, 3, 1, 1), limit=[-0.6])
+    return network(tail=tail, red=np.eye(3)[RED].reshape(1, 3, 1, 1), limit=[-0.6])
 
 
 def lesion_sliced(axis: int, end: int = -1) -> bytes:
@@ -88,10 +88,19 @@ def lesion_sliced(axis: int, end: int = -1) -> bytes:
     return lesion(tail=tail, start=[0], end=[end], axis=[axis])
 
 
-def lesion_scaled(factor: float, offset: float = 0.0) -> bytes:
+def lesion_scaled(factor: ArrayLike, offset: float = 0.0) -> bytes:
     """Returns `factor` × the probability + `offset`."""
     tail = [
         helper.make_node("Mul", ["sound", "factor"], ["scaled"]),
         helper.make_node("Add", ["scaled", "offset"], ["probabilities"]),
     ]
-    return lesion(tail=tail, factor=float(factor), offset=float(offset))
+    return lesion(tail=tail, factor=np.asarray(factor, np.float64), offset=float(offset))
+
+
+def lesion_logits() -> bytes:
+    """Returns what a softmax turns back into the probabilities."""
+    tail = [
+        helper.make_node("Add", ["sound", "tiny"], ["positive"]),
+        helper.make_node("Log", ["positive"], ["probabilities"]),
+    ]
+    return lesion(tail=tail, tiny=1e-7)

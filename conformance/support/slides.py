@@ -19,7 +19,7 @@ from pydicom import Dataset
 from pydicom.tag import Tag
 
 from support.codecs import CODECS, Codec
-from support.drawing import Colour, Rgb, Spacing, row_and_column
+from support.drawing import Colour, Rgb, Spacing, fill, row_and_column
 from support.headers import Identity, decimal, item, new_uid, optical_path, shared_attributes
 from support.instances import Instance, OffsetTable
 
@@ -156,7 +156,7 @@ def _tiles(rgb: Rgb, tile: tuple[int, int], options: Options) -> Iterator[tuple[
         if options.omit_glass and inside.min() >= 240:
             continue
         pixels = np.empty((*tile, 3), np.uint8)
-        pixels[:] = options.padding
+        fill(pixels, options.padding)
         pixels[max(-top, 0) :, max(-left, 0) :][: inside.shape[0], : inside.shape[1]] = inside
         yield top, left, pixels
 

@@ -1,0 +1,146 @@
+"""What a user sees of `analyze`, `inspect` and `demo`: exit codes, messages and files."""
+
+import re
+import shutil
+
+import pytest
+from PIL import Image
+from pydicom import dcmread
+
+from support.bundles import write_bundle
+from support.drawing import CLEAR
+from support.needs import REPOSITORY, SAMPLE_SLIDE, fimbria_binary
+from support.product import analyze, fimbria
+from support.slides import write_slide
+
+
+def test_exit_0_whatever_the_verdict(suspicious_slide, clear_slide, bundle, tmp_path):
+    run = analyze([suspicious_slide.folder, clear_slide.folder], bundle, tmp_path)
+    assert run.exit_code == 0
+    for container_id, verdict in [
+        ("DRAWN-LESIONS", "suspicious"),
+        ("DRAWN-CLEAR", "not_suspicious"),
+    ]:
+        result = run.of(container_id)
+        assert result["verdict"] == verdict
+        assert result.report() and result.segmentations()
+        assert container_id in run.stdout
+
+
+def test_exit_1_for_an_unreadable_dicom_file(clear_slide, bundle, tmp_path):
+    (tmp_path / "cut.dcm").write_bytes(clear_slide.paths[0].read_bytes()[:200])
+    run = analyze([clear_slide.folder, tmp_path / "cut.dcm"], bundle, tmp_path / "out")
+    assert (run.only()["verdict"], run.exit_code) == ("not_suspicious", 1)
+    assert "cut.dcm" in run.stderr
+
+
+# The arguments, and what the message must hold.
+WRONG_USE = {
+    "no path": ("--model {bundle} --out out", "PATH"),
+    "no model": ("{slide} --out out", "--model"),
+    "no out": ("{slide} --model {bundle}", "--out"),
+    "a path that is not there": ("nowhere --model {bundle} --out out", "nowhere"),
+    "a model that is not there": ("{slide} --model nothing --out out", "nothing"),
+    "an unknown device": ("{slide} --model {bundle} --out out --device abacus", "abacus"),
+    "an unknown engine": ("{slide} --model {bundle} --out out --engine steam", "steam"),
+    "no threads": ("{slide} --model {bundle} --out out --threads 0", "--threads"),
+}
+
+
+@pytest.mark.parametrize("name", WRONG_USE)
+def test_exit_2_for_wrong_use(name, clear_slide, bundle, tmp_path):
+    line, word = WRONG_USE[name]
+    arguments = [part.format(slide=clear_slide.folder, bundle=bundle) for part in line.split()]
+    done = fimbria("analyze", *arguments, cwd=tmp_path)
+    assert done.returncode == 2
+    assert word in done.stderr
+    assert not list(tmp_path.rglob("result.json"))
+
+
+BAD_BUNDLES = {
+    "other weights than it names": ({"lesion": {"sha256": "0" * 64}}, "lesion.onnx"),
+    "a file that is no network": ({"lesion": {"network": b"no ONNX"}}, "lesion"),
+    "an unknown key": ({"lesion": {"marjin": 3}}, "marjin"),
+    "an unknown class": ({"aberrant": {"class": "aberant"}}, "aberant"),
+    "a threshold in percent": ({"verdict": {"threshold": 30}}, "30"),
+    "a later format": ({"top": {"format": 2}}, "format"),
+}
+
+
+@pytest.mark.parametrize("name", BAD_BUNDLES)
+def test_a_bad_bundle_is_refused(name, clear_slide, tmp_path):
+    changes, word = BAD_BUNDLES[name]
+    run = analyze(clear_slide.folder, write_bundle(tmp_path / "b", **changes), tmp_path / "out")
+    assert (run.exit_code, run.results) == (2, [])
+    assert word in run.stderr
+
+
+def test_the_stic_bundle_says_how_to_get_weights(clear_slide, tmp_path):
+    run = analyze(clear_slide.folder, REPOSITORY / "models" / "stic", tmp_path)
+    assert (run.exit_code, run.results) == (2, [])
+    assert "weights" in run.stderr and "train" in run.stderr.lower(), run.stderr
+
+
+def test_cuda_is_really_used_or_an_error(clear_slide, bundle, tmp_path):
+    """The checks' ONNX Runtime is the CPU build, so this holds beside a GPU too."""
+    for options in [("cuda",), ("tensorrt",), ("cuda", "--engine", "tract")]:
+        run = analyze(clear_slide.folder, bundle, tmp_path, "--device", *options)
+        assert run.exit_code != 0 and not run.results
+        assert options[0] in run.stderr.lower()
+
+
+def test_onnx_runtime_is_the_default_and_the_result_names_it(clear_slide, bundle, tmp_path):
+    result = analyze(clear_slide.folder, bundle, tmp_path).only()
+    assert (result["engine"], result["device"]) == ("onnxruntime", "cpu")
+
+
+def test_without_onnx_runtime_tract_runs_and_says_how_to_go_faster(clear_slide, bundle, tmp_path):
+    run = analyze(clear_slide.folder, bundle, tmp_path / "auto", onnxruntime=False)
+    assert (run.only()["engine"], run.only()["device"], run.exit_code) == ("tract", "cpu", 0)
+    assert run.output.count("fimbria runtime install") == 1
+
+    options = ("--engine", "onnxruntime")
+    run = analyze(clear_slide.folder, bundle, tmp_path / "asked", *options, onnxruntime=False)
+    assert run.exit_code != 0 and not run.results
+    assert "fimbria runtime install" in run.stderr
+
+
+def test_the_built_in_bundle_says_that_it_is_a_demonstration(tmp_path):
+    result = analyze(SAMPLE_SLIDE, "demo", tmp_path).only()
+    assert result["coverage"]["full"]
+    assert set(result["findings"]) == {"epithelium", "aberrant", "invasive"}
+    assert "demonstration" in result["model"]["intended_use"].lower()
+    assert result["model"]["intended_use"] in [one.value for one in result.report().iterall()]
+
+
+def test_inspect_says_which_level_would_be_used_or_why_none(tmp_path):
+    done = fimbria("inspect", SAMPLE_SLIDE)
+    assert done.returncode == 0
+    assert "CMU-1-SKIN" in done.stdout and "0.998" in done.stdout
+
+    write_slide(tmp_path, CLEAR.render(2.5), 2.5)
+    assert re.search(r"fine enough|too coarse", fimbria("inspect", tmp_path).stdout)
+
+
+def assert_demo_returned_results(done, folder, patient_id):
+    assert done.returncode == 0, done.stderr
+    assert re.search("suspicious", done.stdout, re.IGNORECASE)
+    (overlay,) = set(re.findall(r"\S+\.png", done.stdout))
+    assert min(Image.open(folder / overlay).size) > 100
+    datasets = [dcmread(path, stop_before_pixels=True) for path in folder.rglob("*.dcm")]
+    assert {"SEG", "SR"} <= {one.Modality for one in datasets if one.PatientID == patient_id}
+
+
+def test_demo_needs_only_the_binary(tmp_path, monkeypatch):
+    monkeypatch.setenv("FIMBRIA", str(shutil.copy(fimbria_binary(), tmp_path / "fimbria")))
+    (tmp_path / "empty").mkdir()
+    done = fimbria("demo", onnxruntime=False, cwd=tmp_path / "empty")
+    assert_demo_returned_results(done, tmp_path / "empty", "FIMBRIA-SAMPLE")
+    assert "colon" in done.stdout.lower() and "skin" in done.stdout.lower()
+
+
+def test_demo_sends_the_users_slide_and_can_be_run_again(clear_slide, tmp_path):
+    for _ in range(2):
+        done = fimbria("demo", clear_slide.folder, cwd=tmp_path)
+        assert_demo_returned_results(done, tmp_path, clear_slide.options.patient_id)
+    assert all(path.exists() for path in clear_slide.paths)

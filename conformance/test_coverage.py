@@ -1,0 +1,189 @@
+"""Other levels can withhold an all-clear, where they show tissue that the analysed level lacks."""
+
+from dataclasses import replace
+
+import pytest
+
+from support.drawing import CLEAR, LESIONS, Box, Drawing
+from support.edits import drop_frame, everywhere, frame_at, identity_of, measures
+from support.headers import new_uid
+from support.slides import ORIENTATIONS, build_slide
+
+IN_SECTION, IN_FRAGMENT = (300, 300), (645, 925)
+
+
+def with_levels(slide, drawing, levels, spacing_um=1, **options):
+    more = build_slide(
+        drawing.render(spacing_um), spacing_um, levels=levels, **identity_of(slide), **options
+    )
+    for instance in more.instances:
+        instance.name = f"other-{instance.name}"
+    slide.instances += more.instances
+    return slide
+
+
+def with_hole(drawing, pixel=IN_SECTION, levels=(1, 4), **options):
+    slide = build_slide(drawing.render(1), 1, levels=levels, sparse=True, **options)
+    drop_frame(slide.instances[0], frame_at(slide.instances[0], *pixel))
+    return slide
+
+
+def unproven(drawing, lost=0):
+    """A sparse concatenation with no total, less its last parts."""
+    options = {"sparse": True, "parts": 3, "state_total": False, "omit_glass": True}
+    slide = build_slide(drawing.render(1), 1, levels=(1,), **options)
+    del slide.instances[3 - lost :]
+    return slide
+
+
+def cropped(drawing, rows, columns):
+    corner_mm = (20 - (rows.start or 0) / 1000, 40 - (columns.start or 0) / 1000)
+    slide = build_slide(drawing.render(1)[rows, columns], 1, levels=(1,), corner_mm=corner_mm)
+    return with_levels(slide, drawing, (4,))
+
+
+def hole_that_only_a_finer_level_shows(drawing):
+    return with_levels(with_hole(drawing, levels=(1,)), drawing, (1,), spacing_um=0.5)
+
+
+def hole_that_another_series_shows(drawing):
+    slide = with_hole(drawing)
+    everywhere(SeriesInstanceUID=new_uid, PyramidUID=None)(slide)
+    return slide
+
+
+def hole_under_a_bad_frame(drawing):
+    slide = with_hole(drawing)
+    slide.instances[1].frames[0] = b"no JPEG"
+    return slide
+
+
+def hole_in_the_two_finest_levels(drawing):
+    slide = with_hole(drawing, levels=(1, 2, 4), tile=[(256, 256), (128, 128), (256, 256)])
+    drop_frame(slide.instances[1], frame_at(slide.instances[1], 150, 150))
+    return slide
+
+
+def hole_in_all_but_one_level(drawing):
+    slide = with_hole(drawing, levels=(1, 2, 4), tile=[(256, 256), (256, 256), (64, 64)])
+    drop_frame(slide.instances[2], frame_at(slide.instances[2], 75, 75))
+    return slide
+
+
+def hole_in_a_pale_section(drawing):
+    pale = (Box(760, 20, 220, 220), (242, 230, 238))
+    return with_hole(replace(drawing, tissue=(*drawing.tissue, pale)), pixel=(100, 900))
+
+
+def overstated_resolution(drawing):
+    """The level that claims 1 µm has 2 µm pixels, and so claims a quarter of the slide."""
+    slide = build_slide(drawing.render(0.5), 0.5, levels=(1, 4, 8))
+    measures(slide.instances[1]).PixelSpacing = ["0.001", "0.001"]
+    return slide
+
+
+def second_region_with_no_fine_level(drawing):
+    slide = build_slide(drawing.render(1), 1, levels=(1, 2))
+    return with_levels(slide, CLEAR, (4,), corner_mm=(10.0, 20.0))
+
+
+def vouched_for_by_a_broken_level(drawing):
+    slide = with_levels(unproven(drawing, lost=1), drawing, (2,), parts=2)
+    del slide.instances[-1]
+    return slide
+
+
+def vouched_for_by_a_level_as_unproven(drawing):
+    options = {"sparse": True, "parts": 3, "state_total": False, "omit_glass": True}
+    slide = with_levels(unproven(drawing, lost=1), drawing, (2,), tile=(128, 128), **options)
+    del slide.instances[-1]
+    return slide
+
+
+def vouched_for_by_a_level_elsewhere(drawing):
+    return with_levels(unproven(drawing, lost=1), Drawing(1000, 700), (4,), corner_mm=(10.0, 20.0))
+
+
+def vouched_for_by_a_thumbnail(drawing):
+    slide = unproven(drawing, lost=1)
+    return with_levels(slide, drawing, (), extras=("THUMBNAIL",))
+
+
+UNCOVERED = {
+    "a hole in the section": with_hole,
+    "a hole one small tile wide": lambda drawing: with_hole(drawing, tile=(64, 64)),
+    "a lost 50 µm fragment": lambda drawing: with_hole(drawing, IN_FRAGMENT),
+    "a lost 50 µm fragment, seen at 16 µm": lambda drawing: with_hole(
+        drawing, IN_FRAGMENT, levels=(1, 16)
+    ),
+    "a lost 50 µm fragment, with levels down to one pixel": lambda drawing: with_hole(
+        drawing, IN_FRAGMENT, levels=tuple(2**n for n in range(11))
+    ),
+    "a hole in a turned slide": lambda drawing: with_hole(drawing, orientation=ORIENTATIONS[-1]),
+    "a matrix that ends early": lambda drawing: cropped(drawing, slice(None), slice(800)),
+    "a matrix that starts late": lambda drawing: cropped(drawing, slice(90, None), slice(None)),
+    "no total and no coarser level": unproven,
+    "no total, and the last part lost": lambda drawing: with_levels(
+        unproven(drawing, lost=1), drawing, (4,)
+    ),
+    **{
+        build.__name__.replace("_", " "): build
+        for build in (
+            hole_that_only_a_finer_level_shows,
+            hole_that_another_series_shows,
+            hole_under_a_bad_frame,
+            hole_in_the_two_finest_levels,
+            hole_in_all_but_one_level,
+            hole_in_a_pale_section,
+            overstated_resolution,
+            second_region_with_no_fine_level,
+            vouched_for_by_a_broken_level,
+            vouched_for_by_a_level_as_unproven,
+            vouched_for_by_a_level_elsewhere,
+            vouched_for_by_a_thumbnail,
+        )
+    },
+}
+
+
+@pytest.mark.parametrize("name", UNCOVERED)
+def test_a_level_that_may_not_cover_the_slide_is_not_cleared(name, analysed):
+    run = analysed(UNCOVERED[name](CLEAR))
+    assert (run.only()["verdict"], run.exit_code) == ("not_assessed", 1)
+    assert run.only()["reason"]
+
+
+@pytest.mark.parametrize("name", ["a hole in the section", "no total, and the last part lost"])
+def test_a_lesion_in_the_covered_part_still_counts(name, analysed):
+    result = analysed(UNCOVERED[name](LESIONS.only("in one window"))).only()
+    assert result["verdict"] == "suspicious"
+    assert result["coverage"]["gaps"]
+
+
+def tight_frames(levels, **options):
+    """The tissue ends exactly where the frames do, and a coarse pixel straddles the edge."""
+    drawing = Drawing(1000, 700, ((Box(200, 200, 400, 300), (200, 150, 200)),))
+    slide = build_slide(
+        drawing.render(1), 1, levels=(1,), sparse=True, omit_glass=True, tile=(100, 100)
+    )
+    return with_levels(slide, drawing, levels, **options)
+
+
+COVERED = {
+    "a hole on glass": lambda: with_hole(CLEAR, pixel=(100, 900)),
+    "no total, and a coarser level vouches": lambda: with_levels(unproven(CLEAR), CLEAR, (4,)),
+    "frames that fit the tissue tightly": lambda: tight_frames((16,)),
+    "tight frames, and levels down to one pixel": lambda: tight_frames((2, 8, 32, 128, 1024)),
+    "black beyond a coarser matrix": lambda: tight_frames((4,), padding=(0, 0, 0)),
+    "a coarser level with more glass": lambda: with_levels(
+        build_slide(CLEAR.render(1), 1, levels=(1,)),
+        replace(CLEAR, width_um=2000, height_um=2000),
+        (4,),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", COVERED)
+def test_a_level_that_covers_the_tissue_is_cleared(name, analysed):
+    result = analysed(COVERED[name]()).only()
+    assert (result["verdict"], result["reason"]) == ("not_suspicious", None)
