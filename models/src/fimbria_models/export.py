@@ -1,0 +1,86 @@
+"""Turns a network into one ONNX file, and checks that file against PyTorch."""
+
+import copy
+import logging
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from onnx import TensorProto, helper, numpy_helper
+from torch import Tensor, nn
+
+from .errors import Refusal
+
+# The oldest that PyTorch's exporter writes. tract and ONNX Runtime both run it.
+OPSET = 18
+# The most that a probability may move. Storing weights as float16 accounts for nearly all of it.
+TOLERANCE = 0.05
+
+
+def to_onnx(model: nn.Module) -> bytes:
+    """The network with a softmax, for any N, and any H and W that are multiples of 32."""
+    # The exporter logs a line for each optional package that it does not find.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    free = torch.export.Dim.DYNAMIC
+    program = torch.onnx.export(
+        _with_softmax(model),
+        (torch.zeros(2, 3, 64, 96),),
+        input_names=["rgb"],
+        output_names=["probabilities"],
+        dynamic_shapes=({0: free, 2: free, 3: free},),
+        opset_version=OPSET,
+        verbose=False,
+    )
+    assert program is not None
+    proto = program.model_proto
+    _store_as_float16(proto.graph)
+    _tidy(proto)
+    onnx.checker.check_model(proto, full_check=True)
+    serialised: bytes = proto.SerializeToString()
+    return serialised
+
+
+@torch.no_grad()
+def check(model: nn.Module, serialised: bytes, images: Tensor) -> float:
+    """The largest difference from PyTorch on these images. Refuses one above `TOLERANCE`."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(serialised, options, ["CPUExecutionProvider"])
+    (found,) = session.run(None, {"rgb": images.numpy()})
+    error = float(np.abs(found - _with_softmax(model)(images).numpy()).max())
+    if not error <= TOLERANCE:
+        raise Refusal(f"the ONNX file differs from PyTorch by {error:.4f}; {TOLERANCE} is allowed")
+    return error
+
+
+def _with_softmax(model: nn.Module) -> nn.Module:
+    return nn.Sequential(copy.deepcopy(model), nn.Softmax(1)).eval()
+
+
+def _store_as_float16(graph: onnx.GraphProto) -> None:
+    """Halves the file. Each kernel is cast back, so that the engine still computes in float32."""
+    kernels = {node.input[1] for node in graph.node if node.op_type == "Conv"}
+    casts = []
+    for tensor in graph.initializer:
+        name, values = tensor.name, numpy_helper.to_array(tensor)
+        if name in kernels and np.abs(values).max() <= np.finfo(np.float16).max:
+            tensor.CopyFrom(numpy_helper.from_array(values.astype(np.float16), f"{name}.half"))
+            casts.append(helper.make_node("Cast", [tensor.name], [name], to=TensorProto.FLOAT))
+    nodes = [*casts, *graph.node]
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+def _tidy(proto: onnx.ModelProto) -> None:
+    """Drops the exporter's notes, which hold local paths, and its formulas for shapes."""
+    graph = proto.graph
+    del graph.value_info[:]
+    for part in (graph, *graph.node, *graph.initializer, *graph.input, *graph.output):
+        part.ClearField("metadata_props")
+        part.ClearField("doc_string")
+    for value in (*graph.input, *graph.output):
+        dimensions = value.type.tensor_type.shape.dim
+        for axis, name in ((0, "N"), (2, "H"), (3, "W")):
+            dimensions[axis].dim_param = name
+    proto.ir_version = helper.find_min_ir_version_for(list(proto.opset_import))
