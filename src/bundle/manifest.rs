@@ -122,6 +122,19 @@ impl Manifest {
             .reduce(f64::min)
     }
 
+    /// Whether the bundle may analyse a slide with these stains. An unstated stain never stops it.
+    pub fn is_for_stains(&self, stains: &[String]) -> bool {
+        let is_named =
+            |stain: &String| self.stains.iter().any(|own| own.eq_ignore_ascii_case(stain));
+        self.stains.is_empty() || stains.is_empty() || stains.iter().any(is_named)
+    }
+
+    /// The stage that the verdict rests on, else the first.
+    pub fn leading_stage(&self) -> Option<&Stage> {
+        let finding = self.verdict.as_ref().and_then(|rule| self.finding(&rule.finding));
+        finding.and_then(|finding| self.stage(&finding.stage)).or(self.stages.first())
+    }
+
     pub fn stage(&self, name: &str) -> Option<&Stage> {
         self.stages.iter().find(|stage| stage.name == name)
     }

@@ -74,11 +74,6 @@ impl Coverage {
         Self { full: gap_count == 0, tissue_mm2, gaps, gap_count, stages }
     }
 
-    /// Of a slide that was not analysed at all.
-    pub fn none(reason: String) -> Self {
-        Self::new(Vec::new(), 0.0, vec![reason])
-    }
-
     pub fn is_full(&self) -> bool {
         self.full
     }

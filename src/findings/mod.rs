@@ -5,6 +5,8 @@ mod layer;
 mod outcome;
 mod overview;
 mod provenance;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 pub use coverage::{BlockCounts, BlockState, Coverage, StageCoverage};

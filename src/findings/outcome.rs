@@ -79,6 +79,29 @@ pub enum ResultKind {
 impl Outcome {
     pub const FORMAT: u32 = 1;
 
+    /// The verdict and what it rests on, in one line.
+    pub fn summary(&self) -> String {
+        let mut line = self.judgement.verdict().to_string();
+        if let (Some(score), Some(threshold)) = (self.judgement.score(), self.judgement.threshold())
+        {
+            line += &format!(", score {score:.3} (threshold {threshold})");
+        }
+        for finding in self.findings.keys() {
+            let flagged =
+                self.objects.iter().filter(|object| object.flagged && object.finding == *finding);
+            if let count @ 1.. = flagged.count() {
+                line += &format!(", {count} {finding} flagged");
+            }
+        }
+        match (self.coverage.shortfall(), self.judgement.reason()) {
+            (_, Some(reason)) => format!("{line}. {reason}"),
+            (Some(shortfall), None) => {
+                format!("{line}. Not all of the slide was seen: {shortfall}")
+            }
+            (None, None) => line,
+        }
+    }
+
     pub fn read(folder: &Path) -> io::Result<Self> {
         Ok(serde_json::from_reader(BufReader::new(File::open(folder.join(RESULT_FILE))?))?)
     }

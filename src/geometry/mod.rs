@@ -7,3 +7,6 @@ mod rect;
 pub use grid::{Grid, SpacingUm};
 pub use placement::{MatrixPoint, Placement, SlidePointMm};
 pub use rect::Rect;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,58 @@
+use super::*;
+use crate::bundle::VerdictRule;
+use crate::geometry::SlidePointMm;
+
+fn object(finding: &str, probability: f64, flagged: bool) -> Object {
+    let centroid_mm = SlidePointMm(0.0, 0.0);
+    Object {
+        finding: finding.into(),
+        probability,
+        area_um2: 100.0,
+        centroid_mm,
+        flagged,
+        outline_mm: vec![],
+    }
+}
+
+fn coverage(states: &[BlockState], gaps: &[&str]) -> Coverage {
+    let stage = StageCoverage {
+        stage: "s".into(),
+        blocks: states.iter().copied().collect(),
+        windows_run: 1,
+    };
+    Coverage::new(vec![stage], 1.0, gaps.iter().map(|gap| gap.to_string()).collect())
+}
+
+#[test]
+fn only_full_coverage_clears_a_slide() {
+    use BlockState::*;
+    use Verdict::*;
+    let rule = VerdictRule { finding: "aberrant".into(), threshold: 0.3, also: vec![] };
+    let (weak, strong) = (object("aberrant", 0.25, false), object("aberrant", 0.8, true));
+    let carcinoma = object("invasive", 0.9, true);
+    let full = || coverage(&[Glass, GatedOut, Analysed], &[]);
+    let cases = [
+        ("nothing found", vec![], full(), NotSuspicious, Some(0.0)),
+        ("under the threshold", vec![weak.clone()], full(), NotSuspicious, Some(0.25)),
+        ("flagged", vec![strong.clone(), weak.clone()], full(), Suspicious, Some(0.8)),
+        ("flagged under also", vec![carcinoma, weak.clone()], full(), Suspicious, Some(0.25)),
+        (
+            "flagged beside damage",
+            vec![strong],
+            coverage(&[Unreadable], &["Cut."]),
+            Suspicious,
+            Some(0.8),
+        ),
+        ("a gap", vec![weak], coverage(&[Analysed], &["Cut."]), NotAssessed, None),
+        ("an unseen block", vec![], coverage(&[Analysed, Unseen], &[]), NotAssessed, None),
+        ("an unreadable block", vec![], coverage(&[Analysed, Unreadable], &[]), NotAssessed, None),
+        ("no stage", vec![], Coverage::new(vec![], 0.0, vec![]), NotAssessed, None),
+    ];
+    for (name, objects, coverage, verdict, score) in cases {
+        let judged = Judgement::new(Some(&rule), &objects, &coverage);
+        assert_eq!((judged.verdict(), judged.score()), (verdict, score), "{name}");
+        assert_eq!(judged.reason().is_some(), verdict == NotAssessed, "{name}");
+    }
+    assert_eq!(Judgement::new(None, &[], &full()).verdict(), Measured);
+    assert_eq!(Judgement::new(None, &[], &coverage(&[Unseen], &[])).verdict(), NotAssessed);
+}
