@@ -1,6 +1,7 @@
 //! Arguments, progress, exit codes and wiring. Each command has a file with `Arguments` and `run`.
 
 mod exit;
+mod runtime;
 
 use std::process::ExitCode;
 
@@ -13,16 +14,18 @@ use exit::Failure;
 #[command(name = "fimbria", version)]
 struct Cli {
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Command,
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Install ONNX Runtime, or say which one is used
+    Runtime(runtime::Arguments),
+}
 
 pub fn main() -> ExitCode {
     let ended: Result<ExitCode, Failure> = match Cli::parse().command {
-        None => Err(Failure::usage("no command")),
-        Some(command) => match command {},
+        Command::Runtime(arguments) => runtime::run(arguments),
     };
     ended.unwrap_or_else(Failure::report)
 }

@@ -1,0 +1,93 @@
+//! From RGB bytes to a network's input, and from its output to checked probabilities.
+
+use std::borrow::Cow;
+
+use super::{Answer, NetworkError};
+use crate::bundle::{Activation, Stage};
+
+/// How far rounding, in float16 too, may carry a probability outside 0..1.
+const ROUNDING: f32 = 0.01;
+
+pub fn input_shape(stage: &Stage, batch: usize) -> [usize; 4] {
+    [batch, 3, stage.window as usize, stage.window as usize]
+}
+
+pub fn write_input(stage: &Stage, pixels: &[[u8; 3]], input: &mut [f32]) {
+    let (mean, std) = (stage.mean.unwrap_or([0.0; 3]), stage.std.unwrap_or([1.0; 3]));
+    for (channel, plane) in input.chunks_exact_mut(pixels.len()).enumerate().take(3) {
+        let scaled: [f32; 256] =
+            std::array::from_fn(|byte| (byte as f32 / 255.0 - mean[channel]) / std[channel]);
+        for (value, pixel) in plane.iter_mut().zip(pixels) {
+            *value = scaled[usize::from(pixel[channel])];
+        }
+    }
+}
+
+/// An answer for each of the batch's first `windows`.
+pub fn read_outputs(
+    stage: &Stage,
+    batch: usize,
+    shape: &[usize],
+    output: &[f32],
+    channels: &[usize],
+    windows: usize,
+) -> Vec<Answer> {
+    let expected = [batch, stage.classes.len(), stage.window as usize, stage.window as usize];
+    if shape != expected {
+        return vec![Err(NetworkError::Shape { expected, found: shape.to_vec() }); windows];
+    }
+    let each_window = output.chunks_exact(output.len() / batch).take(windows);
+    each_window.map(|output| read_output(stage, output, channels)).collect()
+}
+
+fn read_output(stage: &Stage, output: &[f32], channels: &[usize]) -> Answer {
+    let (side, margin, core) =
+        (stage.window as usize, stage.margin as usize, stage.core_px() as usize);
+    let probabilities = activate(stage.activation, output, side * side);
+    let mut kept = Vec::with_capacity(channels.len() * core * core);
+    let centre = |channel: usize| {
+        let rows =
+            probabilities[channel * side * side..].chunks_exact(side).skip(margin).take(core);
+        rows.map(|row| &row[margin..margin + core])
+    };
+    // Every class is checked: NaN in one that nobody asked for still means a broken network.
+    let invalid = |value: &f32| !(-ROUNDING..=1.0 + ROUNDING).contains(value);
+    for row in (0..stage.classes.len()).flat_map(centre) {
+        // Without an early exit this loop is vectorised.
+        if row.iter().fold(false, |any, value| any | invalid(value)) {
+            let value = row.iter().copied().find(invalid).unwrap_or(f32::NAN);
+            return Err(NetworkError::NotAProbability(value));
+        }
+    }
+    for row in channels.iter().copied().flat_map(centre) {
+        kept.extend(row.iter().map(|value| value.clamp(0.0, 1.0)));
+    }
+    Ok(kept)
+}
+
+fn activate(activation: Option<Activation>, output: &[f32], plane: usize) -> Cow<'_, [f32]> {
+    match activation {
+        None => Cow::Borrowed(output),
+        Some(Activation::Sigmoid) => {
+            output.iter().map(|logit| 1.0 / (1.0 + (-logit).exp())).collect()
+        }
+        Some(Activation::Softmax) => {
+            let mut highest = vec![f32::NEG_INFINITY; plane];
+            for logits in output.chunks_exact(plane) {
+                highest.iter_mut().zip(logits).for_each(|(high, logit)| *high = high.max(*logit));
+            }
+            let mut powers = output.to_vec();
+            let mut sums = vec![0.0; plane];
+            for powers in powers.chunks_exact_mut(plane) {
+                for ((power, high), sum) in powers.iter_mut().zip(&highest).zip(&mut sums) {
+                    *power = (*power - high).exp();
+                    *sum += *power;
+                }
+            }
+            for powers in powers.chunks_exact_mut(plane) {
+                powers.iter_mut().zip(&sums).for_each(|(power, sum)| *power /= sum);
+            }
+            Cow::Owned(powers)
+        }
+    }
+}

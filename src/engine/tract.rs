@@ -1,0 +1,67 @@
+//! The embedded engine, for a machine with no ONNX Runtime.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use tract_onnx::prelude::*;
+use tract_onnx::tract_hir::infer::Factoid;
+use tract_onnx::tract_hir::internal::DimLike;
+
+use super::network::{Network, OutputReader, Session};
+use super::{Device, Engine, EngineError, Settings, tensors};
+use crate::bundle::{Bundle, Stage};
+
+/// The release line that Cargo.toml names. tract does not tell its version.
+const VERSION: &str = "0.23";
+
+pub fn load(bundle: &Bundle, settings: &Settings) -> Result<Engine, EngineError> {
+    let networks = bundle.stages().map(|(stage, weights)| {
+        let (plan, batch) = plan(&weights.onnx, stage, settings)
+            .map_err(|cause| EngineError::network(stage, cause))?;
+        // A plan runs on one thread, so each thread runs its own windows.
+        let sessions = (0..settings.thread_count()).map(|_| Box::new(plan.clone()) as _).collect();
+        Ok(Network { stage: stage.clone(), batch, sessions })
+    });
+    let networks = networks.collect::<Result<_, _>>()?;
+    Ok(Engine {
+        name: "tract",
+        version: VERSION.into(),
+        device: Device::Cpu,
+        networks,
+        advice: None,
+    })
+}
+
+/// The plan, and the batch size that it is made for.
+fn plan(
+    mut onnx: &[u8],
+    stage: &Stage,
+    settings: &Settings,
+) -> TractResult<(Arc<TypedSimplePlan>, usize)> {
+    // The shapes that a file states hold symbols, which would clash with a fixed input.
+    let reader = tract_onnx::onnx().with_ignore_output_shapes(true).with_ignore_value_info(true);
+    let model = reader.model_for_read(&mut onnx)?;
+    let stated_batch = model.input_fact(0)?.shape.dim(0).and_then(|size| size.concretize());
+    let fixed_batch = stated_batch.and_then(|size| NonZeroUsize::new(size.to_usize().ok()?));
+    let batch = fixed_batch.or(settings.batch).map_or(1, NonZeroUsize::get);
+    let input = f32::fact(tensors::input_shape(stage, batch));
+    Ok((model.with_input_fact(0, input.into())?.into_optimized()?.into_runnable()?, batch))
+}
+
+impl Session for Arc<TypedSimplePlan> {
+    fn run(
+        &mut self,
+        shape: [usize; 4],
+        input: &[f32],
+        read: OutputReader<'_>,
+    ) -> Result<(), String> {
+        let mut run = || -> TractResult<()> {
+            let input = Tensor::from_shape(&shape, input)?;
+            let outputs = TypedSimplePlan::run(self, tvec![input.into()])?;
+            let output = outputs.first().ok_or(TractError::msg("it has no output"))?;
+            read(output.shape(), output.try_as_plain_ram()?.as_slice()?);
+            Ok(())
+        };
+        run().map_err(|error| format!("{error:#}"))
+    }
+}
