@@ -1,1 +1,120 @@
-//! Computes findings.
+//! Computes findings: tissue → windows → stages → layers → objects.
+
+mod assembly;
+mod components;
+mod objects;
+mod outline;
+mod overview;
+mod planes;
+mod source;
+mod stage;
+#[cfg(test)]
+mod tests;
+mod tissue;
+mod windows;
+mod witness;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::time::Instant;
+
+pub use source::Sources;
+
+use crate::bundle::Manifest;
+use crate::engine::{Network, NetworkError};
+use crate::findings::{FindingLayers, FindingTotal, Object, Overview, StageCoverage, Timings};
+use crate::slide::Slide;
+use planes::Planes;
+use stage::StageRun;
+
+/// How far a job is.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress<'a> {
+    /// A stage's name, or a later step's.
+    pub step: &'a str,
+    pub done: u64,
+    pub total: u64,
+}
+
+pub type OnProgress<'a> = &'a (dyn Fn(Progress<'_>) + Sync);
+
+/// What the machine lends to an analysis.
+#[derive(Clone, Copy)]
+pub struct Resources<'a> {
+    pub threads: usize,
+    /// A folder for the layers' nameless files.
+    pub scratch: &'a Path,
+    pub progress: OnProgress<'a>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AnalysisError {
+    #[error("The network of stage {stage:?} {cause}.")]
+    Network { stage: String, cause: NetworkError },
+    #[error("Finding {finding:?} has more than {limit} {what}, which is the limit for a slide.")]
+    TooMany { finding: String, limit: usize, what: &'static str },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+#[derive(Default)]
+pub struct Analysis {
+    /// Best first.
+    pub objects: Vec<Object>,
+    pub totals: BTreeMap<String, FindingTotal>,
+    /// In the order of the bundle's findings.
+    pub layers: Vec<FindingLayers>,
+    pub overview: Option<Overview>,
+    pub stages: Vec<StageCoverage>,
+    pub tissue_mm2: f64,
+    /// Sentences on what was not seen.
+    pub gaps: Vec<String>,
+    pub timings: Timings,
+}
+
+/// Runs the bundle's stages in order, each with its network, and measures its findings.
+pub fn analyse(
+    slide: &Slide,
+    sources: &Sources,
+    manifest: &Manifest,
+    networks: &mut [Network],
+    resources: Resources<'_>,
+) -> Result<Analysis, AnalysisError> {
+    let mut analysis = Analysis::default();
+    let started = Instant::now();
+    let mut planes = Planes::default();
+    let mut network_gaps = Vec::new();
+    for (stage, network) in manifest.stages.iter().zip(networks) {
+        let source = sources.named(&stage.name);
+        let mut own = Planes::wanted_of(stage, manifest, *source.grid(), resources.scratch)?;
+        let run = StageRun { stage, source, gate: planes.gate_of(stage), resources };
+        let report = run.run(network, &mut own)?;
+        planes.append(own);
+        analysis.stages.push(report.coverage);
+        analysis.timings.inference_s += report.inference.as_secs_f64();
+        network_gaps.extend(report.gaps);
+    }
+    for source in sources.iter() {
+        analysis.gaps.extend(source.gaps());
+        analysis.gaps.extend(witness::gaps(slide, source.reader(), resources.progress));
+    }
+    analysis.gaps.extend(network_gaps);
+    // The first stage has no gate, so its source has been surveyed whole.
+    if let Some(first) = sources.iter().next() {
+        let tissue = first.tissue();
+        analysis.tissue_mm2 = tissue.area_mm2(first.grid());
+        analysis
+            .gaps
+            .extend((!tissue.is_stained()).then(|| "No tissue was found on the slide.".into()));
+        analysis.overview = first.take_overview();
+    }
+    let mut named = std::collections::HashSet::new();
+    analysis.gaps.retain(|gap| named.insert(gap.clone()));
+    analysis.timings.stages_s = started.elapsed().as_secs_f64();
+
+    let started = Instant::now();
+    objects::measure(planes, sources, manifest, resources, &mut analysis)?;
+    analysis.timings.objects_s = started.elapsed().as_secs_f64();
+    Ok(analysis)
+}

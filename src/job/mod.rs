@@ -1,16 +1,22 @@
-//! Files + bundle → a folder of results.
-#![allow(unused)]
+//! Files + bundle → a folder of results. `analyze` and the node both come through here.
+
+mod analyser;
+mod record;
 
 use std::io;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::analysis::Progress;
+pub use analyser::Analyser;
+
 use crate::bundle::{Bundle, Location};
 use crate::dicom::Sha256;
-use crate::engine::Settings;
-use crate::findings::{EngineUsed, Outcome, Reference};
-use crate::slide::Instance;
+use crate::engine::{EngineError, Settings};
+use crate::findings::{Outcome, Reference};
+use crate::slide::{Instance, Slide};
+use record::Record;
 
 /// Everything that decides a result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,46 +44,23 @@ pub struct Input {
 pub enum JobError {
     #[error(transparent)]
     Io(#[from] io::Error),
+    #[error(transparent)]
+    Engine(#[from] EngineError),
+    #[error("the job is for bundle {pinned}, not {loaded}")]
+    OtherBundle { pinned: Sha256, loaded: Sha256 },
+    #[error("the job's instances form {0} slides, not one")]
+    NotOneSlide(usize),
+    /// The engine gave up, as when a GPU runs out of memory. Another try may work.
+    #[error("the network of stage {stage:?} failed: {cause}")]
+    Inference { stage: String, cause: String },
 }
 
-/// A bundle with its networks loaded on a device. It serves any number of jobs, one at a time.
-pub struct Analyser {}
-
-/// How far a job is.
-#[derive(Clone, Copy, Debug)]
-pub struct Progress<'a> {
-    /// A stage's name, or a later step's.
-    pub step: &'a str,
-    pub done: u64,
-    pub total: u64,
-}
-
-impl Analyser {
-    pub fn load(bundle: Bundle, settings: Settings) -> Result<Self, JobError> {
-        todo!()
-    }
-
-    pub fn bundle(&self) -> &Bundle {
-        todo!()
-    }
-
-    pub fn engine_used(&self) -> &EngineUsed {
-        todo!()
-    }
-
-    /// One line for the user, where a faster engine or device could be had.
-    pub fn advice(&self) -> Option<&str> {
-        todo!()
-    }
-
-    /// Writes the job's results into `folder`, which it makes, and `result.json` last.
-    pub fn run(
-        &mut self,
-        job: &Job,
-        folder: &Path,
-        progress: &(dyn Fn(Progress<'_>) + Sync),
-    ) -> Result<Outcome, JobError> {
-        todo!()
+impl Job {
+    fn slide(&self) -> Result<Slide, JobError> {
+        let slides = Slide::group(self.inputs.iter().map(|input| input.instance.clone()).collect());
+        let [slide] =
+            slides.try_into().map_err(|slides: Vec<_>| JobError::NotOneSlide(slides.len()))?;
+        Ok(slide)
     }
 }
 
@@ -88,5 +71,5 @@ pub fn write_not_assessed(
     reason: &str,
     folder: &Path,
 ) -> Result<Outcome, JobError> {
-    todo!()
+    Ok(Record::begin(job, &job.slide()?, bundle, folder)?.not_assessed(reason.into())?)
 }

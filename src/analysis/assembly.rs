@@ -1,0 +1,71 @@
+//! Puts windows' answers together into blocks, the same in any order.
+
+use std::collections::HashMap;
+
+use super::windows::Tiling;
+use crate::findings::{BLOCK_PIXELS, BLOCK_SIDE, Block};
+use crate::geometry::Rect;
+
+/// Overlapping answers are rounded to multiples of one over this. Their sums are then exact in
+/// f32, whatever the order.
+const STEPS: f32 = 65536.0;
+
+pub struct Assembly {
+    tiling: Tiling,
+    channel_count: usize,
+    open: HashMap<Block, Partial>,
+}
+
+struct Partial {
+    windows_to_come: usize,
+    /// Channel after channel. Empty until an answer comes.
+    sums: Vec<f32>,
+}
+
+impl Assembly {
+    pub fn new(tiling: Tiling, channel_count: usize) -> Self {
+        Self { tiling, channel_count, open: HashMap::new() }
+    }
+
+    /// Adds a window's answer, if it has one. After the block's last window, returns its mean
+    /// probabilities, channel after channel, or an empty list if no window had an answer.
+    pub fn add(&mut self, block: Block, core: Rect, answer: Option<&[f32]>) -> Option<Vec<f32>> {
+        let (tiling, rect) = (self.tiling, block.rect());
+        let partial = (self.open.entry(block)).or_insert_with(|| Partial {
+            windows_to_come: tiling.count_over(block),
+            sums: Vec::new(),
+        });
+        if let (Some(answer), Some(shared)) = (answer, core.intersection(rect)) {
+            partial.sums.resize(self.channel_count * BLOCK_PIXELS, 0.0);
+            let sums = partial.sums.chunks_exact_mut(BLOCK_PIXELS);
+            for (plane, sums) in answer.chunks_exact(core.pixel_count()).zip(sums) {
+                if !tiling.overlaps() {
+                    core.copy(plane, rect, sums);
+                    continue;
+                }
+                for (from, to) in core.rows_of(shared).zip(rect.rows_of(shared)) {
+                    for (sum, value) in sums[to].iter_mut().zip(&plane[from]) {
+                        *sum += (value * STEPS + 0.5) as u32 as f32;
+                    }
+                }
+            }
+        }
+        partial.windows_to_come -= 1;
+        if partial.windows_to_come > 0 {
+            return None;
+        }
+        let mut sums = self.open.remove(&block)?.sums;
+        if tiling.overlaps() {
+            let depths = |start: i64| -> Vec<f32> {
+                (start..start + i64::from(BLOCK_SIDE))
+                    .map(|at| tiling.depth_at(at) as f32)
+                    .collect()
+            };
+            let (across, down) = (depths(rect.x), depths(rect.y));
+            for (row, down) in sums.chunks_exact_mut(BLOCK_SIDE as usize).zip(down.iter().cycle()) {
+                row.iter_mut().zip(&across).for_each(|(sum, across)| *sum /= across * down * STEPS);
+            }
+        }
+        Some(sums)
+    }
+}

@@ -1,0 +1,186 @@
+//! 8-connected components of a layer, found in one sweep down the whole slide. Runs are joined
+//! wherever they touch, so the seams of blocks and windows play no part.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::ops::Range;
+
+use crate::findings::{BLOCK_SIDE, Block, Layer};
+
+const SIDE: usize = BLOCK_SIDE as usize;
+
+/// One row of blocks, left to right.
+pub struct Band {
+    pub blocks: Vec<(Block, Vec<f32>)>,
+}
+
+/// Pixels that are not zero, side by side in one row of one block.
+pub struct Run<'a> {
+    pub y: i64,
+    pub columns: Range<i64>,
+    pub values: &'a [f32],
+    /// Which of the band's blocks it lies in, and where in that block's pixels.
+    pub place: (usize, Range<usize>),
+}
+
+pub fn bands(layer: &Layer<f32>) -> impl ExactSizeIterator<Item = io::Result<Band>> {
+    let mut rows: BTreeMap<i64, Vec<Block>> = BTreeMap::new();
+    layer.blocks().for_each(|block| rows.entry(block.row).or_default().push(block));
+    rows.into_values().map(|row| {
+        let read = |block| Ok((block, layer.block(block)?.unwrap_or_default()));
+        Ok(Band { blocks: row.into_iter().map(read).collect::<io::Result<_>>()? })
+    })
+}
+
+impl Band {
+    /// Visits the runs row by row, left to right.
+    pub fn for_each_run(&self, mut visit: impl FnMut(Run<'_>)) {
+        for line in 0..SIDE {
+            for (index, (block, values)) in self.blocks.iter().enumerate() {
+                let (corner, row) = (block.rect(), &values[line * SIDE..(line + 1) * SIDE]);
+                let mut end = 0;
+                while let Some(skipped) = row[end..].iter().position(|&value| value != 0.0) {
+                    let start = end + skipped;
+                    end = start + row[start..].iter().take_while(|&&value| value != 0.0).count();
+                    visit(Run {
+                        y: corner.y + line as i64,
+                        columns: corner.x + start as i64..corner.x + end as i64,
+                        values: &row[start..end],
+                        place: (index, line * SIDE + start..line * SIDE + end),
+                    });
+                }
+            }
+        }
+    }
+}
+
+pub type Label = u32;
+
+/// Labels runs that come in raster order. The same runs always get the same labels, and a
+/// component ends with the label of its first run.
+#[derive(Default)]
+pub struct Labeller {
+    parents: Vec<Label>,
+    y: i64,
+    row: Vec<(Range<i64>, Label)>,
+    row_above: Vec<(Range<i64>, Label)>,
+    /// The runs above before this one lie too far left to touch any that is still to come.
+    first_above: usize,
+}
+
+impl Labeller {
+    /// `merged` hears of each label that is given up, after the one that takes its place.
+    pub fn label(&mut self, run: &Run<'_>, mut merged: impl FnMut(Label, Label)) -> Label {
+        if run.y != self.y {
+            std::mem::swap(&mut self.row, &mut self.row_above);
+            self.row.clear();
+            if run.y != self.y + 1 {
+                self.row_above.clear();
+            }
+            (self.y, self.first_above) = (run.y, 0);
+        }
+        let Range { start, end } = run.columns;
+        while self.row_above.get(self.first_above).is_some_and(|(above, _)| above.end < start) {
+            self.first_above += 1;
+        }
+        let left = self.row.last().filter(|(left, _)| left.end == start);
+        let above =
+            self.row_above[self.first_above..].iter().take_while(|(above, _)| above.start <= end);
+        let mut own: Option<Label> = None;
+        for (_, neighbour) in left.into_iter().chain(above) {
+            let other = root(&mut self.parents, *neighbour);
+            let first = own.map_or(other, |own| own.min(other));
+            if let Some(later) = own.map(|own| own.max(other)).filter(|later| *later != first) {
+                self.parents[later as usize] = first;
+                merged(first, later);
+            }
+            own = Some(first);
+        }
+        let label = own.unwrap_or_else(|| {
+            let new = self.parents.len() as Label;
+            self.parents.push(new);
+            new
+        });
+        self.row.push((start..end, label));
+        label
+    }
+
+    /// The label that the component of `label` has by now.
+    pub fn resolve(&mut self, label: Label) -> Label {
+        root(&mut self.parents, label)
+    }
+
+    pub fn label_count(&self) -> usize {
+        self.parents.len()
+    }
+}
+
+fn root(parents: &mut [Label], mut label: Label) -> Label {
+    while parents[label as usize] != label {
+        parents[label as usize] = parents[parents[label as usize] as usize];
+        label = parents[label as usize];
+    }
+    label
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Component {
+    /// Column and row of its first pixel in raster order.
+    pub first: (i64, i64),
+    pub pixels: u64,
+    pub value_sum: f64,
+    /// Sums over the pixels' centres.
+    pub x_sum: f64,
+    pub y_sum: f64,
+    last_row: i64,
+}
+
+impl Component {
+    fn absorb(&mut self, other: Self) {
+        self.pixels += other.pixels;
+        self.value_sum += other.value_sum;
+        self.x_sum += other.x_sum;
+        self.y_sum += other.y_sum;
+        self.last_row = self.last_row.max(other.last_row);
+    }
+}
+
+/// Sums up components band by band. Only those that may still grow are held.
+#[derive(Default)]
+pub struct Sweep {
+    pub labeller: Labeller,
+    growing: HashMap<Label, Component>,
+}
+
+impl Sweep {
+    /// Returns the components that can grow no more.
+    pub fn add(&mut self, band: &Band) -> impl Iterator<Item = (Label, Component)> {
+        let mut last_row = 0;
+        band.for_each_run(|run| {
+            let label = self.labeller.label(&run, |kept, given_up| {
+                let absorbed = self.growing.remove(&given_up).unwrap_or_default();
+                self.growing.entry(kept).or_default().absorb(absorbed);
+            });
+            let length = run.values.len() as f64;
+            let first = (run.columns.start, run.y);
+            self.growing
+                .entry(label)
+                .or_insert(Component { first, ..Component::default() })
+                .absorb(Component {
+                    first,
+                    pixels: run.values.len() as u64,
+                    value_sum: run.values.iter().copied().map(f64::from).sum(),
+                    x_sum: (run.columns.start + run.columns.end) as f64 / 2.0 * length,
+                    y_sum: (run.y as f64 + 0.5) * length,
+                    last_row: run.y,
+                });
+            last_row = run.y;
+        });
+        self.growing.extract_if(move |_, component| component.last_row < last_row)
+    }
+
+    /// Returns the components that are left after the last band.
+    pub fn finish(&mut self) -> impl Iterator<Item = (Label, Component)> {
+        self.growing.drain()
+    }
+}

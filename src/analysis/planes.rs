@@ -1,0 +1,139 @@
+//! What is kept of a stage's probabilities: only what a finding or a later gate needs.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::Path;
+
+use crate::bundle::{FindingKind, Manifest, Stage};
+use crate::findings::{BLOCK_PIXELS, Block, Layer};
+use crate::geometry::Grid;
+
+/// 1 where a gated stage may count.
+struct GatePlane {
+    channel: usize,
+    above: f32,
+    layer: Layer<u8>,
+}
+
+pub enum FindingPlane {
+    /// The probabilities that exceed the pixel threshold; 0 elsewhere.
+    Objects { channel: usize, above: f32, layer: Layer<f32> },
+    /// 1 where the class is the likeliest.
+    Area { channel: usize, pixels: u64, layer: Layer<u8> },
+}
+
+#[derive(Default)]
+pub struct Planes {
+    /// By the name of the stage that is gated.
+    gates: HashMap<String, GatePlane>,
+    findings: HashMap<String, FindingPlane>,
+    /// The network's channels that these need, in ascending order.
+    channels: Vec<usize>,
+}
+
+impl Planes {
+    /// Empty planes for all that the bundle wants of one stage.
+    pub fn wanted_of(
+        stage: &Stage,
+        manifest: &Manifest,
+        grid: Grid,
+        scratch: &Path,
+    ) -> io::Result<Self> {
+        let mut planes = Self::default();
+        let channel_of =
+            |of_stage: &str, class: &str| stage.channel(class).filter(|_| of_stage == stage.name);
+        for later in &manifest.stages {
+            if let Some(gate) = &later.within
+                && let Some(channel) = channel_of(&gate.stage, &gate.class)
+            {
+                let plane = GatePlane {
+                    channel,
+                    above: gate.above as f32,
+                    layer: Layer::new(grid, scratch)?,
+                };
+                planes.gates.insert(later.name.clone(), plane);
+                planes.channels.push(channel);
+            }
+        }
+        for finding in &manifest.findings {
+            let Some(channel) = channel_of(&finding.stage, &finding.class) else { continue };
+            let plane = match finding.kind {
+                FindingKind::Objects => {
+                    planes.channels.push(channel);
+                    let above = finding.pixel_threshold.unwrap_or(0.0) as f32;
+                    FindingPlane::Objects { channel, above, layer: Layer::new(grid, scratch)? }
+                }
+                FindingKind::Area => {
+                    planes.channels.extend(0..stage.classes.len());
+                    FindingPlane::Area { channel, pixels: 0, layer: Layer::new(grid, scratch)? }
+                }
+            };
+            planes.findings.insert(finding.name.clone(), plane);
+        }
+        planes.channels.sort_unstable();
+        planes.channels.dedup();
+        Ok(planes)
+    }
+
+    pub fn channels(&self) -> &[usize] {
+        &self.channels
+    }
+
+    /// Takes a block's probabilities, one plane for each of [`Self::channels`]. They count where
+    /// `open` is 1.
+    pub fn put(&mut self, block: Block, probabilities: &[f32], open: &[u8]) -> io::Result<()> {
+        let planes = || self.channels.iter().copied().zip(probabilities.chunks_exact(BLOCK_PIXELS));
+        let plane = |wanted: usize| {
+            planes().find(|(channel, _)| *channel == wanted).map_or(&[][..], |(_, plane)| plane)
+        };
+        for GatePlane { channel, above, layer } in self.gates.values_mut() {
+            let exceeds = plane(*channel)
+                .iter()
+                .zip(open)
+                .map(|(value, open)| u8::from(value > above) & open);
+            layer.put(block, &exceeds.collect::<Vec<_>>())?;
+        }
+        for finding in self.findings.values_mut() {
+            match finding {
+                FindingPlane::Objects { channel, above, layer } => {
+                    let keep = |(&value, &open): (&f32, &u8)| {
+                        if (value > *above) & (open != 0) { value } else { 0.0 }
+                    };
+                    layer.put(
+                        block,
+                        &plane(*channel).iter().zip(open).map(keep).collect::<Vec<_>>(),
+                    )?;
+                }
+                FindingPlane::Area { channel, pixels, layer } => {
+                    let mut likeliest = open.to_vec();
+                    for (rival, rivals) in planes().filter(|(rival, _)| rival != channel) {
+                        // A tie goes to the class that the bundle lists first.
+                        let wins_ties = *channel < rival;
+                        for ((flag, own), rival) in
+                            likeliest.iter_mut().zip(plane(*channel)).zip(rivals)
+                        {
+                            *flag &= u8::from((own > rival) | (wins_ties & (own == rival)));
+                        }
+                    }
+                    *pixels += likeliest.iter().filter(|&&flag| flag != 0).count() as u64;
+                    layer.put(block, &likeliest)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the planes of a stage that has finished.
+    pub fn append(&mut self, finished: Self) {
+        self.gates.extend(finished.gates);
+        self.findings.extend(finished.findings);
+    }
+
+    pub fn gate_of(&self, stage: &Stage) -> Option<&Layer<u8>> {
+        self.gates.get(&stage.name).map(|gate| &gate.layer)
+    }
+
+    pub fn take(&mut self, finding: &str) -> Option<FindingPlane> {
+        self.findings.remove(finding)
+    }
+}

@@ -1,0 +1,209 @@
+//! A level's pixels on a stage's grid, block by block, with what was learned in reading them.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use lru::LruCache;
+
+use super::overview;
+use super::tissue::{HALO_PX, Survey, Tissue};
+use crate::bundle::{Manifest, Stage};
+use crate::findings::{Block, Overview};
+use crate::geometry::{Grid, Placement, Rect, SpacingUm};
+use crate::slide::{Colour, Level, LevelReader, Rgb, Slide, Unusable, WHITE};
+
+/// 48 KB each. Holds what one row of windows in a strip shares with the next.
+const CACHED_BLOCKS: NonZeroUsize = NonZeroUsize::new(768).unwrap();
+
+/// The sources of a bundle's stages. Stages that want the same pixels share one.
+pub struct Sources {
+    distinct: Vec<Source>,
+    by_stage: HashMap<String, usize>,
+}
+
+impl Sources {
+    pub fn open(slide: &Slide, manifest: &Manifest) -> Result<Self, Unusable> {
+        let mut sources = Self { distinct: Vec::new(), by_stage: HashMap::new() };
+        for stage in &manifest.stages {
+            let twin = (manifest.stages.iter())
+                .find(|other| (other.spacing_um, other.icc) == (stage.spacing_um, stage.icc))
+                .and_then(|twin| sources.by_stage.get(&twin.name).copied());
+            if twin.is_none() {
+                sources.distinct.push(Source::open(slide, stage, sources.distinct.is_empty())?);
+            }
+            sources.by_stage.insert(stage.name.clone(), twin.unwrap_or(sources.distinct.len() - 1));
+        }
+        Ok(sources)
+    }
+
+    /// The level that the stage of that name reads.
+    pub fn level(&self, stage: &str) -> &Level {
+        self.named(stage).reader.level()
+    }
+
+    pub(super) fn named(&self, stage: &str) -> &Source {
+        &self.distinct[self.by_stage[stage]]
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Source> {
+        self.distinct.iter()
+    }
+}
+
+pub(super) struct Source {
+    reader: LevelReader,
+    grid: Grid,
+    /// The blocks that frames touch, or come near. All others are white.
+    blocks: BTreeSet<Block>,
+    overview_grid: Option<Grid>,
+    cache: Mutex<LruCache<Block, Arc<OnceLock<Vec<Rgb>>>>>,
+    learned: Mutex<Learned>,
+}
+
+#[derive(Default)]
+struct Learned {
+    surveys: HashMap<Block, Survey>,
+    unreadable: BTreeSet<Block>,
+    /// Each reason with the place of its frame, to list them in an order that threads don't change.
+    faults: BTreeMap<String, (i64, i64)>,
+    overview: Option<Overview>,
+}
+
+impl Source {
+    fn open(slide: &Slide, stage: &Stage, with_overview: bool) -> Result<Self, Unusable> {
+        let colour = if stage.icc { Colour::Srgb } else { Colour::AsScanned };
+        let reader = slide.open(stage.spacing_um, colour)?;
+        let level = reader.level().grid;
+        let grid = level.resampled(SpacingUm::square(stage.spacing_um));
+        let mut blocks = BTreeSet::new();
+        for frame in reader.frames() {
+            let near = level.cover(frame, &grid).grown(HALO_PX).intersection(grid.bounds());
+            blocks.extend(near.into_iter().flat_map(Block::touching));
+        }
+        let overview = with_overview.then(|| overview::blank(&grid));
+        Ok(Self {
+            reader,
+            grid,
+            blocks,
+            overview_grid: overview.as_ref().map(|overview| overview.grid),
+            cache: Mutex::new(LruCache::new(CACHED_BLOCKS)),
+            learned: Mutex::new(Learned { overview, ..Learned::default() }),
+        })
+    }
+
+    pub fn reader(&self) -> &LevelReader {
+        &self.reader
+    }
+
+    pub fn grid(&self) -> &Grid {
+        &self.grid
+    }
+
+    pub fn placement(&self) -> Placement {
+        self.reader.level().placement.resampled(self.grid.spacing_um)
+    }
+
+    pub fn blocks(&self) -> &BTreeSet<Block> {
+        &self.blocks
+    }
+
+    /// The pixels of `rect`, which may reach outside the slide.
+    pub fn read(&self, rect: Rect) -> Vec<Rgb> {
+        let mut pixels = vec![WHITE; rect.pixel_count()];
+        for block in Block::touching(rect).filter(|block| self.blocks.contains(block)) {
+            self.with_pixels(block, |source| block.rect().copy(source, rect, &mut pixels));
+        }
+        pixels
+    }
+
+    /// Whether there is tissue in the block or close to it. The block itself is always read.
+    pub fn has_tissue(&self, block: Block) -> bool {
+        let around = [(0, 0), (-1, -1), (0, -1), (1, -1), (-1, 0), (1, 0), (-1, 1), (0, 1), (1, 1)];
+        around.into_iter().any(|(right, down)| {
+            let other = Block { column: block.column + right, row: block.row + down };
+            self.blocks.contains(&other) && self.survey(other).reaches(-right, -down)
+        })
+    }
+
+    pub fn is_surveyed(&self) -> bool {
+        self.learned().surveys.len() == self.blocks.len()
+    }
+
+    pub fn is_unreadable(&self, block: Block) -> bool {
+        self.learned().unreadable.contains(&block)
+    }
+
+    /// Notes on the overview that a block got no answer.
+    pub fn mark_unanswered(&self, block: Block) {
+        self.learned().unreadable.insert(block);
+    }
+
+    /// Sentences on what is missing from the level, and on each frame that would not decode.
+    pub fn gaps(&self) -> Vec<String> {
+        let learned = self.learned();
+        let mut faults: Vec<_> = learned.faults.iter().collect();
+        faults.sort_by_key(|(_, place)| **place);
+        self.reader
+            .missing()
+            .iter()
+            .chain(faults.into_iter().map(|(reason, _)| reason))
+            .cloned()
+            .collect()
+    }
+
+    pub fn tissue(&self) -> Tissue {
+        let mut tissue = Tissue::default();
+        self.learned().surveys.values().for_each(|survey| tissue.add(survey.tissue));
+        tissue
+    }
+
+    pub fn take_overview(&self) -> Option<Overview> {
+        let mut learned = self.learned();
+        let overview = learned.overview.take()?;
+        let unread =
+            learned.unreadable.iter().map(|block| self.grid.cover(block.rect(), &overview.grid));
+        let unread = unread.filter_map(|rect| rect.intersection(overview.grid.bounds())).collect();
+        Some(Overview { unread, ..overview })
+    }
+
+    fn survey(&self, block: Block) -> Survey {
+        if let Some(survey) = self.learned().surveys.get(&block) {
+            return *survey;
+        }
+        let (survey, shrunk) = self.with_pixels(block, |pixels| {
+            let shrunk =
+                self.overview_grid.map(|small| overview::shrink(pixels, block, &self.grid, &small));
+            (Survey::of(pixels, block.rect(), &self.grid), shrunk)
+        });
+        let mut learned = self.learned();
+        learned.surveys.insert(block, survey);
+        if let (Some(overview), Some((rect, pixels))) = (&mut learned.overview, shrunk) {
+            overview::paint(overview, rect, &pixels);
+        }
+        survey
+    }
+
+    /// Every pixel passes through here, so no fault can go unrecorded.
+    fn with_pixels<T>(&self, block: Block, use_them: impl FnOnce(&[Rgb]) -> T) -> T {
+        let slot = lock(&self.cache).get_or_insert(block, Arc::default).clone();
+        use_them(slot.get_or_init(|| {
+            let region = self.reader.read(&self.grid, block.rect());
+            for fault in region.faults {
+                let mut learned = self.learned();
+                learned.unreadable.insert(block);
+                learned.faults.insert(fault.reason, (fault.rect.y, fault.rect.x));
+            }
+            region.pixels
+        }))
+    }
+
+    fn learned(&self) -> MutexGuard<'_, Learned> {
+        lock(&self.learned)
+    }
+}
+
+/// A thread that panics ends the job, so what it left behind is never relied on.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,157 @@
+//! Gathers what a job did into its outcome, and writes the folder.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+use std::{fs, io};
+
+use super::Job;
+use crate::analysis::{Analysis, Sources};
+use crate::bundle::{Bundle, Manifest};
+use crate::dicom::Sha256;
+use crate::findings::{
+    AnalysedLevel, Coverage, EngineUsed, FindingLayers, Judgement, Outcome, Provenance, Source,
+};
+use crate::results;
+use crate::slide::{Level, Slide};
+
+pub struct Record<'a> {
+    job: &'a Job,
+    slide: &'a Slide,
+    manifest: &'a Manifest,
+    folder: &'a Path,
+    provenance: Provenance,
+    started: Instant,
+}
+
+impl<'a> Record<'a> {
+    pub fn begin(
+        job: &'a Job,
+        slide: &'a Slide,
+        bundle: &'a Bundle,
+        folder: &'a Path,
+    ) -> io::Result<Self> {
+        fs::create_dir_all(folder)?;
+        let sources = slide.instances().iter().map(|instance| Source {
+            sop_instance_uid: instance.header.sop_instance_uid.clone(),
+            series_uid: instance.header.series_uid.clone(),
+            path: instance.path.clone(),
+            analysed: false,
+            sha256: job
+                .inputs
+                .iter()
+                .find(|input| input.instance.path == instance.path)
+                .and_then(|input| input.sha256),
+        });
+        let provenance = Provenance {
+            software: concat!("fimbria ", env!("CARGO_PKG_VERSION")).into(),
+            created: job.time,
+            model: bundle.into(),
+            engine: None,
+            sources: sources.collect(),
+            levels: Vec::new(),
+            predecessor: job.predecessor.clone(),
+        };
+        Ok(Self {
+            job,
+            slide,
+            manifest: bundle.manifest(),
+            folder,
+            provenance,
+            started: Instant::now(),
+        })
+    }
+
+    /// Notes what ran, on which files. Returns a sentence for each file that is not what the job named.
+    pub fn note_run(
+        &mut self,
+        engine: &EngineUsed,
+        sources: &Sources,
+        hashes: BTreeMap<PathBuf, io::Result<Sha256>>,
+    ) -> Vec<String> {
+        self.provenance.engine = Some(engine.clone());
+        for stage in &self.manifest.stages {
+            let level = sources.level(&stage.name);
+            self.provenance.levels.push(AnalysedLevel {
+                stage: stage.name.clone(),
+                grid: level.grid,
+                sop_instance_uids: level
+                    .instances
+                    .iter()
+                    .map(|part| part.header.sop_instance_uid.clone())
+                    .collect(),
+                notes: level.notes.clone(),
+            });
+        }
+        let mut altered = Vec::new();
+        for source in &mut self.provenance.sources {
+            let Some(hash) = hashes.get(&source.path) else { continue };
+            let uid = &source.sop_instance_uid;
+            match (hash, source.sha256) {
+                (Err(cause), _) => altered.push(format!("Instance {uid} could not be read to its end: {cause}.")),
+                (Ok(found), Some(received)) if *found != received => altered.push(format!(
+                    "Instance {uid} has changed on disk: its sha256 is {found}, and was {received} when received."
+                )),
+                (Ok(_), _) => {}
+            }
+            source.analysed = true;
+            source.sha256 = hash.as_ref().ok().copied();
+        }
+        altered
+    }
+
+    pub fn not_assessed(self, reason: String) -> io::Result<Outcome> {
+        let stage = self.manifest.leading_stage();
+        // Any level gives the report a place on the slide.
+        let level = stage
+            .and_then(|stage| self.slide.level_for(stage.spacing_um).ok())
+            .or(self.slide.levels().first());
+        self.write(Analysis { gaps: vec![reason], ..Analysis::default() }, level, &[])
+    }
+
+    pub fn analysed(self, mut analysis: Analysis, sources: &Sources) -> io::Result<Outcome> {
+        let levels = self.manifest.findings.iter().map(|finding| sources.level(&finding.stage));
+        let layers: Vec<_> = analysis.layers.drain(..).zip(levels).collect();
+        let level = self.manifest.leading_stage().map(|stage| sources.level(&stage.name));
+        self.write(analysis, level, &layers)
+    }
+
+    fn write(
+        self,
+        analysis: Analysis,
+        level: Option<&Level>,
+        layers: &[(FindingLayers, &Level)],
+    ) -> io::Result<Outcome> {
+        let Self { slide, manifest, folder, .. } = self;
+        let writing = Instant::now();
+        let coverage = Coverage::new(analysis.stages, analysis.tissue_mm2, analysis.gaps);
+        let header = slide.header();
+        let mut outcome = Outcome {
+            format: Outcome::FORMAT,
+            container_id: header.container_id.clone(),
+            study_uid: header.study_uid.clone(),
+            series_uid: header.series_uid.clone(),
+            judgement: Judgement::new(manifest.verdict.as_ref(), &analysis.objects, &coverage),
+            findings: analysis.totals,
+            coverage,
+            provenance: self.provenance,
+            timings: analysis.timings,
+            files: Vec::new(),
+            objects: analysis.objects,
+        };
+        let inputs = results::Inputs {
+            slide,
+            manifest,
+            outcome: &outcome,
+            level,
+            layers,
+            overview: analysis.overview.as_ref(),
+            uid_seed: self.job.uid_seed,
+        };
+        outcome.files = results::write(&inputs, folder)?;
+        outcome.timings.writing_s = writing.elapsed().as_secs_f64();
+        outcome.timings.total_s = self.started.elapsed().as_secs_f64();
+        outcome.write(folder)?;
+        Ok(outcome)
+    }
+}
