@@ -4,6 +4,7 @@ mod code;
 mod digest;
 mod identity;
 pub mod uid;
+pub mod write;
 
 pub use code::Code;
 pub use digest::Sha256;
