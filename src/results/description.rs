@@ -1,0 +1,77 @@
+//! Series descriptions, which tell a case's many series apart in 64 bytes.
+
+use super::Inputs;
+
+const MAX_BYTES: usize = 64;
+const CUT_MARK: &str = "~";
+/// Digits of the series UID that name a slide without a container identifier.
+const UID_TAIL: usize = 8;
+
+pub fn of_slide(inputs: &Inputs<'_>) -> String {
+    let header = inputs.slide.header();
+    header.container_id.clone().unwrap_or_else(|| {
+        let uid = &header.series_uid;
+        let tail = &uid[uid.ceil_char_boundary(uid.len().saturating_sub(UID_TAIL))..];
+        format!("Series {CUT_MARK}{tail}")
+    })
+}
+
+/// Such as `S26-104-A1: suspicious, aberrant mask, demo 1.0.0`.
+pub fn of_series(inputs: &Inputs<'_>, finding: &str, content: &str) -> String {
+    let (bundle, verdict) = (inputs.manifest, inputs.verdict().to_string());
+    compose([&of_slide(inputs), finding, &bundle.name], &verdict, content, &bundle.version)
+}
+
+/// The version goes first; then the longest names are shortened. The verdict is never cut.
+fn compose(names: [&str; 3], verdict: &str, content: &str, version: &str) -> String {
+    let line = |[slide, finding, bundle]: [String; 3]| {
+        format!("{slide}: {verdict}, {}, {bundle}", format!("{finding} {content}").trim_start())
+    };
+    let [slide, finding, bundle] = names;
+    // A slide is told from its neighbours by the end of its name, so it gets twice the room.
+    let shortened = (1..=MAX_BYTES).rev().map(|room| {
+        line([keep_ends(slide, room), keep_start(finding, room / 2), keep_start(bundle, room / 2)])
+    });
+    std::iter::once(format!("{} {version}", line(names.map(String::from))))
+        .chain(shortened)
+        .find(|line| line.len() <= MAX_BYTES)
+        .unwrap_or_else(|| verdict.into())
+}
+
+fn keep_start(name: &str, room: usize) -> String {
+    cut(name, room, 0)
+}
+
+fn keep_ends(name: &str, room: usize) -> String {
+    cut(name, room, room * 2 / 3)
+}
+
+fn cut(name: &str, room: usize, tail: usize) -> String {
+    if name.len() <= room {
+        return name.into();
+    }
+    let head = room.saturating_sub(tail + CUT_MARK.len());
+    let (head, tail) = (name.floor_char_boundary(head), name.ceil_char_boundary(name.len() - tail));
+    format!("{}{CUT_MARK}{}", &name[..head], &name[tail..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_names_stand_whole() {
+        let line = compose(["S26-104-A1", "aberrant", "demo"], "suspicious", "mask", "1.0.0");
+        assert_eq!(line, "S26-104-A1: suspicious, aberrant mask, demo 1.0.0");
+    }
+
+    #[test]
+    fn long_names_keep_the_verdict_and_the_slides_ending() {
+        for letter in ["x", "ü", "卵"] {
+            let (slide, long) = (format!("{}-B12", letter.repeat(60)), letter.repeat(64));
+            let line = compose([&slide, &long, &long], "not suspicious", "map", "1.0.0");
+            assert!(line.len() <= MAX_BYTES && line.contains("-B12: not suspicious, "), "{line}");
+            assert!(line.contains(&format!("~ map, {letter}")), "{line}");
+        }
+    }
+}

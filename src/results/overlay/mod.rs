@@ -1,0 +1,115 @@
+//! `overlay.png`: the slide with its findings, for a reader with no DICOM viewer. It names no patient.
+
+mod canvas;
+mod page;
+mod tissue;
+
+use std::fs::File;
+use std::io::{self, BufWriter};
+use std::path::Path;
+
+use super::{Inputs, colour, description};
+use crate::findings::{Overview, ResultFile, ResultKind, Verdict};
+use crate::slide::Rgb;
+use canvas::Canvas;
+use page::{Key, Page};
+
+const FILE: &str = "overlay.png";
+
+pub fn write(inputs: &Inputs<'_>, overview: &Overview, folder: &Path) -> io::Result<ResultFile> {
+    let picture = tissue::draw(inputs, overview, folder)?;
+    let (manifest, slide) = (inputs.manifest, description::of_slide(inputs));
+    let made_by = format!("Slide {slide}, bundle {} {}.", manifest.name, manifest.version);
+    let gaps = inputs.outcome.coverage.shortfall();
+
+    let mut page = Page::for_picture(picture.bounds);
+    page.banner(&headline(inputs), banner_colour(inputs.verdict()));
+    page.gap();
+    for paragraph in [&made_by, &manifest.intended_use].into_iter().chain(&gaps) {
+        page.paragraph(paragraph);
+        page.gap();
+    }
+    page.picture(&picture, overview.grid.spacing_um.x);
+    drop(picture);
+    legend(&mut page, inputs, overview);
+
+    let texts = [
+        ("Title", Some(format!("{slide}: {}", inputs.verdict()))),
+        ("Description", Some(format!("{}. {made_by}", headline(inputs)))),
+        ("Disclaimer", Some(manifest.intended_use.clone())),
+        ("Warning", gaps),
+        ("Software", Some(inputs.outcome.provenance.software.clone())),
+    ];
+    let texts = texts.into_iter().filter_map(|(keyword, text)| Some((keyword, text?)));
+    save(&page.finish(), texts, &folder.join(FILE))?;
+    Ok(ResultFile { name: FILE.into(), kind: ResultKind::Overlay, dicom: None })
+}
+
+fn headline(inputs: &Inputs<'_>) -> String {
+    let mut headline = inputs.verdict().to_string().to_uppercase();
+    if inputs.verdict() == Verdict::Suspicious && !inputs.outcome.coverage.is_full() {
+        headline += ", partly read";
+    }
+    if let Some(score) = inputs.outcome.judgement.score() {
+        // Rounded down, so that a score under the threshold never looks as if it reached it.
+        headline += &format!(", score {:.3}", (score * 1000.0).floor() / 1000.0);
+    }
+    headline
+}
+
+/// No green: a screening flag that stays down is not a diagnosis of health.
+fn banner_colour(verdict: Verdict) -> Rgb {
+    match verdict {
+        Verdict::Suspicious => [175, 25, 25],
+        Verdict::NotAssessed => [170, 95, 0],
+        Verdict::NotSuspicious | Verdict::Measured => [55, 70, 95],
+    }
+}
+
+fn legend(page: &mut Page, inputs: &Inputs<'_>, overview: &Overview) {
+    let manifest = inputs.manifest;
+    let (deciding, others): (Vec<_>, Vec<_>) =
+        inputs.drawn().map(|(finding, ..)| finding).partition(|finding| inputs.decides(finding));
+    for finding in deciding {
+        page.paragraph(&format!("Probability: {}", finding.code.meaning));
+        page.colour_bar(manifest.threshold_of(&finding.name).unwrap_or_default());
+        page.gap();
+    }
+    for finding in others {
+        let key = Key::Fill(colour::of(finding, manifest), tissue::opacity_of(finding));
+        match manifest.threshold_of(&finding.name) {
+            Some(threshold) => {
+                page.legend(key, &format!("{}, from {threshold}", finding.code.meaning))
+            }
+            None => page.legend(key, &finding.code.meaning),
+        }
+    }
+    if inputs.verdict() == Verdict::Suspicious {
+        let count = inputs.outcome.objects.iter().filter(|object| object.flagged).count();
+        page.legend(
+            Key::Outline,
+            &format!("Flagged objects: {count}. Rings point out small ones."),
+        );
+    }
+    if !overview.unread.is_empty() {
+        page.legend(Key::Hatch, "Not read");
+    }
+}
+
+fn save<'a>(
+    canvas: &Canvas,
+    texts: impl Iterator<Item = (&'a str, String)>,
+    path: &Path,
+) -> io::Result<()> {
+    let mut file = BufWriter::new(File::create(path)?);
+    let mut encoder = png::Encoder::new(&mut file, canvas.bounds.width, canvas.bounds.height);
+    encoder.set_color(png::ColorType::Rgb);
+    encoder.set_compression(png::Compression::Fast);
+    for (keyword, text) in texts {
+        encoder.add_itxt_chunk(keyword.into(), text)?;
+    }
+    let mut writer = encoder.write_header()?;
+    writer.write_image_data(canvas.pixels.as_flattened())?;
+    writer.finish()?;
+    file.into_inner()?.sync_all()
+}

@@ -1,0 +1,108 @@
+//! Measurement groups (TID 1410): one for the slide, and one for each flagged object.
+//!
+//! Slim drops a report in which any group lacks a region or a finding.
+
+use dicom_dictionary_std::tags;
+
+use super::algorithm;
+use super::content::Relationship::{Contains, HasConceptMod, HasObsContext};
+use super::content::following;
+use crate::bundle::Finding;
+use crate::dicom::Code;
+use crate::dicom::write::DataSet;
+use crate::findings::{Object, Verdict};
+use crate::geometry::MatrixPoint;
+use crate::results::codes::{self, Concept, NO_UNITS, SQUARE_MICROMETRE, SQUARE_MILLIMETRE};
+use crate::results::common::Common;
+use crate::slide::Level;
+
+/// The slide's group, then the objects', best first.
+pub fn all(common: &Common<'_>, level: &Level) -> impl Iterator<Item = DataSet> {
+    let objects = common.inputs.outcome.objects.iter().enumerate();
+    let outlined = objects.filter(|(_, object)| is_outlined(object));
+    let groups = outlined.filter_map(move |(index, found)| object(common, level, index, found));
+    std::iter::once(slide(common, level)).chain(groups)
+}
+
+pub fn is_outlined(object: &Object) -> bool {
+    object.flagged && !object.outline_mm.is_empty()
+}
+
+fn group(common: &Common<'_>, name: String, finding: Code, items: Vec<DataSet>) -> DataSet {
+    let uid = common.uid(&format!("group {name}"));
+    let identity = [
+        HasObsContext.text(codes::TRACKING_IDENTIFIER, name),
+        HasObsContext.uid(codes::TRACKING_UID, uid),
+        Contains.code(codes::FINDING, finding),
+    ];
+    let children = identity.into_iter().chain(algorithm(common.inputs)).chain(items);
+    following("1410", Contains.container(codes::MEASUREMENT_GROUP, children))
+}
+
+fn slide(common: &Common<'_>, level: &Level) -> DataSet {
+    let inputs = common.inputs;
+    let (judgement, coverage) = (&inputs.outcome.judgement, &inputs.outcome.coverage);
+    let (right, bottom) = (f64::from(level.grid.columns), f64::from(level.grid.rows));
+    let corners = [(0.0, 0.0), (right, 0.0), (right, bottom), (0.0, bottom)]
+        .map(|(x, y)| level.placement.to_slide(MatrixPoint { x, y }));
+    let frame_of_reference = common.frame_of_reference_uid(level);
+    let mut items = vec![
+        // Viewers fill a POLYGON, which would paint over the whole slide.
+        Contains.ring(codes::IMAGE_REGION, "POLYLINE", &corners, &frame_of_reference),
+        Contains.code(codes::VERDICT, codes::verdict(inputs.verdict())),
+    ];
+    for (name, value) in
+        [(codes::SCORE, judgement.score()), (codes::THRESHOLD, judgement.threshold())]
+    {
+        items.extend(value.map(|value| Contains.number(name, value, NO_UNITS)));
+    }
+    for also in inputs.manifest.verdict.iter().flat_map(|rule| &rule.also) {
+        let finding = inputs.manifest.finding(&also.finding);
+        items.extend(
+            finding.map(|finding| about(finding, codes::ALSO_THRESHOLD, also.threshold, NO_UNITS)),
+        );
+    }
+    // A count of zero from a slide that was not assessed would read as an all-clear.
+    if inputs.verdict() != Verdict::NotAssessed {
+        items.push(Contains.number(codes::TISSUE_AREA, coverage.tissue_mm2(), SQUARE_MILLIMETRE));
+        items.extend(inputs.manifest.findings.iter().flat_map(|finding| totals(common, finding)));
+    }
+    group(common, "Slide".into(), codes::WHOLE_SLIDE.code(), items)
+}
+
+fn totals(common: &Common<'_>, finding: &Finding) -> Vec<DataSet> {
+    let (outcome, manifest) = (common.inputs.outcome, common.inputs.manifest);
+    let Some(total) = outcome.findings.get(&finding.name) else { return Vec::new() };
+    let mut items = vec![about(finding, codes::TOTAL_AREA, total.area_um2, SQUARE_MICROMETRE)];
+    items.extend(
+        total.count.map(|count| about(finding, codes::OBJECT_COUNT, count as f64, NO_UNITS)),
+    );
+    if manifest.threshold_of(&finding.name).is_some() {
+        let objects = outcome.objects.iter();
+        let flagged = objects.filter(|object| object.flagged && object.finding == finding.name);
+        items.push(about(finding, codes::FLAGGED_COUNT, flagged.count() as f64, NO_UNITS));
+    }
+    items
+}
+
+/// A number about one finding. Viewers show no modifiers, so the meaning names the finding too.
+fn about(finding: &Finding, name: Concept, value: f64, unit: Concept) -> DataSet {
+    let name = name.meaning(&format!("{}: {}", name.code().meaning, finding.code.meaning));
+    let modifier = HasConceptMod.code(codes::FINDING, finding.code.clone());
+    Contains.number(name, value, unit).item(tags::CONTENT_SEQUENCE, modifier)
+}
+
+fn object(common: &Common<'_>, level: &Level, index: usize, object: &Object) -> Option<DataSet> {
+    let finding = common.inputs.manifest.finding(&object.finding)?;
+    let read = common.inputs.layers.iter().find(|(layers, _)| layers.finding == finding.name);
+    let frame_of_reference = common.frame_of_reference_uid(read.map_or(level, |(_, level)| level));
+    let site = finding.site.clone().map(|site| HasConceptMod.code(codes::FINDING_SITE, site));
+    let items = site.into_iter().chain([
+        Contains.ring(codes::IMAGE_REGION, "POLYGON", &object.outline_mm, &frame_of_reference),
+        Contains.number(codes::PROBABILITY, object.probability, NO_UNITS),
+        Contains.number(codes::AREA, object.area_um2, SQUARE_MICROMETRE),
+    ]);
+    // The number is the object's place in `result.json`.
+    let name = format!("{} {}", finding.name, index + 1);
+    Some(group(common, name, finding.code.clone(), items.collect()))
+}

@@ -1,0 +1,164 @@
+//! The report: a Comprehensive 3D SR that follows TID 1500.
+
+mod content;
+mod groups;
+
+use std::io;
+use std::path::Path;
+
+use dicom_dictionary_std::{tags, uids};
+use uuid::Uuid;
+
+use super::common::{self, Common, FIRST_SERIES_NUMBER, PRODUCT};
+use super::{Inputs, codes, parameters};
+use crate::dicom::uid;
+use crate::dicom::write::{DataSet, Part10File};
+use crate::findings::{Reference, ResultFile, ResultKind, Verdict};
+use content::Relationship::{Contains, HasAcqContext, HasConceptMod, HasObsContext};
+
+const FILE: &str = "report.dcm";
+/// For an identifier that the template's readers need and the source lacks.
+const UNKNOWN: &[u8] = b"Unknown";
+
+pub fn write(
+    common: &Common<'_>,
+    segmentations: &[ResultFile],
+    folder: &Path,
+) -> io::Result<ResultFile> {
+    let inputs = common.inputs;
+    let object = common.reference(uids::COMPREHENSIVE3_DSR_STORAGE, "report", FILE);
+    let instances = inputs.slide.instances().iter();
+    let mut sources: Vec<_> =
+        instances.map(|source| common::reference_to(&source.header)).collect();
+    sources.sort_by(|one, other| one.sop_instance_uid.cmp(&other.sop_instance_uid));
+    sources.dedup();
+    let evidence = sources.iter().chain(segmentations.iter().flat_map(|file| &file.dicom));
+
+    let mut children = vec![HasConceptMod.code(codes::LANGUAGE, codes::ENGLISH)];
+    children.extend(observer(inputs));
+    children.extend(subject(common));
+    children.push(HasConceptMod.code(codes::PROCEDURE_REPORTED, codes::IMAGING_PROCEDURE));
+    children.push(image_library(inputs, &sources));
+    if inputs.level.is_some() {
+        let measurements = Contains.container(codes::IMAGING_MEASUREMENTS, []);
+        children.push(measurements.streamed(tags::CONTENT_SEQUENCE));
+    }
+    children.push(evaluations(inputs));
+
+    let finding = inputs.manifest.verdict.as_ref().map_or("", |rule| &rule.finding);
+    let mut data_set = (common.object(&object, finding, "report"))
+        .text(tags::MODALITY, "SR")
+        .integer(tags::SERIES_NUMBER, FIRST_SERIES_NUMBER)
+        .integer(tags::INSTANCE_NUMBER, 1)
+        .empty(tags::REFERENCED_PERFORMED_PROCEDURE_STEP_SEQUENCE)
+        .empty(tags::PERFORMED_PROCEDURE_CODE_SEQUENCE)
+        .text(tags::COMPLETION_FLAG, "COMPLETE")
+        .text(tags::VERIFICATION_FLAG, "UNVERIFIED")
+        .items(tags::CURRENT_REQUESTED_PROCEDURE_EVIDENCE_SEQUENCE, common::study_items(evidence))
+        .merged(content::following("1500", content::container(codes::MEASUREMENT_REPORT)))
+        .items(tags::CONTENT_SEQUENCE, children);
+    if let Some(predecessor) = &inputs.outcome.provenance.predecessor {
+        data_set = data_set
+            .items(tags::PREDECESSOR_DOCUMENTS_SEQUENCE, common::study_items([predecessor]));
+    }
+    let groups = inputs.level.into_iter().flat_map(|level| groups::all(common, level));
+    Part10File::create(&folder.join(FILE), &data_set, groups)?.finish()?;
+    Ok(ResultFile { name: FILE.into(), kind: ResultKind::Report, dicom: Some(object) })
+}
+
+/// TID 1002. The observer is this version of the software with this bundle, wherever it runs.
+fn observer(inputs: &Inputs<'_>) -> [DataSet; 4] {
+    let provenance = &inputs.outcome.provenance;
+    let name = format!("{} {}", provenance.software, provenance.model.sha256);
+    [
+        HasObsContext.code(codes::OBSERVER_TYPE, codes::DEVICE),
+        HasObsContext.uid(codes::DEVICE_UID, uid::derived(Uuid::NAMESPACE_OID, &name)),
+        HasObsContext.text(codes::DEVICE_NAME, PRODUCT),
+        HasObsContext.text(codes::DEVICE_MODEL, &provenance.software),
+    ]
+}
+
+/// TID 1009. It has room for one specimen: the first.
+fn subject(common: &Common<'_>) -> [DataSet; 4] {
+    let module = &common.subject.specimen;
+    let specimen = module.items_of(tags::SPECIMEN_DESCRIPTION_SEQUENCE).first();
+    let stated = |tag| specimen.and_then(|specimen| specimen.value(tag));
+    let stand_in = common::stand_in_uid(common.inputs.slide.header(), "specimen 0");
+    let container = module.value(tags::CONTAINER_IDENTIFIER);
+    [
+        HasObsContext.code(codes::SUBJECT_CLASS, codes::SPECIMEN),
+        HasObsContext
+            .uid(codes::SPECIMEN_UID, stated(tags::SPECIMEN_UID).unwrap_or(stand_in.as_bytes())),
+        HasObsContext.copied_text(
+            codes::SPECIMEN_IDENTIFIER,
+            stated(tags::SPECIMEN_IDENTIFIER).unwrap_or(UNKNOWN),
+        ),
+        HasObsContext.copied_text(codes::CONTAINER_IDENTIFIER, container.unwrap_or(UNKNOWN)),
+    ]
+}
+
+/// TID 1600: the instances that were analysed or, if none was, all.
+fn image_library(inputs: &Inputs<'_>, sources: &[Reference]) -> DataSet {
+    let recorded = inputs.outcome.provenance.sources.iter().filter(|source| source.analysed);
+    let analysed: Vec<_> = recorded.map(|source| &source.sop_instance_uid).collect();
+    let used =
+        |source: &&Reference| analysed.is_empty() || analysed.contains(&&source.sop_instance_uid);
+    let entries = sources.iter().filter(used).map(|source| Contains.image(codes::SOURCE, source));
+    let modality = HasAcqContext.code(codes::MODALITY, codes::SLIDE_MICROSCOPY);
+    let group =
+        Contains.container(codes::IMAGE_LIBRARY_GROUP, [modality].into_iter().chain(entries));
+    Contains.container(codes::IMAGE_LIBRARY, [group])
+}
+
+/// TID 4019, without its parameters.
+fn algorithm(inputs: &Inputs<'_>) -> [DataSet; 2] {
+    [
+        HasConceptMod.text(codes::ALGORITHM_NAME, &inputs.manifest.name),
+        HasConceptMod.text(codes::ALGORITHM_VERSION, &inputs.manifest.version),
+    ]
+}
+
+/// What every report says, even of a slide with no geometry.
+fn evaluations(inputs: &Inputs<'_>) -> DataSet {
+    let (outcome, verdict) = (inputs.outcome, inputs.verdict());
+    let summary = match verdict {
+        _ if outcome.coverage.is_full() => codes::SUCCEEDED,
+        Verdict::Suspicious => codes::PARTIALLY_SUCCEEDED,
+        _ if outcome.coverage.stages().is_empty() => codes::NOT_ATTEMPTED,
+        _ => codes::FAILED,
+    };
+    let parameters = parameters::lines(inputs).into_iter();
+    let mut items = Vec::from(algorithm(inputs));
+    items.extend(parameters.map(|line| HasConceptMod.text(codes::ALGORITHM_PARAMETERS, line)));
+    items.push(Contains.code(codes::VERDICT, codes::verdict(verdict)));
+    items.push(Contains.code(codes::SUMMARY_OF_DETECTIONS, summary));
+    items.extend(match outcome.judgement.reason() {
+        Some(reason) => Some(Contains.text(codes::REASON, reason)),
+        None => outcome.coverage.shortfall().map(|gaps| Contains.text(codes::NOT_READ, gaps)),
+    });
+    items.push(Contains.text(codes::INTENDED_USE, inputs.manifest.intended_use.trim()));
+    items
+        .extend(comments(inputs).into_iter().map(|comment| Contains.text(codes::COMMENT, comment)));
+    Contains.container(codes::QUALITATIVE_EVALUATIONS, items)
+}
+
+fn comments(inputs: &Inputs<'_>) -> Vec<String> {
+    let mut comments = Vec::new();
+    if matches!(inputs.verdict(), Verdict::Suspicious | Verdict::NotSuspicious) {
+        comments.push("The verdict is a screening flag for a pathologist, not a diagnosis.".into());
+    }
+    let flagged = inputs.outcome.objects.iter().filter(|object| object.flagged);
+    let left_out = flagged.filter(|object| !groups::is_outlined(object)).count();
+    if left_out > 0 {
+        comments.push(format!(
+            "Only the most probable flagged objects are outlined here. The Segmentations show {left_out} more."
+        ));
+    }
+    if inputs.level.is_some_and(|level| common::stated_frame_of_reference(level).is_none()) {
+        comments.push(
+            "The slide states no frame of reference, so viewers may not place these results on it."
+                .into(),
+        );
+    }
+    comments
+}
