@@ -8,6 +8,7 @@ pub mod engine;
 pub mod findings;
 pub mod geometry;
 pub mod job;
+pub mod net;
 pub mod results;
 pub mod slide;
 

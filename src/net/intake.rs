@@ -1,0 +1,74 @@
+//! Which instances are taken, and their way into a sink.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, Write};
+
+use super::elements::is_uid;
+use super::{Caller, Failure, Handler, Offer, Sink, Status, part10};
+
+/// SOP Class UID → the only Transfer Syntax UIDs in which it is taken. Every other storage class
+/// is taken in any syntax.
+pub type Syntaxes = BTreeMap<String, Vec<String>>;
+
+const WRITE_BYTES: usize = 256 << 10;
+
+pub fn takes_syntax(syntaxes: &Syntaxes, sop_class_uid: &str, transfer_syntax_uid: &str) -> bool {
+    match syntaxes.get(sop_class_uid) {
+        Some(only) => only.iter().any(|uid| uid == transfer_syntax_uid),
+        None => is_uid(transfer_syntax_uid),
+    }
+}
+
+/// Goes by the UID's place in the tree of PS3.6 Annex A, so that later classes count too. A
+/// private class can't be told, and is taken for storage.
+pub fn is_storage_class(uid: &str) -> bool {
+    let Some(branch) = uid.strip_prefix("1.2.840.10008.") else { return is_uid(uid) };
+    let arcs: Vec<&str> = branch.split('.').collect();
+    match arcs[..] {
+        // The query and retrieve models of protocols and inventories.
+        ["5", "1", "4", "1", "1", "200", "4" | "5" | "6"] => false,
+        ["5", "1", "4", "1", "1", "201", "2" | "3" | "4" | "5" | "6", ..] => false,
+        ["5", "1", "4", "1", "1", _, ..] => is_uid(uid),
+        // Hanging protocols, palettes and implant templates; RT instructions; hardcopies.
+        ["5", "1", "4", "38" | "39" | "43" | "44" | "45", "1"] => true,
+        ["5", "1", "4", "34", "1" | "7" | "10"] => true,
+        ["5", "1", "1", "27" | "29" | "30"] => true,
+        _ => false,
+    }
+}
+
+/// One instance on its way in. After a failure it swallows the rest, because a sender listens
+/// only when it has finished.
+pub struct Intake(Result<BufWriter<Box<dyn Sink>>, Failure>);
+
+impl Intake {
+    pub fn open(handler: &dyn Handler, caller: &Caller, offer: &Offer) -> Self {
+        Self(handler.open(caller, offer).and_then(|sink| {
+            let mut writer = BufWriter::with_capacity(WRITE_BYTES, sink);
+            part10::head(offer).and_then(|head| writer.write_all(&head)).map_err(unwritten)?;
+            Ok(writer)
+        }))
+    }
+
+    pub fn refused(failure: Failure) -> Self {
+        Self(Err(failure))
+    }
+
+    /// Takes the next bytes of the data set.
+    pub fn push(&mut self, bytes: &[u8]) {
+        if let Ok(writer) = &mut self.0
+            && let Err(error) = writer.write_all(bytes)
+        {
+            self.0 = Err(unwritten(error));
+        }
+    }
+
+    pub fn commit(self) -> Result<(), Failure> {
+        self.0?.into_inner().map_err(|error| unwritten(error.into_error()))?.commit()
+    }
+}
+
+fn unwritten(error: io::Error) -> Failure {
+    tracing::warn!(%error, "an arriving instance could not be written");
+    Failure::new(Status::OUT_OF_RESOURCES, format!("could not be written: {}", error.kind()))
+}

@@ -1,0 +1,133 @@
+//! Reads the parts of a Store request into sinks.
+
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use dicom_dictionary_std::{tags, uids};
+use futures_util::StreamExt;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use multer::{Field, Multipart};
+
+use super::DICOM;
+use super::receipt::Receipt;
+use super::watchdog::Watchdog;
+use crate::net::elements::{Elements, Vr};
+use crate::net::intake::{Intake, is_storage_class, takes_syntax};
+use crate::net::part10::Meta;
+use crate::net::transport::Seat;
+use crate::net::{Offer, Status, Syntaxes};
+
+const MAX_PARTS: usize = 20_000;
+/// Read before a sink is opened. It has to reach the Study Instance UID.
+const HEAD_BYTES: usize = 256 << 10;
+/// multer holds a preamble or a part's headers in memory, however long they are.
+const MAX_HELD_BYTES: usize = 4 << 20;
+
+/// The boundary, if the Content-Type is that of DICOM files in `multipart/related`. Many clients
+/// leave `type` unquoted, which a strict parser of media types would refuse.
+pub fn boundary(content_type: &str) -> Option<&str> {
+    let (media_type, parameters) = content_type.split_once(';')?;
+    let parameter = |wanted: &str| {
+        let mut pairs = parameters.split(';').filter_map(|parameter| parameter.split_once('='));
+        let (_, value) = pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case(wanted))?;
+        Some(value.trim().trim_matches('"'))
+    };
+    let holds_files = media_type.trim().eq_ignore_ascii_case("multipart/related")
+        && parameter("type").is_none_or(|parts| parts.eq_ignore_ascii_case(DICOM));
+    parameter("boundary").filter(|boundary| holds_files && !boundary.is_empty())
+}
+
+pub struct Store<'a> {
+    pub seat: &'a Seat<'a>,
+    pub syntaxes: &'a Syntaxes,
+    /// The study that the URL names.
+    pub study_uid: Option<&'a str>,
+    /// Bytes that have arrived since multer last gave any out.
+    pub held_bytes: AtomicUsize,
+}
+
+impl Store<'_> {
+    pub async fn read(&self, body: Incoming, boundary: &str, watchdog: &Watchdog) -> Receipt {
+        let chunks = body.into_data_stream().map(|chunk| -> io::Result<_> {
+            let chunk = chunk.map_err(io::Error::other)?;
+            watchdog.moved(chunk.len());
+            match self.held_bytes.fetch_add(chunk.len(), Ordering::Relaxed) {
+                ..=MAX_HELD_BYTES => Ok(chunk),
+                _ => Err(io::Error::other("no boundary in sight")),
+            }
+        });
+        let mut parts = Multipart::new(chunks, boundary);
+        let mut receipt = Receipt::default();
+        let read_all = async {
+            while let Some(part) = parts.next_field().await? {
+                if receipt.parts() == MAX_PARTS {
+                    return Ok(Some((Status::OUT_OF_RESOURCES, "the request has too many parts")));
+                }
+                self.read_part(part, &mut receipt).await?;
+            }
+            Ok::<_, multer::Error>(None)
+        };
+        let cut = (Status::CANNOT_UNDERSTAND, "the multipart body is cut or malformed");
+        if let Some((status, comment)) = read_all.await.unwrap_or(Some(cut)) {
+            receipt.other_failures.push(self.seat.refuse(status, comment).status);
+        }
+        receipt
+    }
+
+    async fn read_part(&self, mut part: Field<'_>, receipt: &mut Receipt) -> multer::Result<()> {
+        let mut head = Vec::new();
+        while head.len() < HEAD_BYTES
+            && let Some(chunk) = self.next_chunk(&mut part).await?
+        {
+            head.extend_from_slice(&chunk);
+        }
+        let meta = Meta::parse(&head);
+        let mut intake = match &meta {
+            Some(meta) => self.open(&meta.offer, &head[meta.length..]),
+            None => self.refuse(Status::CANNOT_UNDERSTAND, "a part is not a DICOM file"),
+        };
+        while let Some(chunk) = self.next_chunk(&mut part).await? {
+            intake.push(&chunk);
+        }
+        match (meta, intake.commit()) {
+            (Some(meta), Ok(())) => receipt.stored.push(meta.offer),
+            (Some(meta), Err(failure)) => receipt.failed.push((meta.offer, failure.status)),
+            (None, _) => receipt.other_failures.push(Status::CANNOT_UNDERSTAND),
+        }
+        Ok(())
+    }
+
+    async fn next_chunk(&self, part: &mut Field<'_>) -> multer::Result<Option<hyper::body::Bytes>> {
+        self.held_bytes.store(0, Ordering::Relaxed);
+        part.chunk().await
+    }
+
+    /// Opens a sink, and gives it the start of the data set.
+    fn open(&self, offer: &Offer, start: &[u8]) -> Intake {
+        let Offer { sop_class_uid: class, transfer_syntax_uid: syntax, .. } = offer;
+        if !is_storage_class(class) {
+            return self.refuse(Status::SOP_CLASS_NOT_SUPPORTED, "not a storage SOP class");
+        }
+        if !takes_syntax(self.syntaxes, class, syntax) {
+            let comment = format!("SOP class {class} is not taken in syntax {syntax}");
+            return self.refuse(Status::TRANSFER_SYNTAX_NOT_SUPPORTED, &comment);
+        }
+        if let Some(study_uid) = self.study_uid {
+            let vr =
+                if syntax == uids::IMPLICIT_VR_LITTLE_ENDIAN { Vr::Implicit } else { Vr::Explicit };
+            if Elements::new(start, vr).uid(tags::STUDY_INSTANCE_UID).as_deref() != Some(study_uid)
+            {
+                let comment = "the instance is not of the study that the URL names";
+                return self.refuse(Status::PROCESSING_FAILURE, comment);
+            }
+        }
+        let mut intake = Intake::open(self.seat.handler(), &self.seat.caller, offer);
+        intake.push(start);
+        intake
+    }
+
+    fn refuse(&self, status: Status, comment: &str) -> Intake {
+        Intake::refused(self.seat.refuse(status, comment))
+    }
+}

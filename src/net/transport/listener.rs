@@ -1,0 +1,260 @@
+//! Gives each connection a thread, and decides which of them may stay.
+//!
+//! A connection waits in the lobby until it has said who it is. Only an admitted caller takes one
+//! of the seats that the cap counts. A full lobby drops whoever has waited longest, strangers
+//! first, so connections that say nothing keep nobody out.
+
+use std::io::{self, ErrorKind, Read};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use super::refusals::Throttle;
+use super::{ServerTls, Stream, TICK, explain_tls};
+use crate::net::{Caller, Credentials, Denial, Failure, Handler, Refusal, Status};
+
+const LOBBY_SIZE: usize = 128;
+const MAX_GREETING_TIME: Duration = Duration::from_secs(10);
+const MAX_FAREWELL_TIME: Duration = Duration::from_secs(2);
+const UNKNOWN_ADDRESS: &str = "no source or destination has this address";
+
+/// Stops when dropped, and waits for its connections to end.
+pub struct Listener {
+    address: SocketAddr,
+    stopping: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Hall {
+    handler: Arc<dyn Handler>,
+    /// Oldest first, each with whether its address is known.
+    lobby: Mutex<Vec<(Arc<TcpStream>, bool)>>,
+    free_seats: AtomicUsize,
+    /// One for strangers and one for known addresses, so that the first can't hide the second.
+    throttles: Mutex<[Throttle; 2]>,
+    stopping: Arc<AtomicBool>,
+}
+
+impl Listener {
+    pub fn start(
+        listen: SocketAddr,
+        seats: usize,
+        handler: Arc<dyn Handler>,
+        serve: impl Fn(&Connection) -> io::Result<()> + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let socket = TcpListener::bind(listen)?;
+        let address = socket.local_addr()?;
+        let stopping = Arc::new(AtomicBool::new(false));
+        let hall = Hall {
+            handler,
+            lobby: Mutex::default(),
+            free_seats: seats.into(),
+            throttles: Mutex::default(),
+            stopping: stopping.clone(),
+        };
+        let thread = thread::Builder::new().name("listener".into());
+        let thread = thread.spawn(move || hall.run(socket, &serve))?;
+        Ok(Self { address, stopping, thread: Some(thread) })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.stopping.store(true, Ordering::SeqCst);
+        // Only a connection wakes `accept` on every system.
+        let mut own = self.address;
+        match own.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => own.set_ip(Ipv4Addr::LOCALHOST.into()),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => own.set_ip(Ipv6Addr::LOCALHOST.into()),
+            _ => {}
+        }
+        let woken = TcpStream::connect_timeout(&own, MAX_FAREWELL_TIME);
+        let will_end = woken.err().is_none_or(|error| error.kind() == ErrorKind::ConnectionRefused);
+        if let Some(thread) = self.thread.take().filter(|_| will_end) {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Hall {
+    fn run(&self, socket: TcpListener, serve: &(impl Fn(&Connection) -> io::Result<()> + Sync)) {
+        thread::scope(|scope| {
+            loop {
+                let accepted = socket.accept();
+                if self.stopping.load(Ordering::SeqCst) {
+                    break drop(socket);
+                }
+                let spawned = accepted.and_then(|(tcp, from)| {
+                    let Some(connection) = self.enter(tcp, from.ip().to_canonical()) else {
+                        return Ok(());
+                    };
+                    let thread = thread::Builder::new().name("connection".into());
+                    thread.spawn_scoped(scope, move || connection.run(serve)).map(drop)
+                });
+                if let Err(error) = spawned {
+                    tracing::warn!(%error, "a connection could not be accepted");
+                    thread::sleep(TICK);
+                }
+            }
+        });
+    }
+
+    fn enter(&self, tcp: TcpStream, address: IpAddr) -> Option<Connection<'_>> {
+        let (tcp, is_known) = (Arc::new(tcp), self.handler.knows_address(address));
+        let mut lobby = locked(&self.lobby);
+        if lobby.len() >= LOBBY_SIZE {
+            let stranger = lobby.iter().position(|(_, is_known)| !is_known);
+            let (dropped, _) = lobby.remove(stranger.or(is_known.then_some(0))?);
+            let _ = dropped.shutdown(Shutdown::Both);
+        }
+        lobby.push((tcp.clone(), is_known));
+        Some(Connection { hall: self, tcp, address, is_known, was_admitted: false.into() })
+    }
+}
+
+pub struct Connection<'a> {
+    hall: &'a Hall,
+    tcp: Arc<TcpStream>,
+    address: IpAddr,
+    is_known: bool,
+    was_admitted: AtomicBool,
+}
+
+impl Connection<'_> {
+    /// How long a caller has to say who it is.
+    pub fn greeting_time(timeout: Duration) -> Duration {
+        timeout.min(MAX_GREETING_TIME)
+    }
+
+    pub fn stream(&self, tls: Option<&ServerTls>, timeout: Duration) -> io::Result<Stream> {
+        let timeout = Self::greeting_time(timeout);
+        Stream::accept(self.tcp.clone(), tls, timeout, self.hall.stopping.clone())
+    }
+
+    pub fn tcp(&self) -> &TcpStream {
+        &self.tcp
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.hall.stopping.load(Ordering::Relaxed)
+    }
+
+    pub fn caller(&self, credentials: Credentials, certified: bool) -> Caller {
+        Caller { address: self.address, credentials, certified }
+    }
+
+    /// Seats the caller, or reports why not.
+    pub fn admit(&self, caller: Caller) -> Result<Seat<'_>, Denial> {
+        let refuse = |denial, reason: &str| {
+            self.report(Some(&caller), reason, denial == Denial::Busy);
+            Err(denial)
+        };
+        if !self.is_known {
+            return refuse(Denial::UnknownCaller, UNKNOWN_ADDRESS);
+        }
+        if let Err(denial) = self.hall.handler.admit(&caller) {
+            return refuse(denial, &denial.to_string());
+        }
+        let take_one = |free: usize| free.checked_sub(1);
+        if self.hall.free_seats.try_update(Ordering::SeqCst, Ordering::SeqCst, take_one).is_err() {
+            return refuse(Denial::Busy, "too many callers at once");
+        }
+        self.leave_lobby();
+        self.was_admitted.store(true, Ordering::Relaxed);
+        Ok(Seat { connection: self, caller })
+    }
+
+    /// Tells the handler of a refusal.
+    pub fn report(&self, caller: Option<&Caller>, reason: &str, transient: bool) {
+        let passed = locked(&self.hall.throttles)[usize::from(self.is_known)].pass(Instant::now());
+        let reason = match passed {
+            None => return,
+            Some(0) => reason.to_owned(),
+            Some(count) => format!("{reason} ({count} refusals before this were not recorded)"),
+        };
+        let (calling_ae_title, called_ae_title) = match caller.map(|caller| &caller.credentials) {
+            Some(Credentials::Dimse { calling_ae_title, called_ae_title }) => {
+                (Some(calling_ae_title.clone()), Some(called_ae_title.clone()))
+            }
+            _ => (None, None),
+        };
+        let address = self.address;
+        let refusal = Refusal { address, calling_ae_title, called_ae_title, transient, reason };
+        self.hall.handler.refused(&refusal);
+    }
+
+    fn run(self, serve: impl Fn(&Connection) -> io::Result<()>) {
+        if let Err(error) = serve(&self) {
+            if self.was_admitted.load(Ordering::Relaxed) {
+                tracing::warn!(address = %self.address, %error, "a connection broke off");
+            } else if error.kind() == ErrorKind::InvalidData {
+                // Silence and hanging up are not worth a record: that is how ports are monitored.
+                let reason = explain_tls(&error).unwrap_or_else(|| error.to_string());
+                self.report(None, &reason, false);
+            }
+        }
+        self.linger();
+    }
+
+    /// Closing with bytes unread resets the connection, and the peer might miss our last word.
+    fn linger(&self) {
+        let mut tcp = &*self.tcp;
+        let _ = tcp.shutdown(Shutdown::Write);
+        if tcp.set_nonblocking(false).and(tcp.set_read_timeout(Some(TICK))).is_err() {
+            return;
+        }
+        let (start, mut unread) = (Instant::now(), vec![0; 64 << 10]);
+        while start.elapsed() < MAX_FAREWELL_TIME && !self.is_stopping() {
+            match tcp.read(&mut unread).map_err(|error| error.kind()) {
+                Ok(1..) | Err(ErrorKind::WouldBlock | ErrorKind::TimedOut) => {}
+                _ => break,
+            }
+        }
+    }
+
+    fn leave_lobby(&self) {
+        locked(&self.hall.lobby).retain(|(tcp, _)| !Arc::ptr_eq(tcp, &self.tcp));
+    }
+}
+
+impl Drop for Connection<'_> {
+    fn drop(&mut self) {
+        self.leave_lobby();
+    }
+}
+
+/// An admitted caller's place under the cap.
+pub struct Seat<'a> {
+    connection: &'a Connection<'a>,
+    pub caller: Caller,
+}
+
+impl Seat<'_> {
+    pub fn handler(&self) -> &dyn Handler {
+        &*self.connection.hall.handler
+    }
+
+    /// Refuses what the handler never gets to see, and tells it so.
+    pub fn refuse(&self, status: Status, comment: &str) -> Failure {
+        self.connection.report(Some(&self.caller), comment, false);
+        Failure::new(status, comment)
+    }
+}
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        self.connection.hall.free_seats.fetch_add(1, Ordering::SeqCst);
+        self.handler().closed(&self.caller);
+    }
+}
+
+/// What these locks guard is sound after any panic.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

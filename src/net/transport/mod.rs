@@ -1,0 +1,13 @@
+//! Connections: listening, dialling, timeouts and TLS.
+
+mod listener;
+mod patience;
+mod refusals;
+mod stream;
+mod tls;
+mod trust;
+
+pub use listener::{Connection, Listener, Seat};
+pub use patience::{Patience, TICK};
+pub use stream::{Stream, dial, host_of};
+pub use tls::{ClientTls, ServerTls, TlsError, TlsFiles, explain_tls};
