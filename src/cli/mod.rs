@@ -1,6 +1,7 @@
 //! Arguments, progress, exit codes and wiring. Each command has a file with `Arguments` and `run`.
 
 mod exit;
+mod inspect;
 mod runtime;
 
 use std::process::ExitCode;
@@ -19,12 +20,15 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Say what each slide is, and which level would be analysed or why none
+    Inspect(inspect::Arguments),
     /// Install ONNX Runtime, or say which one is used
     Runtime(runtime::Arguments),
 }
 
 pub fn main() -> ExitCode {
     let ended: Result<ExitCode, Failure> = match Cli::parse().command {
+        Command::Inspect(arguments) => inspect::run(arguments),
         Command::Runtime(arguments) => runtime::run(arguments),
     };
     ended.unwrap_or_else(Failure::report)

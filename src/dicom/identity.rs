@@ -1,27 +1,222 @@
 //! Whose slide it is: the attributes that every result copies from its source.
-#![allow(unused)]
 
+use std::collections::BTreeMap;
+
+use dicom_core::{Tag, VR};
+use dicom_dictionary_std::tags;
+use dicom_encoding::text::SpecificCharacterSet;
 use dicom_object::InMemDicomObject;
+use dicom_transfer_syntax_registry::entries::EXPLICIT_VR_LITTLE_ENDIAN;
 use serde::{Deserialize, Serialize};
 
+use super::CharacterSet;
+use super::dataset::{DataSet, Value};
+use super::parser::{ITEM, has_long_length};
+
+const UTF_8: &[u8] = b"ISO_IR 192";
+
+/// The Patient and Clinical Trial attributes fill these groups.
+const GROUPS: [u16; 2] = [0x0010, 0x0012];
+
+/// The other attributes of the Patient, General Study, Patient Study and Specimen modules,
+/// and the time zone of their dates.
+const OTHERS: [Tag; 38] = [
+    tags::STUDY_DATE,
+    tags::STUDY_TIME,
+    tags::ACCESSION_NUMBER,
+    tags::ISSUER_OF_ACCESSION_NUMBER_SEQUENCE,
+    tags::REFERRING_PHYSICIAN_NAME,
+    tags::REFERRING_PHYSICIAN_IDENTIFICATION_SEQUENCE,
+    tags::CONSULTING_PHYSICIAN_NAME,
+    tags::CONSULTING_PHYSICIAN_IDENTIFICATION_SEQUENCE,
+    tags::TIMEZONE_OFFSET_FROM_UTC,
+    tags::STUDY_DESCRIPTION,
+    tags::PROCEDURE_CODE_SEQUENCE,
+    tags::PHYSICIANS_OF_RECORD,
+    tags::PHYSICIANS_OF_RECORD_IDENTIFICATION_SEQUENCE,
+    tags::NAME_OF_PHYSICIANS_READING_STUDY,
+    tags::PHYSICIANS_READING_STUDY_IDENTIFICATION_SEQUENCE,
+    tags::ADMITTING_DIAGNOSES_DESCRIPTION,
+    tags::ADMITTING_DIAGNOSES_CODE_SEQUENCE,
+    tags::REFERENCED_STUDY_SEQUENCE,
+    tags::REFERENCED_PATIENT_SEQUENCE,
+    tags::STUDY_INSTANCE_UID,
+    tags::STUDY_ID,
+    tags::REQUESTING_SERVICE,
+    tags::REQUESTING_SERVICE_CODE_SEQUENCE,
+    tags::REASON_FOR_VISIT,
+    tags::REASON_FOR_VISIT_CODE_SEQUENCE,
+    tags::ADMISSION_ID,
+    tags::ISSUER_OF_ADMISSION_ID_SEQUENCE,
+    tags::SERVICE_EPISODE_ID,
+    tags::SERVICE_EPISODE_DESCRIPTION,
+    tags::ISSUER_OF_SERVICE_EPISODE_ID_SEQUENCE,
+    tags::CONTAINER_IDENTIFIER,
+    tags::ISSUER_OF_THE_CONTAINER_IDENTIFIER_SEQUENCE,
+    tags::ALTERNATE_CONTAINER_IDENTIFIER_SEQUENCE,
+    tags::CONTAINER_TYPE_CODE_SEQUENCE,
+    tags::CONTAINER_DESCRIPTION,
+    tags::CONTAINER_COMPONENT_SEQUENCE,
+    tags::SPECIMEN_DESCRIPTION_SEQUENCE,
+    tags::REASON_FOR_PERFORMED_PROCEDURE_CODE_SEQUENCE,
+];
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Identity {}
+pub struct Identity {
+    /// In the order of their tags.
+    elements: Vec<Encoded>,
+}
+
+/// A whole element in Explicit VR Little Endian. Stored as hexadecimal digits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+struct Encoded(Tag, Vec<u8>);
+
+impl TryFrom<String> for Encoded {
+    type Error = hex::FromHexError;
+
+    fn try_from(digits: String) -> Result<Self, Self::Error> {
+        let bytes = hex::decode(digits)?;
+        let &[a, b, c, d] = bytes.first_chunk().ok_or(hex::FromHexError::InvalidStringLength)?;
+        Ok(Self(Tag(u16::from_le_bytes([a, b]), u16::from_le_bytes([c, d])), bytes))
+    }
+}
+
+impl From<Encoded> for String {
+    fn from(element: Encoded) -> Self {
+        hex::encode(element.1)
+    }
+}
+
+/// That of an instance which says nothing.
+impl Default for Identity {
+    fn default() -> Self {
+        Self::of(&DataSet::default())
+    }
+}
 
 impl Identity {
+    pub fn of(source: &DataSet) -> Self {
+        let copied = |tag: Tag| GROUPS.contains(&tag.group()) || OTHERS.contains(&tag);
+        let character_set = source.character_set().unwrap_or_default();
+        let elements = match encode_all(source, copied, Some(&character_set)) {
+            Some(mut elements) => {
+                elements.insert(0, utf8_declaration());
+                elements
+            }
+            None => {
+                let kept = |tag| copied(tag) || tag == tags::SPECIFIC_CHARACTER_SET;
+                encode_all(source, kept, None).unwrap_or_default()
+            }
+        };
+        Self { elements }
+    }
+
     /// The Patient, General Study, Patient Study, Clinical Trial and Specimen attributes that the
     /// source has, as Explicit VR Little Endian bytes for each top-level element, whole, by tag.
     /// Specific Character Set is among them: ISO_IR 192, or the source's where it would not decode.
-    pub fn elements(&self) -> Vec<(dicom_core::Tag, Vec<u8>)> {
-        todo!()
+    pub fn elements(&self) -> Vec<(Tag, Vec<u8>)> {
+        self.elements.iter().map(|Encoded(tag, bytes)| (*tag, bytes.clone())).collect()
     }
 
-    /// The same attributes, to read values from.
+    /// The same attributes, to read values from. Text that is not UTF-8 is read as Latin-1.
     pub fn dataset(&self) -> InMemDicomObject {
-        todo!()
+        let syntax = EXPLICIT_VR_LITTLE_ENDIAN.erased();
+        let character_set = match self.is_utf8() {
+            true => SpecificCharacterSet::ISO_IR_192,
+            false => SpecificCharacterSet::ISO_IR_100,
+        };
+        // One at a time, so that an element which the library refuses costs no other.
+        let read = |Encoded(_, bytes): &Encoded| {
+            InMemDicomObject::read_dataset_with_ts_cs(&bytes[..], &syntax, character_set.clone())
+        };
+        InMemDicomObject::from_element_iter(self.elements.iter().flat_map(read).flatten())
     }
 
     /// Whether `elements` declares UTF-8. If not, only ASCII is safe beside them.
     pub fn is_utf8(&self) -> bool {
-        todo!()
+        self.elements.first() == Some(&utf8_declaration())
     }
+
+    pub fn byte_count(&self) -> usize {
+        self.elements.iter().map(|element| element.1.len()).sum()
+    }
+
+    /// Patient's Name as it is encoded, to compare with another's. `None` if it is empty.
+    pub fn patient_name(&self) -> Option<&[u8]> {
+        let Encoded(_, bytes) = self.elements.iter().find(|found| found.0 == tags::PATIENT_NAME)?;
+        Some(bytes.get(8..)?.trim_ascii()).filter(|name| !name.is_empty())
+    }
+}
+
+fn utf8_declaration() -> Encoded {
+    encode(tags::SPECIFIC_CHARACTER_SET, VR::CS, UTF_8.to_vec())
+}
+
+/// Turns text from `recode_from` into UTF-8, or fails. With `None`, keeps it as it is.
+fn encode_all(
+    dataset: &DataSet,
+    wanted: impl Fn(Tag) -> bool,
+    recode_from: Option<&CharacterSet>,
+) -> Option<Vec<Encoded>> {
+    let sorted: BTreeMap<Tag, &Value> =
+        dataset.elements().filter(|(tag, _)| wanted(*tag)).collect();
+    let mut elements = Vec::new();
+    for (tag, value) in sorted {
+        let (vr, bytes) = match (value, recode_from) {
+            (Value::InFile(_), _) => continue,
+            (_, Some(_)) if tag == tags::SPECIFIC_CHARACTER_SET => continue,
+            (Value::Items(items), _) => (VR::SQ, encode_items(items, recode_from)?),
+            (Value::Bytes(vr, bytes), Some(character_set)) if is_text(*vr) => {
+                let text = character_set.decode(bytes, *vr)?;
+                (*vr, text.trim_end_matches([' ', '\0']).into())
+            }
+            (Value::Bytes(vr, bytes), _) => (*vr, bytes.clone()),
+        };
+        elements.push(encode(tag, vr, bytes));
+    }
+    Some(elements)
+}
+
+fn encode_items(items: &[DataSet], recode_from: Option<&CharacterSet>) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    for item in items {
+        let own = item.character_set();
+        let recode_from = recode_from.map(|inherited| own.as_ref().unwrap_or(inherited));
+        let elements = encode_all(item, |_| true, recode_from)?;
+        let content: Vec<u8> = elements.into_iter().flat_map(|element| element.1).collect();
+        bytes.extend(tag_bytes(ITEM));
+        bytes.extend((content.len() as u32).to_le_bytes());
+        bytes.extend(content);
+    }
+    Some(bytes)
+}
+
+fn is_text(vr: VR) -> bool {
+    matches!(vr, VR::SH | VR::LO | VR::UC | VR::ST | VR::LT | VR::UT | VR::PN)
+}
+
+fn tag_bytes(tag: Tag) -> impl Iterator<Item = u8> {
+    tag.group().to_le_bytes().into_iter().chain(tag.element().to_le_bytes())
+}
+
+fn encode(tag: Tag, vr: VR, mut value: Vec<u8>) -> Encoded {
+    if value.len() % 2 == 1 {
+        value.push(if matches!(vr, VR::UI | VR::OB | VR::UN) { 0 } else { b' ' });
+    }
+    let mut bytes: Vec<u8> = tag_bytes(tag).collect();
+    match u16::try_from(value.len()) {
+        Ok(length) if !has_long_length(vr) => {
+            bytes.extend(vr.to_bytes());
+            bytes.extend(length.to_le_bytes());
+        }
+        _ => {
+            // A value too long for its own representation travels as UN (PS3.5 6.2.2).
+            bytes.extend(if has_long_length(vr) { vr } else { VR::UN }.to_bytes());
+            bytes.extend([0, 0]);
+            bytes.extend((value.len() as u32).to_le_bytes());
+        }
+    }
+    bytes.extend(value);
+    Encoded(tag, bytes)
 }

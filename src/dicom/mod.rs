@@ -1,11 +1,21 @@
 //! Bounded parsing, values, codes and UIDs.
 
+mod charset;
 mod code;
+mod dataset;
 mod digest;
+mod file;
 mod identity;
+mod parser;
+mod pixel_data;
 pub mod uid;
 pub mod write;
 
+pub use charset::CharacterSet;
 pub use code::Code;
+pub use dataset::{DataSet, Value};
 pub use digest::Sha256;
+pub use file::{DicomFile, transfer_syntax_name};
 pub use identity::Identity;
+pub use parser::ParseError;
+pub use pixel_data::{FrameTable, Storage};

@@ -1,0 +1,100 @@
+//! What the marker segments of a JPEG or JPEG-LS frame say (ITU-T T.81 annex B).
+
+use super::DecodeError;
+
+pub const START: &[u8] = b"\xFF\xD8\xFF";
+
+const PROGRESSIVE_FRAME: u8 = 0xC2;
+const END_OF_IMAGE: u8 = 0xD9;
+const START_OF_SCAN: u8 = 0xDA;
+const JPEG_LS_FRAME: u8 = 0xF7;
+
+#[derive(Default)]
+pub struct Markers {
+    pub size: (u32, u32),
+    pub bits: u32,
+    pub components: Vec<Component>,
+    pub jfif: bool,
+    pub adobe_transform: Option<u8>,
+    pub scans: usize,
+    progressive: bool,
+}
+
+pub struct Component {
+    pub id: u8,
+    pub sampling: u8,
+    /// A bit for each of the 64 coefficients that the scans have given in full.
+    coefficients: u64,
+}
+
+impl Markers {
+    /// Fails unless the image reaches its end marker with a scan for everything in it.
+    pub fn read(frame: &[u8]) -> Result<Self, DecodeError> {
+        if !frame.starts_with(START) {
+            return Err(DecodeError::NotA("JPEG"));
+        }
+        let mut markers = Self::default();
+        markers.walk(&frame[2..]).ok_or(DecodeError::EndsEarly)?;
+        match markers.components.iter().all(|component| component.coefficients == u64::MAX) {
+            true => Ok(markers),
+            false => Err(DecodeError::EndsEarly),
+        }
+    }
+
+    fn walk(&mut self, mut bytes: &[u8]) -> Option<()> {
+        loop {
+            bytes = bytes.get(bytes.iter().position(|&byte| byte == 0xFF)? + 1..)?;
+            let (&marker, rest) = bytes.split_first()?;
+            match marker {
+                END_OF_IMAGE => return Some(()),
+                // Stuffing in a scan, a restart marker, or fill.
+                ..0xC0 | 0xD0..=0xD8 | 0xFF => {}
+                _ => {
+                    let length = u16::from_be_bytes(*rest.first_chunk()?);
+                    let (segment, rest) = rest.split_at_checked(length.into())?;
+                    self.note(marker, segment.get(2..)?)?;
+                    bytes = rest;
+                }
+            }
+        }
+    }
+
+    fn note(&mut self, marker: u8, segment: &[u8]) -> Option<()> {
+        match marker {
+            0xC0..=0xC3 | 0xC5..=0xC7 | 0xC9..=0xCB | 0xCD..=0xCF | JPEG_LS_FRAME => {
+                let (&[bits, a, b, c, d, _], components) = segment.split_first_chunk()?;
+                // A second frame header could claim another size than the one that is checked.
+                self.components.is_empty().then_some(())?;
+                self.size = (u16::from_be_bytes([c, d]).into(), u16::from_be_bytes([a, b]).into());
+                self.bits = bits.into();
+                self.progressive = marker == PROGRESSIVE_FRAME;
+                let component =
+                    |&[id, sampling, _]: &[u8; 3]| Component { id, sampling, coefficients: 0 };
+                self.components = components.as_chunks().0.iter().map(component).collect();
+                (1..=usize::from(u8::MAX)).contains(&self.components.len()).then_some(())?;
+            }
+            START_OF_SCAN => {
+                let (selectors, &[first, last, approximation]) = segment.split_last_chunk()?;
+                let given = match self.progressive {
+                    false => u64::MAX,
+                    true if approximation & 0x0F != 0 => 0,
+                    true => (first..=last.min(63)).fold(0, |bits, index| bits | 1 << index),
+                };
+                let selectors = selectors.get(1..)?.as_chunks::<2>().0;
+                (selectors.len() <= 4).then_some(())?;
+                for component in &mut self.components {
+                    if selectors.iter().any(|[id, _]| *id == component.id) {
+                        component.coefficients |= given;
+                    }
+                }
+                self.scans += 1;
+            }
+            0xE0 => self.jfif |= segment.starts_with(b"JFIF\0"),
+            0xEE if segment.starts_with(b"Adobe") => {
+                self.adobe_transform = segment.get(11).copied()
+            }
+            _ => {}
+        }
+        Some(())
+    }
+}

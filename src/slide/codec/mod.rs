@@ -1,0 +1,247 @@
+//! A frame's bytes → RGB. Each decoder checks the size that the frame claims before it allocates.
+
+mod jpeg;
+mod jpeg_2000;
+#[cfg(feature = "jpeg-ls")]
+mod jpeg_ls;
+mod jpeg_markers;
+mod jpeg_xl;
+mod raw;
+
+use std::fmt::Display;
+use std::panic::catch_unwind;
+
+use dicom_dictionary_std::uids;
+
+use super::image::Image;
+use super::{Rgb, WHITE};
+use crate::dicom::{Storage, transfer_syntax_name};
+use crate::geometry::Rect;
+
+const CODECS: &[(&str, Codec)] = &[
+    (uids::JPEG_BASELINE8_BIT, Codec::Jpeg),
+    (uids::JPEG2000, Codec::Jpeg2000),
+    (uids::JPEG2000_LOSSLESS, Codec::Jpeg2000),
+    (uids::HTJ2K, Codec::Jpeg2000),
+    (uids::HTJ2K_LOSSLESS, Codec::Jpeg2000),
+    (uids::HTJ2K_LOSSLESS_RPCL, Codec::Jpeg2000),
+    (uids::JPEGXL, Codec::JpegXl),
+    (uids::JPEGXLJPEG_RECOMPRESSION, Codec::JpegXl),
+    (uids::JPEGXL_LOSSLESS, Codec::JpegXl),
+    #[cfg(feature = "jpeg-ls")]
+    (uids::JPEGLS_NEAR_LOSSLESS, Codec::JpegLs),
+    #[cfg(feature = "jpeg-ls")]
+    (uids::JPEGLS_LOSSLESS, Codec::JpegLs),
+    (uids::RLE_LOSSLESS, Codec::Rle),
+    (uids::EXPLICIT_VR_LITTLE_ENDIAN, Codec::Native),
+    (uids::IMPLICIT_VR_LITTLE_ENDIAN, Codec::Native),
+];
+
+/// The transfer syntaxes that this build reads, the compressed ones first.
+pub const TRANSFER_SYNTAXES: &[&str] = &{
+    let mut syntaxes = [""; CODECS.len()];
+    let mut index = 0;
+    while index < CODECS.len() {
+        syntaxes[index] = CODECS[index].0;
+        index += 1;
+    }
+    syntaxes
+};
+
+#[derive(Clone, Copy, Debug)]
+enum Codec {
+    Jpeg,
+    Jpeg2000,
+    JpegXl,
+    #[cfg(feature = "jpeg-ls")]
+    JpegLs,
+    Rle,
+    Native,
+}
+
+/// Photometric Interpretation. A codestream that knows better overrules it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Label {
+    Rgb,
+    YbrFull,
+    YbrFull422,
+    /// YBR_ICT and YBR_RCT, which name the colour transforms of JPEG 2000.
+    YbrTransform,
+}
+
+/// How the frames of one instance are encoded.
+#[derive(Clone, Copy, Debug)]
+pub struct Decoder {
+    codec: Codec,
+    label: Label,
+    columns: u32,
+    rows: u32,
+    /// The columns and rows that a frame must have at least.
+    needed: (u32, u32),
+    planar: bool,
+}
+
+/// Each displays as a clause about the frame.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum DecodeError {
+    #[error("it is not a {0} image")]
+    NotA(&'static str),
+    #[error("its data ends early")]
+    EndsEarly,
+    #[error("it is {} × {} pixels, but the header says {} × {}", .found.0, .found.1, .stated.0, .stated.1)]
+    Size { found: (u32, u32), stated: (u32, u32) },
+    #[error("it has {components} components of {bits} bits, not 3 of 8")]
+    Samples { components: u32, bits: u32 },
+    #[error("its data is damaged or ends early ({0})")]
+    Damaged(String),
+}
+
+impl DecodeError {
+    fn damaged(cause: impl Display) -> Self {
+        Self::Damaged(cause.to_string().trim().trim_matches('"').into())
+    }
+}
+
+impl Decoder {
+    /// The error is a clause that says what the instance has that can't be read.
+    pub fn new(transfer_syntax_uid: &str, image: &Image) -> Result<Self, String> {
+        let photometric = image.photometric_interpretation.as_str();
+        if image.samples_per_pixel == 1 {
+            return Err(format!("is greyscale ({photometric:?}), not colour"));
+        }
+        if (image.samples_per_pixel, image.bits_allocated, image.signed) != (3, 8, false) {
+            let sign = if image.signed { "signed " } else { "" };
+            return Err(format!(
+                "has {} samples a pixel of {} {sign}bits, not 3 of 8",
+                image.samples_per_pixel, image.bits_allocated
+            ));
+        }
+        let Some(&(_, codec)) = CODECS.iter().find(|(uid, _)| *uid == transfer_syntax_uid) else {
+            let advice = match transfer_syntax_uid {
+                uids::JPEGLS_LOSSLESS | uids::JPEGLS_NEAR_LOSSLESS => {
+                    "only a build with the cargo feature jpeg-ls reads"
+                }
+                _ => "is not read",
+            };
+            let name = transfer_syntax_name(transfer_syntax_uid);
+            return Err(format!("has the transfer syntax {name}, which {advice}"));
+        };
+        let label = match (photometric, codec) {
+            ("RGB", _) | ("XYB", Codec::JpegXl) => Label::Rgb,
+            ("YBR_FULL", _) => Label::YbrFull,
+            ("YBR_FULL_422", _) => Label::YbrFull422,
+            ("YBR_ICT" | "YBR_RCT", Codec::Jpeg | Codec::Jpeg2000 | Codec::JpegXl) => {
+                Label::YbrTransform
+            }
+            _ => {
+                return Err(format!(
+                    "has the Photometric Interpretation {photometric:?}, which is not read in {}",
+                    transfer_syntax_name(transfer_syntax_uid)
+                ));
+            }
+        };
+        let (columns, rows) = image.tile_size;
+        Ok(Self { codec, label, columns, rows, needed: image.tile_size, planar: image.planar })
+    }
+
+    fn pixel_count(&self) -> usize {
+        self.columns as usize * self.rows as usize
+    }
+
+    pub fn storage(&self) -> Storage {
+        let starts: &[&[u8]] = match self.codec {
+            Codec::Native => {
+                let samples = if self.label == Label::YbrFull422 { 2 } else { 3 };
+                return Storage::Native { frame_bytes: samples * self.pixel_count() as u64 };
+            }
+            Codec::Jpeg => &[jpeg_markers::START],
+            #[cfg(feature = "jpeg-ls")]
+            Codec::JpegLs => &[jpeg_markers::START],
+            Codec::Jpeg2000 => &[jpeg_2000::START, jpeg_2000::CONTAINER_START],
+            Codec::JpegXl => &[b"\xFF\x0A", b"\0\0\0\x0CJXL "],
+            Codec::Rle => &[],
+        };
+        Storage::Encapsulated { starts }
+    }
+
+    /// Well above what any codec needs for a frame of noise and an embedded profile.
+    pub fn max_frame_bytes(&self) -> u64 {
+        6 * self.pixel_count() as u64 + (16 << 20)
+    }
+
+    /// Exactly one tile of pixels, row by row. Some writers crop the frames at the matrix's edge,
+    /// which is harmless while they keep the `needed` columns and rows.
+    pub fn decode(&self, frame: &[u8], needed: (u32, u32)) -> Result<Vec<Rgb>, DecodeError> {
+        let tile = &Self { needed, ..*self };
+        let decoded = catch_unwind(|| match self.codec {
+            Codec::Jpeg => jpeg::decode(frame, tile),
+            Codec::Jpeg2000 => jpeg_2000::decode(frame, tile),
+            Codec::JpegXl => jpeg_xl::decode(frame, tile),
+            #[cfg(feature = "jpeg-ls")]
+            Codec::JpegLs => jpeg_ls::decode(frame, tile),
+            Codec::Rle => raw::decode_rle(frame, tile),
+            Codec::Native => raw::decode_native(frame, tile),
+        });
+        let Samples { mut pixels, size, space } =
+            decoded.unwrap_or_else(|_| Err(DecodeError::damaged("the decoder gave up")))?;
+        if pixels.len() != size.0 as usize * size.1 as usize {
+            return Err(DecodeError::EndsEarly);
+        }
+        if space == Space::YCbCr {
+            pixels.iter_mut().for_each(|pixel| *pixel = ycbcr_to_rgb(*pixel));
+        }
+        if size == (self.columns, self.rows) {
+            return Ok(pixels);
+        }
+        let mut padded = vec![WHITE; self.pixel_count()];
+        let whole = Rect::new(0, 0, self.columns, self.rows);
+        Rect::new(0, 0, size.0, size.1).copy(&pixels, whole, &mut padded);
+        Ok(padded)
+    }
+
+    fn check(&self, size: (u32, u32), components: u32, bits: u32) -> Result<(), DecodeError> {
+        let stated = (self.columns, self.rows);
+        if !(self.needed.0..=stated.0).contains(&size.0)
+            || !(self.needed.1..=stated.1).contains(&size.1)
+        {
+            return Err(DecodeError::Size { found: size, stated });
+        }
+        if (components, bits) != (3, 8) {
+            return Err(DecodeError::Samples { components, bits });
+        }
+        Ok(())
+    }
+
+    fn labelled_space(&self) -> Space {
+        if self.label == Label::Rgb { Space::Rgb } else { Space::YCbCr }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Space {
+    Rgb,
+    YCbCr,
+}
+
+/// A frame as its codec gives it.
+struct Samples {
+    pixels: Vec<[u8; 3]>,
+    size: (u32, u32),
+    space: Space,
+}
+
+impl Samples {
+    /// To decode into, once the size has been checked.
+    fn blank(size: (u32, u32), space: Space) -> Self {
+        Self { pixels: vec![[0; 3]; size.0 as usize * size.1 as usize], size, space }
+    }
+}
+
+type Decoded = Result<Samples, DecodeError>;
+
+/// The inverse of the equations in PS3.3 C.7.6.3.1.2, with 16 fractional bits.
+fn ycbcr_to_rgb([y, cb, cr]: [u8; 3]) -> Rgb {
+    let (y, cb, cr) = (i32::from(y), i32::from(cb) - 128, i32::from(cr) - 128);
+    [91_881 * cr, -22_554 * cb - 46_802 * cr, 116_130 * cb]
+        .map(|chroma| (y + ((chroma + (1 << 15)) >> 16)).clamp(0, 255) as u8)
+}

@@ -1,0 +1,142 @@
+//! The frames of a level that are read, found by place.
+
+mod full;
+mod sparse;
+
+use super::image::MAX_FRAMES;
+use super::part::Part;
+use super::{Level, Unusable, Wholeness};
+use crate::geometry::Rect;
+
+/// Frames that start within one tile's width and height. Each is decoded to read that spot.
+const MAX_PILE: usize = 256;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Frame {
+    /// Of its first pixel.
+    pub x: i32,
+    pub y: i32,
+    pub part: u32,
+    /// Counted from 0 within its part.
+    pub number: u32,
+    /// From a focal plane other than the chosen one, to fill a gap in that.
+    pub beneath: bool,
+}
+
+/// What opening a level's files has found so far.
+#[derive(Default)]
+pub struct Opened {
+    pub parts: Vec<Part>,
+    /// Sentences.
+    pub missing: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+impl Opened {
+    /// Keeps a part and gives its index, or records why there is none.
+    fn add(&mut self, part: Result<Part, Unusable>) -> Option<u32> {
+        let part = part.map_err(|reason| self.missing.push(reason.to_string())).ok()?;
+        self.missing.extend(part.shortfall());
+        self.parts.push(part);
+        Some(self.parts.len() as u32 - 1)
+    }
+
+    pub fn name(&self, frame: Frame) -> String {
+        format!("Frame {} of instance {}", frame.number + 1, self.parts[frame.part as usize].uid)
+    }
+}
+
+pub struct FrameIndex {
+    /// By band of rows, a tile high, and then from left to right.
+    frames: Vec<Frame>,
+    tile_size: (u32, u32),
+    bounds: Rect,
+}
+
+impl FrameIndex {
+    /// Opens a level's files. Fails if no frame at all can be read.
+    pub fn open(level: &Level) -> Result<(Self, Opened), Unusable> {
+        let image = level.image();
+        let mut opened = Opened::default();
+        if let Wholeness::Incomplete(sentence) = &level.wholeness {
+            opened.missing.push(sentence.clone());
+        }
+        // The level's wholeness has already named any that are left out here.
+        let instances = level.instances.iter().filter(|instance| {
+            instance.header.image.is_tiled_like(image) && instance.header.image.geometry().is_ok()
+        });
+        let declared: u64 = instances.clone().map(|part| u64::from(part.header.image.frames)).sum();
+        if declared > MAX_FRAMES.into() {
+            let clause = format_args!(
+                "and its other parts declare {declared} frames, over the limit of {MAX_FRAMES}"
+            );
+            return Err(Unusable::of(level.lead(), clause));
+        }
+        let path = image.brightfield_path().map_err(|clause| Unusable::of(level.lead(), clause))?;
+        let frames = match image.tiled_full {
+            true => full::frames(image, path, instances, &mut opened),
+            false => sparse::frames(image, path, instances, &mut opened),
+        };
+        if frames.is_empty() {
+            let no_frames = || Unusable::of(level.lead(), "has no brightfield frame");
+            return Err(opened.missing.first().cloned().map_or_else(no_frames, Unusable));
+        }
+        if image.optical_paths.len() > 1 {
+            let id = image.optical_paths[path].id.as_deref().unwrap_or_default();
+            opened
+                .notes
+                .push(format!("Optical path {id:?} of {} was read.", image.optical_paths.len()));
+        }
+
+        let mut index = Self { frames, tile_size: level.tile_size, bounds: level.grid.bounds() };
+        let (width, height) = (level.tile_size.0 as i32, level.tile_size.1 as i32);
+        index.frames.sort_by_key(|frame| (frame.y.div_euclid(height), frame.x));
+        let cell = |frame: &Frame| (frame.y.div_euclid(height), frame.x.div_euclid(width));
+        if let Some(pile) =
+            index.frames.chunk_by(|a, b| cell(a) == cell(b)).find(|pile| pile.len() > MAX_PILE)
+        {
+            return Err(Unusable(format!(
+                "{} is one of {} that overlap in one place, over the limit of {MAX_PILE}.",
+                opened.name(pile[0]),
+                pile.len()
+            )));
+        }
+        Ok((index, opened))
+    }
+
+    pub fn all(&self) -> &[Frame] {
+        &self.frames
+    }
+
+    pub fn tile(&self, frame: Frame) -> Rect {
+        Rect::new(frame.x.into(), frame.y.into(), self.tile_size.0, self.tile_size.1)
+    }
+
+    /// The part of a frame that lies in the matrix. Every indexed frame has one.
+    pub fn visible(&self, frame: Frame) -> Rect {
+        self.tile(frame).intersection(self.bounds).unwrap_or(Rect::new(0, 0, 0, 0))
+    }
+
+    /// The frames that show within `rect`, in an order that depends on their places alone.
+    /// Where they overlap, the later one counts.
+    pub fn touching(&self, rect: Rect) -> Vec<Frame> {
+        let Some(rect) = rect.intersection(self.bounds) else { return Vec::new() };
+        let (width, height) = (i64::from(self.tile_size.0), i64::from(self.tile_size.1));
+        let band = |frame: &Frame| i64::from(frame.y).div_euclid(height);
+        let mut found = Vec::new();
+        let first_band = (rect.y - height + 1).div_euclid(height);
+        let mut rest =
+            &self.frames[self.frames.partition_point(|frame| band(frame) < first_band)..];
+        while let Some(current) =
+            rest.first().map(band).filter(|band| band * height < rect.bottom())
+        {
+            let (row, below) = rest.split_at(rest.partition_point(|frame| band(frame) == current));
+            let from = row.partition_point(|frame| i64::from(frame.x) + width <= rect.x);
+            let near = row[from..].iter().take_while(|frame| i64::from(frame.x) < rect.right());
+            found.extend(near.filter(|frame| self.tile(**frame).intersection(rect).is_some()));
+            rest = below;
+        }
+        found.sort_by_key(|frame: &Frame| (!frame.beneath, frame.y, frame.x));
+        found
+    }
+}

@@ -1,0 +1,154 @@
+//! One instance of a level, opened: where its frames lie in the matrix, and in the file.
+
+use std::path::PathBuf;
+
+use dicom_core::Tag;
+use dicom_dictionary_std::tags;
+
+use super::codec::Decoder;
+use super::icc::MAX_PROFILE_BYTES;
+use super::image::Image;
+use super::{Instance, Rgb, Unusable};
+use crate::dicom::{DataSet, DicomFile, FrameTable, ParseError, transfer_syntax_name};
+
+pub struct Part {
+    pub uid: String,
+    path: PathBuf,
+    decoder: Decoder,
+    table: FrameTable,
+    declared_frames: usize,
+}
+
+/// What a sparse frame's functional groups say.
+pub struct Position {
+    /// Of its first pixel, counted from 0.
+    pub corner: Option<(i64, i64)>,
+    pub z_offset: Option<f64>,
+    pub optical_path: Option<String>,
+}
+
+impl Position {
+    fn of(groups: &DataSet, shared: &DataSet, alone: bool) -> Self {
+        let own = groups.item(tags::PLANE_POSITION_SLIDE_SEQUENCE);
+        let plane = own.or(shared.item(tags::PLANE_POSITION_SLIDE_SEQUENCE).filter(|_| alone));
+        let from_zero = |tag| Some(i64::from(plane?.integer::<i32>(tag)?) - 1);
+        let path = [groups, shared]
+            .into_iter()
+            .find_map(|groups| groups.item(tags::OPTICAL_PATH_IDENTIFICATION_SEQUENCE));
+        Self {
+            corner: from_zero(tags::COLUMN_POSITION_IN_TOTAL_IMAGE_PIXEL_MATRIX)
+                .zip(from_zero(tags::ROW_POSITION_IN_TOTAL_IMAGE_PIXEL_MATRIX)),
+            z_offset: plane
+                .and_then(|plane| plane.number(tags::Z_OFFSET_IN_SLIDE_COORDINATE_SYSTEM)),
+            optical_path: path.and_then(|path| path.ascii(tags::OPTICAL_PATH_IDENTIFIER)),
+        }
+    }
+}
+
+fn unreadable(instance: &Instance) -> impl Fn(ParseError) -> Unusable {
+    |error| Unusable::of(instance, format_args!("can't be read: {error}"))
+}
+
+impl Part {
+    /// Gives `visit` each frame's position, in order, unless the instance is TILED_FULL.
+    pub fn open(instance: &Instance, mut visit: impl FnMut(Position)) -> Result<Self, Unusable> {
+        let stated = &instance.header.image;
+        let declared_frames = stated.frames as usize;
+        let mut file = DicomFile::open(&instance.path).map_err(unreadable(instance))?;
+        file.read_before(tags::PER_FRAME_FUNCTIONAL_GROUPS_SEQUENCE)
+            .map_err(unreadable(instance))?;
+        let found = Image::of(&file.dataset, &DataSet::default());
+        let sizes =
+            |image: &Image| (image.matrix_size, image.tile_size, image.frames, image.tiled_full);
+        if file.dataset.ascii(tags::SOP_INSTANCE_UID).as_deref() != Some(instance.uid())
+            || sizes(&found) != sizes(stated)
+        {
+            return Err(Unusable::of(instance, "has changed since its header was read"));
+        }
+        let syntax = file.transfer_syntax_uid();
+        let decoder =
+            Decoder::new(&syntax, &found).map_err(|clause| Unusable::of(instance, clause))?;
+
+        let shared =
+            file.dataset.item(tags::SHARED_FUNCTIONAL_GROUPS_SEQUENCE).cloned().unwrap_or_default();
+        let alone = declared_frames == 1;
+        let wanted: fn(Tag) -> bool = match stated.tiled_full {
+            true => |_| false,
+            false => |tag| {
+                [tags::PLANE_POSITION_SLIDE_SEQUENCE, tags::OPTICAL_PATH_IDENTIFICATION_SEQUENCE]
+                    .contains(&tag)
+            },
+        };
+        let mut described = 0;
+        file.each_frame_groups(wanted, |groups| {
+            described += 1;
+            if !stated.tiled_full && described <= declared_frames {
+                visit(Position::of(&groups, &shared, alone));
+            }
+            described <= declared_frames
+        })
+        .map_err(unreadable(instance))?;
+        if described > declared_frames {
+            let clause = format_args!("declares {declared_frames} frames, but describes more");
+            return Err(Unusable::of(instance, clause));
+        }
+        if described == 0 && alone && !stated.tiled_full {
+            visit(Position::of(&DataSet::default(), &shared, alone));
+        }
+
+        let table =
+            file.frame_table(decoder.storage(), declared_frames).map_err(unreadable(instance))?;
+        let table = table.ok_or_else(|| {
+            let name = transfer_syntax_name(&syntax);
+            Unusable::of(instance, format_args!("does not store its pixels as {name} does"))
+        })?;
+        let (uid, path) = (instance.uid().into(), instance.path.clone());
+        Ok(Self { uid, path, decoder, table, declared_frames })
+    }
+
+    /// How many frames can be read.
+    pub fn frame_count(&self) -> usize {
+        self.table.count().min(self.declared_frames)
+    }
+
+    /// A sentence, if the file does not hold exactly the frames that it declares.
+    pub fn shortfall(&self) -> Option<String> {
+        let (uid, held, declared) = (&self.uid, self.table.count(), self.declared_frames);
+        let holds = format!("Instance {uid} declares {declared} frames and holds {held}");
+        let lacks = format!("so frame {} and any after it are missing", held + 1);
+        match &self.table.damage {
+            Some(damage) if held < declared => Some(format!("{holds}, {lacks}: {damage}.")),
+            Some(damage) => Some(format!("{holds}, but {damage}.")),
+            None => (held != declared).then(|| format!("{holds}.")),
+        }
+    }
+
+    /// The error is a clause about the frame.
+    pub fn frame_bytes(&self, frame: u32) -> Result<Vec<u8>, String> {
+        let bytes = self.table.read(&self.path, frame as usize, self.decoder.max_frame_bytes());
+        bytes.map_err(|error| error.to_string())
+    }
+
+    pub fn decode(&self, frame: u32, needed: (u32, u32)) -> Result<Vec<Rgb>, String> {
+        self.decoder.decode(&self.frame_bytes(frame)?, needed).map_err(|error| error.to_string())
+    }
+}
+
+/// The ICC profile of the optical path that is read, if it has one.
+pub fn icc_profile(instance: &Instance) -> Result<Option<Vec<u8>>, Unusable> {
+    let mut file = DicomFile::open(&instance.path).map_err(unreadable(instance))?;
+    file.read_before(tags::PER_FRAME_FUNCTIONAL_GROUPS_SEQUENCE).map_err(unreadable(instance))?;
+    let index = instance.header.image.brightfield_path().unwrap_or(0);
+    let path = file.dataset.items(tags::OPTICAL_PATH_SEQUENCE).get(index);
+    let own = path.and_then(|path| path.get(tags::ICC_PROFILE));
+    let Some(value) = own.or(file.dataset.get(tags::ICC_PROFILE)).cloned() else {
+        return Ok(None);
+    };
+    match file.bytes(&value, MAX_PROFILE_BYTES as u64).map_err(unreadable(instance))? {
+        Some(profile) => Ok(Some(profile).filter(|profile| !profile.is_empty())),
+        None => Err(Unusable::of(
+            instance,
+            format_args!("has an ICC profile over {MAX_PROFILE_BYTES} bytes"),
+        )),
+    }
+}

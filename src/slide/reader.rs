@@ -1,0 +1,203 @@
+//! Reads rectangles of a level, at any spacing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use lru::LruCache;
+
+use super::frames::{Frame, FrameIndex, Opened};
+use super::icc::ToSrgb;
+use super::part::icc_profile;
+use super::resample::Resampler;
+use super::{Level, Rgb, Unusable, WHITE};
+use crate::geometry::{Grid, Rect};
+
+const CACHE_BYTES: usize = 128 << 20;
+/// What the cache spends on a tile beside its pixels.
+const CACHE_ENTRY_BYTES: usize = 256;
+/// A rectangle can straddle four tiles, however large they are.
+const MIN_CACHED_TILES: NonZeroUsize = NonZeroUsize::new(4).unwrap();
+/// The most that is resampled at once, so that memory follows neither the rectangle nor the scale.
+const TARGET_SIDE: u32 = 256;
+const SOURCE_SIDE: u32 = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Colour {
+    AsScanned,
+    /// Through the slide's ICC profile to sRGB.
+    Srgb,
+}
+
+/// Pixels, row by row. What lies outside the frames or could not be read is white.
+#[must_use]
+pub struct Region {
+    pub pixels: Vec<Rgb>,
+    /// One for each frame under the region that could not be read.
+    pub faults: Vec<Fault>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    /// In the level's pixels.
+    pub rect: Rect,
+    /// A sentence that names the instance, the frame and the cause.
+    pub reason: String,
+}
+
+/// A frame's part and number.
+type FrameId = (u32, u32);
+/// The first thread to want a tile decodes it, and the others wait for that.
+type Slot = Arc<OnceLock<Result<Vec<Rgb>, Fault>>>;
+
+/// Reads a level a frame at a time, through a bounded cache. Threads share one.
+pub struct LevelReader {
+    level: Level,
+    index: FrameIndex,
+    opened: Opened,
+    to_srgb: Option<ToSrgb>,
+    cache: Mutex<LruCache<FrameId, Slot>>,
+}
+
+impl LevelReader {
+    /// Indexes the level's frames, and decodes none. Fails if there is none to read.
+    pub fn open(level: &Level, colour: Colour) -> Result<Self, Unusable> {
+        level.check_pixels()?;
+        let (index, mut opened) = FrameIndex::open(level)?;
+        let mut level = level.clone();
+        level.notes.append(&mut opened.notes);
+        let to_srgb = match colour {
+            Colour::AsScanned => None,
+            Colour::Srgb => to_srgb(&mut level)?,
+        };
+        let tile_bytes = level.tile_size.0 as usize * level.tile_size.1 as usize * size_of::<Rgb>();
+        let tiles = NonZeroUsize::new(CACHE_BYTES / (tile_bytes + CACHE_ENTRY_BYTES));
+        let tiles = tiles.map_or(MIN_CACHED_TILES, |tiles| tiles.max(MIN_CACHED_TILES));
+        Ok(Self { level, index, opened, to_srgb, cache: Mutex::new(LruCache::sparse(tiles)) })
+    }
+
+    pub(super) fn with_note(mut self, sentence: String) -> Self {
+        self.level.notes.push(sentence);
+        self
+    }
+
+    /// The level, with notes on the choices that opening it made.
+    pub fn level(&self) -> &Level {
+        &self.level
+    }
+
+    /// Sentences on what is known to be missing: absent parts, a cut file. Empty if nothing is.
+    pub fn missing(&self) -> &[String] {
+        &self.opened.missing
+    }
+
+    /// The frames present, in the level's pixels, clipped to its matrix.
+    pub fn frames(&self) -> impl Iterator<Item = Rect> + '_ {
+        self.index.all().iter().map(|&frame| self.index.visible(frame))
+    }
+
+    /// Those of `frames` that touch `rect`.
+    pub fn frames_in(&self, rect: Rect) -> Vec<Rect> {
+        self.index.touching(rect).into_iter().map(|frame| self.index.visible(frame)).collect()
+    }
+
+    /// `rect` of `grid`, which shares the level's corner. Each pixel is the area-weighted mean of
+    /// the level's pixels under it, and does not depend on `rect`.
+    pub fn read(&self, grid: &Grid, rect: Rect) -> Region {
+        let mut faults = BTreeMap::new();
+        let pixels = match grid.spacing_um == self.level.grid.spacing_um {
+            true => self.copy(rect, &mut faults),
+            false => self.resample(grid, rect, &mut faults),
+        };
+        Region { pixels, faults: faults.into_values().collect() }
+    }
+
+    fn resample(&self, grid: &Grid, rect: Rect, faults: &mut BTreeMap<FrameId, Fault>) -> Vec<Rgb> {
+        let source = &self.level.grid;
+        let scale =
+            (grid.spacing_um.x / source.spacing_um.x, grid.spacing_um.y / source.spacing_um.y);
+        let mut pixels = vec![WHITE; rect.pixel_count()];
+        for target in
+            squares(rect, rect, TARGET_SIDE).filter_map(|at| square(rect, at, TARGET_SIDE))
+        {
+            let frames = self.frames_in(grid.cover(target, source).grown(1));
+            if frames.is_empty() {
+                continue;
+            }
+            let mut resampler = Resampler::new(target, scale, (source.columns, source.rows));
+            let under = resampler.source();
+            let covered = frames.iter().filter_map(|frame| frame.intersection(under));
+            let pieces: BTreeSet<_> =
+                covered.flat_map(|part| squares(under, part, SOURCE_SIDE)).collect();
+            for piece in pieces.into_iter().filter_map(|at| square(under, at, SOURCE_SIDE)) {
+                resampler.add(piece, &self.copy(piece, faults));
+            }
+            target.copy(&resampler.finish(), rect, &mut pixels);
+        }
+        pixels
+    }
+
+    /// The level's own pixels.
+    fn copy(&self, rect: Rect, faults: &mut BTreeMap<FrameId, Fault>) -> Vec<Rgb> {
+        let mut pixels = vec![WHITE; rect.pixel_count()];
+        for frame in self.index.touching(rect) {
+            let id = (frame.part, frame.number);
+            let slot = {
+                let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
+                Arc::clone(cache.get_or_insert(id, Slot::default))
+            };
+            match (
+                slot.get_or_init(|| self.decode(frame)),
+                self.index.visible(frame).intersection(rect),
+            ) {
+                (Ok(tile), Some(shown)) => {
+                    for (from, to) in self.index.tile(frame).rows_of(shown).zip(rect.rows_of(shown))
+                    {
+                        pixels[to].copy_from_slice(&tile[from]);
+                    }
+                }
+                (Ok(_), None) => {}
+                (Err(fault), _) => drop(faults.insert(id, fault.clone())),
+            }
+        }
+        pixels
+    }
+
+    fn decode(&self, frame: Frame) -> Result<Vec<Rgb>, Fault> {
+        let (tile, rect) = (self.index.tile(frame), self.index.visible(frame));
+        let needed = ((rect.right() - tile.x) as u32, (rect.bottom() - tile.y) as u32);
+        let pixels = self.opened.parts[frame.part as usize].decode(frame.number, needed);
+        let pixels = match &self.to_srgb {
+            Some(to_srgb) => pixels.and_then(|pixels| to_srgb.apply(&pixels)),
+            None => pixels,
+        };
+        pixels.map_err(|cause| Fault {
+            rect,
+            reason: format!("{} can't be decoded: {cause}.", self.opened.name(frame)),
+        })
+    }
+}
+
+/// With `whole` cut into squares from its corner: the row and column of each that `part` touches.
+fn squares(whole: Rect, part: Rect, side: u32) -> impl Iterator<Item = (i64, i64)> {
+    Rect { x: part.x - whole.x, y: part.y - whole.y, ..part }
+        .tiles(side)
+        .map(|(column, row)| (row, column))
+}
+
+fn square(whole: Rect, (row, column): (i64, i64), side: u32) -> Option<Rect> {
+    let (x, y) = (whole.x + column * i64::from(side), whole.y + row * i64::from(side));
+    Rect::new(x, y, side, side).intersection(whole)
+}
+
+fn to_srgb(level: &mut Level) -> Result<Option<ToSrgb>, Unusable> {
+    let Some(profile) = icc_profile(level.lead())? else {
+        level.notes.push("The slide has no ICC profile; its colours were taken as sRGB.".into());
+        return Ok(None);
+    };
+    let transform = ToSrgb::new(&profile).map_err(|cause| {
+        Unusable::of(level.lead(), format_args!("has an ICC profile that can't be used: {cause}"))
+    })?;
+    level.notes.push("Colours were converted to sRGB through the slide's ICC profile.".into());
+    Ok(Some(transform))
+}
