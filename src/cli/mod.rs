@@ -1,5 +1,6 @@
 //! Arguments, progress, exit codes and wiring. Each command has a file with `Arguments` and `run`.
 
+mod analyze;
 mod exit;
 mod inspect;
 mod runtime;
@@ -20,6 +21,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Analyse slides in files or folders, with no node
+    Analyze(analyze::Arguments),
     /// Say what each slide is, and which level would be analysed or why none
     Inspect(inspect::Arguments),
     /// Install ONNX Runtime, or say which one is used
@@ -28,6 +31,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let ended: Result<ExitCode, Failure> = match Cli::parse().command {
+        Command::Analyze(arguments) => analyze::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
         Command::Runtime(arguments) => runtime::run(arguments),
     };

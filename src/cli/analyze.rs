@@ -1,0 +1,161 @@
+//! `fimbria analyze`: the node's analysis and results, for files.
+
+use std::collections::HashSet;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::{fs, io};
+
+use clap::Args;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::Failure;
+use crate::bundle::{Bundle, Location};
+use crate::dicom::Sha256;
+use crate::engine::Settings;
+use crate::findings::{Outcome, RESULT_FILE, Verdict};
+use crate::job::{self, Analyser, Input, Job, JobError, Progress};
+use crate::slide::{self, Slide};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// DICOM files, or folders to search to any depth
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// A bundle's folder, or `demo` for the built-in demonstration
+    #[arg(long, value_name = "DIR")]
+    model: PathBuf,
+    /// Gets one subfolder for each slide
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
+    let Arguments { paths, model, out, settings } = arguments;
+    for path in &paths {
+        fs::metadata(path)
+            .map_err(|cause| Failure::usage(format!("{}: {cause}", path.display())))?;
+    }
+    let bundle = Bundle::load(&Location::named(&model, Path::new(""))).map_err(Failure::usage)?;
+    let mut analyser = Analyser::load(bundle, settings).map_err(Failure::usage)?;
+    if let Some(advice) = analyser.advice() {
+        eprintln!("{advice}");
+    }
+
+    let scan = slide::scan(&paths);
+    for (path, cause) in &scan.unreadable {
+        eprintln!("{}", printable(&format!("error: {}: {cause}", path.display())));
+    }
+    if scan.slides.is_empty() && scan.unreadable.is_empty() {
+        return Err(Failure::usage("found no DICOM whole-slide image in the paths given"));
+    }
+    fs::create_dir_all(&out)
+        .map_err(|cause| Failure::usage(format!("{}: {cause}", out.display())))?;
+
+    let mut is_all_assessed = scan.unreadable.is_empty();
+    let mut folder_names = HashSet::new();
+    for (index, slide) in scan.slides.iter().enumerate() {
+        let name = folder_name(slide, analyser.bundle(), &mut folder_names);
+        let folder = out.join(&name);
+        let bar = progress_bar(format!("[{}/{}] {name}", index + 1, scan.slides.len()))?;
+        let ended = analyse(&mut analyser, slide, settings, &folder, &bar);
+        bar.finish_and_clear();
+        is_all_assessed &=
+            ended.as_ref().is_ok_and(|outcome| outcome.judgement.verdict() != Verdict::NotAssessed);
+        match ended {
+            Ok(outcome) => {
+                println!("{}", printable(&format!("{}: {}", folder.display(), outcome.summary())))
+            }
+            Err(cause) => eprintln!("error: {}: {cause}", folder.display()),
+        }
+    }
+    Ok(if is_all_assessed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// A slide whose analysis fails still gets a report, and the batch goes on.
+fn analyse(
+    analyser: &mut Analyser,
+    slide: &Slide,
+    settings: Settings,
+    folder: &Path,
+    bar: &ProgressBar,
+) -> Result<Outcome, JobError> {
+    let inputs = slide.instances().iter().cloned().map(|mut instance| {
+        instance.path = std::path::absolute(&instance.path)?;
+        Ok(Input { instance, sha256: None })
+    });
+    let job = Job {
+        inputs: inputs.collect::<io::Result<_>>()?,
+        bundle: analyser.bundle().location().clone(),
+        bundle_sha256: analyser.bundle().sha256(),
+        settings,
+        uid_seed: uuid::Uuid::new_v4(),
+        time: jiff::Timestamp::now(),
+        predecessor: None,
+    };
+    let show = |Progress { step, done, total }: Progress<'_>| {
+        if bar.message() != step {
+            bar.set_message(step.to_owned());
+            bar.reset();
+        }
+        bar.set_length(total);
+        bar.set_position(done);
+    };
+    remove_results(folder)?;
+    let cause = match panic::catch_unwind(AssertUnwindSafe(|| analyser.run(&job, folder, &show))) {
+        Ok(Ok(outcome)) => return Ok(outcome),
+        Ok(Err(cause)) => cause.to_string(),
+        Err(_) => "Fimbria crashed".into(),
+    };
+    job::write_not_assessed(
+        &job,
+        analyser.bundle(),
+        &format!("The analysis failed: {cause}."),
+        folder,
+    )
+}
+
+/// The container's name, and a mark that tells rescans and bundles apart but is the same in each run.
+fn folder_name(slide: &Slide, bundle: &Bundle, taken: &mut HashSet<String>) -> String {
+    let header = slide.header();
+    let container = header.container_id.as_deref().unwrap_or("slide").chars().take(40);
+    let is_plain = |letter: &char| letter.is_alphanumeric() || *letter == '-';
+    let container: String =
+        container.map(|letter| Some(letter).filter(is_plain).unwrap_or('_')).collect();
+    let mut identity =
+        format!("{} {} {}", header.series_uid, header.sop_instance_uid, bundle.manifest().name);
+    loop {
+        let mark = hex::encode(&Sha256::of(identity.as_bytes()).0[..4]);
+        let name = format!("{}_{mark}", container.trim_start_matches('-'));
+        if taken.insert(name.clone()) {
+            return name;
+        }
+        identity.push('+');
+    }
+}
+
+/// Removes what an earlier run wrote for this slide, and nothing that a user put beside it.
+fn remove_results(folder: &Path) -> io::Result<()> {
+    let Ok(earlier) = Outcome::read(folder) else { return Ok(()) };
+    fs::remove_file(folder.join(RESULT_FILE))?;
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if earlier.files.iter().any(|file| entry.file_name() == file.name.as_str()) {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
+fn progress_bar(slide: String) -> Result<ProgressBar, Failure> {
+    let style =
+        ProgressStyle::with_template("{prefix} {msg:18!} {wide_bar} {percent:>3}% {eta:>4}")?;
+    Ok(ProgressBar::new(1).with_style(style).with_prefix(slide))
+}
+
+/// Text from a file must not steer the terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
