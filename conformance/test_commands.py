@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 from pydicom import dcmread
 
+from support import networks
 from support.bundles import write_bundle
 from support.drawing import CLEAR
 from support.needs import REPOSITORY, SAMPLE_SLIDE, fimbria_binary
@@ -32,6 +33,16 @@ def test_exit_1_for_an_unreadable_dicom_file(clear_slide, bundle, tmp_path):
     run = analyze([clear_slide.folder, tmp_path / "cut.dcm"], bundle, tmp_path / "out")
     assert (run.only()["verdict"], run.exit_code) == ("not_suspicious", 1)
     assert "cut.dcm" in run.stderr
+
+
+def test_a_second_run_replaces_only_its_own_files(suspicious_slide, bundle, tmp_path):
+    first = analyze(suspicious_slide.folder, bundle, tmp_path / "out").only()
+    (first.folder / "notes.txt").write_text("mine")
+    failing = write_bundle(tmp_path / "model", lesion={"network": networks.lesion_sliced(axis=1)})
+    second = analyze(suspicious_slide.folder, failing, tmp_path / "out").only()
+    assert second["verdict"] == "not_assessed"
+    kept = {path.name for path in (tmp_path / "out").glob("*/*")}
+    assert kept == {"notes.txt", "report.dcm", "result.json"}
 
 
 # The arguments, and what the message must hold.

@@ -103,32 +103,38 @@ fn analyse(
         bar.set_length(total);
         bar.set_position(done);
     };
-    remove_results(folder)?;
-    let cause = match panic::catch_unwind(AssertUnwindSafe(|| analyser.run(&job, folder, &show))) {
-        Ok(Ok(outcome)) => return Ok(outcome),
-        Ok(Err(cause)) => cause.to_string(),
-        Err(_) => "Fimbria crashed".into(),
+    // Earlier results stand until the new ones are whole.
+    let draft = folder.with_extension("partial");
+    remove_draft(&draft)?;
+    let ran = panic::catch_unwind(AssertUnwindSafe(|| analyser.run(&job, &draft, &show)));
+    let outcome = match ran
+        .map_or(Err("Fimbria crashed".into()), |ran| ran.map_err(|cause| cause.to_string()))
+    {
+        Ok(outcome) => outcome,
+        Err(cause) => {
+            remove_draft(&draft)?;
+            let reason = format!("The analysis failed: {cause}.");
+            job::write_not_assessed(&job, analyser.bundle(), &reason, &draft)?
+        }
     };
-    job::write_not_assessed(
-        &job,
-        analyser.bundle(),
-        &format!("The analysis failed: {cause}."),
-        folder,
-    )
+    publish(&outcome, &draft, folder)?;
+    Ok(outcome)
 }
 
 /// The container's name, and a mark that tells rescans and bundles apart but is the same in each run.
 fn folder_name(slide: &Slide, bundle: &Bundle, taken: &mut HashSet<String>) -> String {
     let header = slide.header();
-    let container = header.container_id.as_deref().unwrap_or("slide").chars().take(40);
+    let container = header.container_id.as_deref().unwrap_or_default().chars().take(40);
     let is_plain = |letter: &char| letter.is_alphanumeric() || *letter == '-';
     let container: String =
         container.map(|letter| Some(letter).filter(is_plain).unwrap_or('_')).collect();
+    let container =
+        Some(container.trim_matches(['-', '_'])).filter(|name| !name.is_empty()).unwrap_or("slide");
     let mut identity =
         format!("{} {} {}", header.series_uid, header.sop_instance_uid, bundle.manifest().name);
     loop {
         let mark = hex::encode(&Sha256::of(identity.as_bytes()).0[..4]);
-        let name = format!("{}_{mark}", container.trim_start_matches('-'));
+        let name = format!("{container}_{mark}");
         if taken.insert(name.clone()) {
             return name;
         }
@@ -136,17 +142,26 @@ fn folder_name(slide: &Slide, bundle: &Bundle, taken: &mut HashSet<String>) -> S
     }
 }
 
-/// Removes what an earlier run wrote for this slide, and nothing that a user put beside it.
-fn remove_results(folder: &Path) -> io::Result<()> {
-    let Ok(earlier) = Outcome::read(folder) else { return Ok(()) };
-    fs::remove_file(folder.join(RESULT_FILE))?;
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        if earlier.files.iter().any(|file| entry.file_name() == file.name.as_str()) {
-            fs::remove_file(entry.path())?;
+fn remove_draft(draft: &Path) -> io::Result<()> {
+    if draft.exists() { fs::remove_dir_all(draft) } else { Ok(()) }
+}
+
+/// Replaces what an earlier run wrote for this slide, and nothing that a user put beside it.
+fn publish(outcome: &Outcome, draft: &Path, folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    if let Ok(earlier) = Outcome::read(folder) {
+        fs::remove_file(folder.join(RESULT_FILE))?;
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            if earlier.files.iter().any(|file| entry.file_name() == file.name.as_str()) {
+                fs::remove_file(entry.path())?;
+            }
         }
     }
-    Ok(())
+    for name in outcome.files.iter().map(|file| file.name.as_str()).chain([RESULT_FILE]) {
+        fs::rename(draft.join(name), folder.join(name))?;
+    }
+    fs::remove_dir(draft)
 }
 
 fn progress_bar(slide: String) -> Result<ProgressBar, Failure> {

@@ -121,20 +121,11 @@ fn open(
     let [input] = session.inputs() else {
         return Err(format!("it has {} inputs, not 1", session.inputs().len()).into());
     };
-    let wanted = [3, i64::from(stage.window), i64::from(stage.window)];
-    let fits =
-        |sizes: &[i64]| sizes.iter().zip(wanted).all(|(&size, wanted)| size < 0 || size == wanted);
-    let fixed_batch = match input.dtype() {
-        ValueType::Tensor { ty: TensorElementType::Float32, shape, .. }
-            if shape.len() == 4 && fits(&shape[1..]) =>
-        {
-            usize::try_from(shape[0]).ok().and_then(NonZeroUsize::new)
-        }
-        other => {
-            let side = stage.window;
-            return Err(format!("it takes {other}, not float32 N×3×{side}×{side}").into());
-        }
+    let ValueType::Tensor { ty: TensorElementType::Float32, shape, .. } = input.dtype() else {
+        return Err(format!("it takes {}, not float32", input.dtype()).into());
     };
+    let stated: Vec<_> = shape.iter().map(|&size| usize::try_from(size).ok()).collect();
+    let fixed_batch = tensors::fixed_batch(stage, &stated)?;
     Ok((session, fixed_batch))
 }
 

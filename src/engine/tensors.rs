@@ -1,6 +1,7 @@
 //! From RGB bytes to a network's input, and from its output to checked probabilities.
 
 use std::borrow::Cow;
+use std::num::NonZeroUsize;
 
 use super::{Answer, NetworkError};
 use crate::bundle::{Activation, Stage};
@@ -10,6 +11,24 @@ const ROUNDING: f32 = 0.01;
 
 pub fn input_shape(stage: &Stage, batch: usize) -> [usize; 4] {
     [batch, 3, stage.window as usize, stage.window as usize]
+}
+
+/// Checks the input sizes that a file states, `None` where one is free. Returns its batch size.
+pub fn fixed_batch(
+    stage: &Stage,
+    stated: &[Option<usize>],
+) -> Result<Option<NonZeroUsize>, String> {
+    let batch = stated.first().copied().flatten();
+    let wanted = input_shape(stage, batch.unwrap_or(1));
+    let fits =
+        stated.iter().zip(wanted).all(|(size, wanted)| size.is_none_or(|size| size == wanted));
+    // A file that states no shape at all is judged by what it returns.
+    if fits && [0, wanted.len()].contains(&stated.len()) {
+        return Ok(batch.and_then(NonZeroUsize::new));
+    }
+    let sizes: Vec<_> =
+        stated.iter().map(|size| size.map_or("?".into(), |size| size.to_string())).collect();
+    Err(format!("it takes {}, not N×3×{side}×{side}", sizes.join("×"), side = stage.window))
 }
 
 pub fn write_input(stage: &Stage, pixels: &[[u8; 3]], input: &mut [f32]) {

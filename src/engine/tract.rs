@@ -41,8 +41,9 @@ fn plan(
     // The shapes that a file states hold symbols, which would clash with a fixed input.
     let reader = tract_onnx::onnx().with_ignore_output_shapes(true).with_ignore_value_info(true);
     let model = reader.model_for_read(&mut onnx)?;
-    let stated_batch = model.input_fact(0)?.shape.dim(0).and_then(|size| size.concretize());
-    let fixed_batch = stated_batch.and_then(|size| NonZeroUsize::new(size.to_usize().ok()?));
+    let stated = model.input_fact(0)?.shape.dims();
+    let stated: Vec<_> = stated.map(|size| size.concretize()?.to_usize().ok()).collect();
+    let fixed_batch = tensors::fixed_batch(stage, &stated).map_err(TractError::msg)?;
     let batch = fixed_batch.or(settings.batch).map_or(1, NonZeroUsize::get);
     let input = f32::fact(tensors::input_shape(stage, batch));
     Ok((model.with_input_fact(0, input.into())?.into_optimized()?.into_runnable()?, batch))

@@ -82,9 +82,10 @@ impl Outcome {
     /// The verdict and what it rests on, in one line.
     pub fn summary(&self) -> String {
         let mut line = self.judgement.verdict().to_string();
-        if let (Some(score), Some(threshold)) = (self.judgement.score(), self.judgement.threshold())
+        if let (Some(score), Some(threshold)) =
+            (self.judgement.score_text(), self.judgement.threshold())
         {
-            line += &format!(", score {score:.3} (threshold {threshold})");
+            line += &format!(", score {score} (threshold {threshold})");
         }
         for finding in self.findings.keys() {
             let flagged =

@@ -77,6 +77,11 @@ impl Judgement {
         self.score
     }
 
+    /// To three decimals, rounded down, so that a score under the threshold never seems to reach it.
+    pub fn score_text(&self) -> Option<String> {
+        self.score.map(|score| format!("{:.3}", ((score * 1e6).round() / 1e3).floor() / 1e3))
+    }
+
     pub fn threshold(&self) -> Option<f64> {
         self.threshold
     }

@@ -50,9 +50,8 @@ fn headline(inputs: &Inputs<'_>) -> String {
     if inputs.verdict() == Verdict::Suspicious && !inputs.outcome.coverage.is_full() {
         headline += ", partly read";
     }
-    if let Some(score) = inputs.outcome.judgement.score() {
-        // Rounded down, so that a score under the threshold never looks as if it reached it.
-        headline += &format!(", score {:.3}", (score * 1000.0).floor() / 1000.0);
+    if let Some(score) = inputs.outcome.judgement.score_text() {
+        headline += &format!(", score {score}");
     }
     headline
 }
