@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from support.bundles import write_bundle
+from support.codecs import Codec, jpeg
 from support.drawing import CLEAR, LESIONS, Box, Drawing
 from support.edits import drop_frame, everywhere, frame_at, identity_of, measures
 from support.headers import new_uid
@@ -56,6 +58,31 @@ def hole_under_a_bad_frame(drawing):
     slide = with_hole(drawing)
     slide.instances[1].frames[0] = b"no JPEG"
     return slide
+
+
+def hole_under_an_unreadable_codec(drawing):
+    unknown = Codec("1.2.840.10008.1.2.4.102", "YBR_FULL_422", jpeg)
+    return with_levels(with_hole(drawing, levels=(1,)), drawing, (4,), codec=unknown)
+
+
+def hole_under_a_missing_part(drawing):
+    slide = with_levels(with_hole(drawing, levels=(1,)), drawing, (2,), parts=2)
+    del slide.instances[1]
+    return slide
+
+
+def hole_that_a_level_turned_otherwise_shows(drawing):
+    slide = with_hole(drawing, IN_FRAGMENT, levels=(1,))
+    return with_levels(slide, drawing, (4,), orientation=ORIENTATIONS[-1])
+
+
+def hole_that_a_z_stack_shows(drawing):
+    return with_levels(with_hole(drawing, IN_FRAGMENT, levels=(1,)), drawing, (4,), focal_planes=3)
+
+
+def strips_24_um_wide_between_frames(drawing):
+    slide = build_slide(drawing.render(1), 1, levels=(1,), sparse=True, frame_overlap=-24)
+    return with_levels(slide, drawing, (4,))
 
 
 def hole_in_the_two_finest_levels(drawing):
@@ -121,6 +148,9 @@ UNCOVERED = {
     ),
     "a hole in a turned slide": lambda drawing: with_hole(drawing, orientation=ORIENTATIONS[-1]),
     "a matrix that ends early": lambda drawing: cropped(drawing, slice(None), slice(800)),
+    "a matrix that ends 30 µm inside the section": lambda drawing: cropped(
+        drawing, slice(None), slice(920)
+    ),
     "a matrix that starts late": lambda drawing: cropped(drawing, slice(90, None), slice(None)),
     "no total and no coarser level": unproven,
     "no total, and the last part lost": lambda drawing: with_levels(
@@ -132,6 +162,11 @@ UNCOVERED = {
             hole_that_only_a_finer_level_shows,
             hole_that_another_series_shows,
             hole_under_a_bad_frame,
+            hole_under_an_unreadable_codec,
+            hole_under_a_missing_part,
+            hole_that_a_level_turned_otherwise_shows,
+            hole_that_a_z_stack_shows,
+            strips_24_um_wide_between_frames,
             hole_in_the_two_finest_levels,
             hole_in_all_but_one_level,
             hole_in_a_pale_section,
@@ -160,6 +195,32 @@ def test_a_lesion_in_the_covered_part_still_counts(name, analysed):
     assert result["coverage"]["gaps"]
 
 
+def spoil_frame(level, index):
+    level.frames[index] = b"no JPEG"
+
+
+@pytest.mark.parametrize("damage", [drop_frame, spoil_frame], ids=["a hole", "a bad frame"])
+@pytest.mark.parametrize("downsample", [1, 2], ids=["the lesion's level", "the gate's level"])
+def test_each_stages_level_has_to_be_whole(downsample, damage, analysed, tmp_path):
+    """A gate that is shut because its pixels are missing would hide whatever lies there."""
+    bundle = write_bundle(tmp_path / "bundle", epithelium={"spacing_um": 2.0})
+    slide = build_slide(CLEAR.render(1), 1, sparse=True, tile=(128, 128))
+    (level,) = slide.level(downsample)
+    damage(level, frame_at(level, 300 // downsample, 300 // downsample))
+    assert analysed(slide, model=bundle).only()["verdict"] == "not_assessed"
+
+
+def test_each_stage_needs_a_level_fine_enough(analysed, tmp_path):
+    bundle = write_bundle(tmp_path / "bundle", lesion={"spacing_um": 0.5})
+    result = analysed(build_slide(CLEAR.render(1), 1), model=bundle).only()
+    assert result["verdict"] == "not_assessed"
+
+
+def test_a_partial_slide_is_not_measured(analysed, tmp_path):
+    run = analysed(with_hole(LESIONS), model=write_bundle(tmp_path / "bundle", verdict=None))
+    assert (run.only()["verdict"], run.exit_code) == ("not_assessed", 1)
+
+
 def tight_frames(levels, **options):
     """The tissue ends exactly where the frames do, and a coarse pixel straddles the edge."""
     drawing = Drawing(1000, 700, ((Box(200, 200, 400, 300), (200, 150, 200)),))
@@ -169,8 +230,15 @@ def tight_frames(levels, **options):
     return with_levels(slide, drawing, levels, **options)
 
 
+def with_a_bad_coarse_frame():
+    slide = build_slide(CLEAR.render(1), 1)
+    spoil_frame(slide.instances[1], 0)
+    return slide
+
+
 COVERED = {
     "a hole on glass": lambda: with_hole(CLEAR, pixel=(100, 900)),
+    "a bad frame in a level that is not needed": with_a_bad_coarse_frame,
     "no total, and a coarser level vouches": lambda: with_levels(unproven(CLEAR), CLEAR, (4,)),
     "frames that fit the tissue tightly": lambda: tight_frames((16,)),
     "tight frames, and levels down to one pixel": lambda: tight_frames((2, 8, 32, 128, 1024)),

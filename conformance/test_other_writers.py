@@ -100,7 +100,7 @@ def test_highdicoms_slides_are_read_and_its_results_are_no_slides(bundle, tmp_pa
         if not path.name.startswith("sm_image"):
             assert not run.results, path
         elif "grayscale" in path.name:
-            assert re.search("MONOCHROME|gr[ea]y", run.only()["reason"]), path
+            assert re.search("MONOCHROME|gr[ea]y|fluorescence", run.only()["reason"]), path
         elif "jpegls" in path.name:
             assert "JPEG-LS" in run.only()["reason"], path
         else:

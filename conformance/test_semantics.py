@@ -266,6 +266,9 @@ TISSUE = {
     "a pale section on white glass": scattered((250, 238, 246), 150, glass=(255, 255, 255)),
     "a pale grey section": scattered((222, 222, 222), 150),
     "a section on dim glass": scattered((215, 195, 210), 150, glass=(220, 220, 220)),
+    "a nearly black section": scattered((12, 8, 14), 50),
+    "a section under green ink": scattered((40, 150, 90), 50),
+    "a pale section with no glass": Drawing(600, 600, ((Box(0, 0, 600, 600), (240, 226, 236)),)),
 }
 
 
