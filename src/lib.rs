@@ -3,13 +3,18 @@
 pub mod analysis;
 pub mod bundle;
 pub mod cli;
+pub mod config;
+pub mod demo;
 pub mod dicom;
 pub mod engine;
 pub mod findings;
 pub mod geometry;
 pub mod job;
+pub mod ledger;
 pub mod net;
+pub mod node;
 pub mod results;
+pub mod runner;
 pub mod slide;
 
 /// Property tests draw the same cases in every run.

@@ -1,14 +1,21 @@
 //! Arguments, progress, exit codes and wiring. Each command has a file with `Arguments` and `run`.
 
 mod analyze;
+mod audit;
+mod check;
+mod demo;
 mod exit;
 mod inspect;
+mod output;
 mod runtime;
+mod serve;
+mod slides;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::runner::child;
 use exit::Failure;
 
 /// A DICOM node that runs segmentation networks on whole-slide images
@@ -21,12 +28,24 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Send a slide through a node and back, all on this machine
+    Demo(demo::Arguments),
+    /// Run the node
+    Serve(serve::Arguments),
+    /// Try a node's configuration, bundles and destinations, and say what to change
+    Check(check::Arguments),
+    /// List a node's slides, or ask it to retry, rerun or resend one
+    Slides(slides::Arguments),
+    /// Read or verify a node's audit log
+    Audit(audit::Arguments),
     /// Analyse slides in files or folders, with no node
     Analyze(analyze::Arguments),
     /// Say what each slide is, and which level would be analysed or why none
     Inspect(inspect::Arguments),
     /// Install ONNX Runtime, or say which one is used
     Runtime(runtime::Arguments),
+    #[command(name = child::COMMAND, hide = true)]
+    AnalysisProcess,
 }
 
 pub fn main() -> ExitCode {
@@ -34,6 +53,15 @@ pub fn main() -> ExitCode {
         Command::Analyze(arguments) => analyze::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
         Command::Runtime(arguments) => runtime::run(arguments),
+        Command::Demo(arguments) => demo::run(arguments),
+        Command::Serve(arguments) => serve::run(arguments),
+        Command::Check(arguments) => check::run(arguments),
+        Command::Slides(arguments) => slides::run(arguments),
+        Command::Audit(arguments) => audit::run(arguments),
+        Command::AnalysisProcess => {
+            child::serve();
+            Ok(ExitCode::SUCCESS)
+        }
     };
     ended.unwrap_or_else(Failure::report)
 }

@@ -1,0 +1,114 @@
+//! `fimbria demo`: the way of a slide, on loopback.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Args;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::Failure;
+use super::output::printable;
+use crate::demo::{self, News, Trip};
+use crate::findings::Verdict;
+use crate::slide;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Your own slide: a DICOM file, or a folder of them [default: the built-in sample]
+    path: Option<PathBuf>,
+    /// Gets a new subfolder at each run
+    #[arg(long, value_name = "DIR", default_value = "fimbria-demo")]
+    out: PathBuf,
+}
+
+const ABOUT_THE_SAMPLE: &str = "The demo model was trained on colon, and the sample slide is skin. \
+     This shows the way of a slide and nothing medical: expect false flags.";
+const ABOUT_OWN_SLIDES: &str = "The demo model was trained on colon, for demonstration only. \
+     This shows the way of a slide and nothing medical: expect false flags and misses.";
+
+pub fn run(Arguments { path, out }: Arguments) -> Result<ExitCode, Failure> {
+    let (files, all_readable) = match &path {
+        Some(path) => find_files(path).map(|(files, all_readable)| (Some(files), all_readable))?,
+        None => (None, true),
+    };
+    let bar = ProgressBar::new(1).with_style(ProgressStyle::with_template("{spinner} {msg}")?);
+    let analysing = ProgressStyle::with_template("Analysing: {msg:18!} {wide_bar} {percent:>3}%")?;
+    bar.set_message("Loading the demo model");
+    bar.enable_steady_tick(Duration::from_millis(120));
+    let refused = std::cell::Cell::new(false);
+    let say = |line: String| bar.suspend(|| eprintln!("{}", printable(&line)));
+    let trip = demo::run(files, &out, &|news| match news {
+        News::Advice(advice) => say(advice.into()),
+        News::Started { node, archive } => {
+            say(format!("Started a node on {node} and an archive on {archive}."))
+        }
+        News::Sending { files } => {
+            say(format!(
+                "Sending {files} DICOM file{} by C-STORE.",
+                if files == 1 { "" } else { "s" }
+            ));
+            bar.set_message("The node is receiving");
+        }
+        News::Refused { file, why } => {
+            refused.set(true);
+            say(format!("error: {}: {why}", file.display()));
+        }
+        News::Analysing(step) => {
+            if bar.message() != step.name {
+                if bar.is_hidden() {
+                    say(format!("Analysing: {}", step.name));
+                }
+                bar.set_style(analysing.clone());
+                bar.set_message(step.name.clone());
+            }
+            bar.set_length(step.total);
+            bar.set_position(step.done);
+        }
+    });
+    bar.finish_and_clear();
+    let all_assessed = print(&trip?);
+    println!("\n{}", if path.is_some() { ABOUT_OWN_SLIDES } else { ABOUT_THE_SAMPLE });
+    Ok(if all_assessed && all_readable && !refused.get() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+/// The slides' files, and whether no other file was unreadable.
+fn find_files(path: &Path) -> Result<(Vec<PathBuf>, bool), Failure> {
+    let problem =
+        |cause: &dyn std::fmt::Display| Failure::usage(format!("{}: {cause}", path.display()));
+    std::fs::metadata(path).map_err(|cause| problem(&cause))?;
+    let scan = slide::scan(&[path]);
+    for (file, cause) in &scan.unreadable {
+        eprintln!("{}", printable(&format!("error: {}: {cause}", file.display())));
+    }
+    if scan.slides.is_empty() {
+        return Err(problem(
+            &"found no DICOM whole-slide image. Convert .svs, .ndpi or .mrxs first, as with wsidicomizer",
+        ));
+    }
+    let instances = scan.slides.iter().flat_map(|slide| slide.instances());
+    Ok((instances.map(|instance| instance.path.clone()).collect(), scan.unreadable.is_empty()))
+}
+
+/// Returns whether every slide was assessed.
+fn print(trip: &Trip) -> bool {
+    println!("The archive received {} DICOM results: {}", trip.received, trip.archive.display());
+    let mut all_assessed = true;
+    for slide in &trip.slides {
+        println!("\nSlide:    {}", printable(slide.container_id.as_deref().unwrap_or("unnamed")));
+        match &slide.outcome {
+            Ok(outcome) => println!("Verdict:  {}", printable(&outcome.summary())),
+            Err(why) => println!("No result: {}", printable(why)),
+        }
+        if let Some(overlay) = &slide.overlay {
+            println!("Overlay:  {}", overlay.display());
+        }
+        all_assessed &=
+            slide.outcome.as_ref().is_ok_and(|it| it.judgement.verdict() != Verdict::NotAssessed);
+    }
+    all_assessed
+}

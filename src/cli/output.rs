@@ -1,0 +1,44 @@
+//! What commands print: text that came from files, tables, and JSON.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+/// Text from a file or the network must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
+/// Aligns the columns, all but the last.
+pub fn table<const N: usize>(out: &mut impl Write, rows: &[[String; N]]) -> io::Result<()> {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| width(column).filter(|_| column + 1 < N).unwrap_or(0).min(40));
+    for row in rows {
+        let cells =
+            row.iter().zip(widths).map(|(cell, width)| format!("{:width$}", printable(cell)));
+        writeln!(out, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
+    }
+    Ok(())
+}
+
+pub fn json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, value)?;
+    writeln!(out)
+}
+
+/// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
+pub fn to_stdout(
+    write: impl FnOnce(&mut io::BufWriter<io::Stdout>) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut out = io::BufWriter::new(io::stdout());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        ended => ended,
+    }
+}
+
+/// In the machine's time zone, to the second.
+pub fn local_time(time: crate::ledger::Time) -> String {
+    time.0.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}

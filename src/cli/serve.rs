@@ -1,0 +1,87 @@
+//! `fimbria serve`: runs the node until it is told to stop.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+use rustix::fs::Mode;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::Failure;
+use crate::config::{Log, LogFormat, LogLevel};
+use crate::node::{Config, NodeError, Prepared};
+
+/// Every command that works on a node names it by its configuration.
+#[derive(Args)]
+pub struct ConfigFile {
+    /// The node's configuration
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "FIMBRIA_CONFIG",
+        default_value = "fimbria.toml",
+        global = true
+    )]
+    config: PathBuf,
+}
+
+impl ConfigFile {
+    pub fn load(&self) -> Result<Config, Failure> {
+        Config::load(&self.config).map_err(Failure::usage)
+    }
+}
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    file: ConfigFile,
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
+    let config = arguments.file.load()?;
+    // Every file that this process and its child make is for the service's user alone.
+    rustix::process::umask(Mode::RWXG | Mode::RWXO);
+    start_log(config.log);
+    if config.web.is_some() {
+        tracing::warn!("[web] is ignored: this version serves no console");
+    }
+    let prepared = Prepared::new(config).map_err(|error| match error {
+        NodeError::Ledger(_) => Failure::from(error),
+        _ => Failure::usage(error),
+    })?;
+    if let Some(advice) = &prepared.advice {
+        tracing::info!("{advice}");
+    }
+    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
+    let node = prepared.start()?;
+    while signals.forever().next() == Some(SIGHUP) {
+        tracing::warn!("SIGHUP is ignored: restart the node to apply a new configuration");
+    }
+    drop(node);
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start_log(Log { format, level }: Log) {
+    let level = match level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+    };
+    // A library's messages might quote a data set, and with it a patient.
+    let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    let lines = match format {
+        LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(lines).with(own).init();
+}

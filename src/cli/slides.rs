@@ -1,0 +1,260 @@
+//! `fimbria slides`: what has become of each slide, and what an operator can ask for. It works on
+//! the ledger, whether or not the node is running.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Args, Subcommand};
+use serde::Serialize;
+
+use super::output::{self, local_time, printable};
+use super::serve::ConfigFile;
+use super::{Failure, audit};
+use crate::ledger::{Entry, Ledger, LedgerError, SlideId};
+use crate::node::Config;
+use crate::node::requests::{self, Request, RequestError};
+use crate::node::status::{JobView, SlideView, Status, Totals};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    file: ConfigFile,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List slides, newest first
+    List {
+        /// Only those whose container identifier, accession number or UID holds this text
+        text: Option<String>,
+        /// Only those with this status, or one of these
+        #[arg(long, value_enum, value_delimiter = ',')]
+        status: Vec<Status>,
+    },
+    /// Show a slide's results, deliveries and history
+    Show {
+        /// Its number in the list
+        slide: i64,
+    },
+    /// Count slides by status, files that wait for each destination, and what was discarded
+    Summary,
+    /// Try again what has failed: routing, the analysis or a delivery
+    Retry(Slides),
+    /// Analyse again with the bundles that the routes name now, and supersede the results
+    Rerun(Slides),
+    /// Send the stored results again
+    Resend {
+        #[command(flatten)]
+        slides: Slides,
+        /// To this destination, which need not be on the slide's route
+        #[arg(long, value_name = "NAME")]
+        to: Option<String>,
+    },
+    /// Give up what a slide is still owed, so that its pixels can expire
+    Dismiss(Slides),
+}
+
+#[derive(Args)]
+struct Slides {
+    /// Their numbers in the list
+    #[arg(required = true, value_name = "SLIDE")]
+    numbers: Vec<i64>,
+}
+
+#[derive(Serialize)]
+struct Shown {
+    #[serde(flatten)]
+    view: SlideView,
+    history: Vec<Entry>,
+}
+
+pub fn run(Arguments { file, json, command }: Arguments) -> Result<ExitCode, Failure> {
+    let config = file.load()?;
+    let mut ledger = Ledger::visit(&config.data_dir)?;
+    let (slides, request) = match command {
+        Command::List { text, status } => {
+            let mut views = ledger.read(SlideView::all)?;
+            views.retain(|view| status.is_empty() || status.contains(&view.status));
+            views.retain(|view| text.as_ref().is_none_or(|text| mentions(view, text)));
+            return print(json, &views, |out| list(out, &views));
+        }
+        Command::Show { slide } => {
+            let shown = ledger.read(|tx| {
+                let id = SlideId(slide);
+                let view = SlideView::of(tx, tx.slide(id)?.ok_or(RequestError::NoSuchSlide(id))?)?;
+                Ok::<_, RequestError>(Shown { view, history: tx.entries_about(id)? })
+            })?;
+            return print(json, &shown, |out| show(out, &shown));
+        }
+        Command::Summary => {
+            let totals = ledger.read::<_, LedgerError>(|tx| Totals::of(tx, &config))?;
+            return print(json, &totals, |out| summary(out, &totals));
+        }
+        Command::Retry(slides) => (slides, Request::Retry),
+        Command::Rerun(slides) => (slides, Request::Rerun),
+        Command::Resend { slides, to } => (slides, Request::Resend { to }),
+        Command::Dismiss(slides) => (slides, Request::Dismiss),
+    };
+    ask(&config, &mut ledger, &slides.numbers, &request, json)
+}
+
+/// For all of the slides or for none.
+fn ask(
+    config: &Config,
+    ledger: &mut Ledger,
+    numbers: &[i64],
+    request: &Request,
+    json: bool,
+) -> Result<ExitCode, Failure> {
+    if let Request::Resend { to: Some(name) } = request
+        && config.destination(name).is_none()
+    {
+        return Err(Failure::usage(format!("the configuration has no destination named {name:?}")));
+    }
+    let user = operator();
+    let answers = ledger.write(|tx| {
+        let answer =
+            |number: &i64| Ok((*number, requests::apply(tx, SlideId(*number), request, &user)?));
+        numbers.iter().map(answer).collect::<Result<BTreeMap<_, _>, RequestError>>()
+    })?;
+    if !ledger.folder().is_in_use() {
+        eprintln!("The node is not running. It will act on this when it starts.");
+    }
+    print(json, &answers, |out| {
+        answers.iter().try_for_each(|(slide, answer)| writeln!(out, "Slide {slide}: {answer}"))
+    })
+}
+
+/// The name is only what the environment says. The number is the system's word.
+fn operator() -> String {
+    let uid = rustix::process::getuid().as_raw();
+    match std::env::var("SUDO_USER").or(std::env::var("USER")) {
+        Ok(name) => format!("{name} (uid {uid})"),
+        Err(_) => format!("uid {uid}"),
+    }
+}
+
+fn print(
+    json: bool,
+    value: &impl Serialize,
+    as_text: impl FnOnce(&mut io::BufWriter<io::Stdout>) -> io::Result<()>,
+) -> Result<ExitCode, Failure> {
+    output::to_stdout(|out| if json { output::json(out, value) } else { as_text(out) })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn mentions(view: &SlideView, text: &str) -> bool {
+    let slide = &view.record;
+    let names = slide.container_id.iter().chain(&slide.accession_number);
+    names
+        .chain([&slide.study_uid, &slide.series_uid])
+        .any(|it| it.to_lowercase().contains(&text.to_lowercase()))
+}
+
+fn list(out: &mut impl Write, views: &[SlideView]) -> io::Result<()> {
+    let heads = ["SLIDE", "RECEIVED", "CONTAINER", "STATUS", "VERDICT", "REASON"];
+    let mut rows = vec![heads.map(String::from)];
+    rows.extend(views.iter().map(|view| {
+        [
+            view.record.id.to_string(),
+            local_time(view.record.received),
+            view.record.container_id.clone().unwrap_or("-".into()),
+            view.status.to_string(),
+            view.current().map(verdict).reduce(|a, b| format!("{a}, {b}")).unwrap_or("-".into()),
+            view.reason.clone().unwrap_or_default(),
+        ]
+    }));
+    output::table(out, &rows)
+}
+
+fn verdict(job: &JobView) -> String {
+    let score = job.score.map(|score| format!(" {score:.3}")).unwrap_or_default();
+    job.verdict.map(|verdict| format!("{verdict}{score}")).unwrap_or_default()
+}
+
+fn show(out: &mut impl Write, Shown { view, history }: &Shown) -> io::Result<()> {
+    let slide = &view.record;
+    let pixels = match view.spooled_bytes {
+        0 => "pixels deleted".into(),
+        bytes => format!("{:.1} MB", bytes as f64 / 1e6),
+    };
+    facts(
+        out,
+        "",
+        [
+            ("Slide", Some(slide.id.to_string())),
+            ("Container", slide.container_id.clone()),
+            ("Accession", slide.accession_number.clone()),
+            ("Study", Some(slide.study_uid.clone())),
+            ("Series", Some(slide.series_uid.clone())),
+            ("Instances", Some(format!("{} ({pixels})", view.instances))),
+            ("Status", Some(view.status.to_string())),
+            ("Reason", view.reason.clone()),
+        ],
+    )?;
+    for job in &view.jobs {
+        let cause = job.cause.word().replace('_', " ");
+        writeln!(out, "\nJob {} ({cause}): {}", job.id, job.state.word())?;
+        facts(
+            out,
+            "  ",
+            [
+                (
+                    "Bundle",
+                    Some(format!("{} {} ({})", job.bundle, job.bundle_version, job.bundle_sha256)),
+                ),
+                ("Verdict", job.verdict.map(|_| verdict(job))),
+                ("Reason", job.reason.clone()),
+                ("Note", job.note.clone()),
+                ("Results", job.folder.as_ref().map(|folder| folder.display().to_string())),
+            ],
+        )?;
+        let rows = job.deliveries.iter().map(|it| {
+            let note = it.note.clone().unwrap_or_default();
+            [format!("  To {}", it.destination), it.file.clone(), it.state.word().into(), note]
+        });
+        output::table(out, &rows.collect::<Vec<_>>())?;
+    }
+    writeln!(out, "\nHistory")?;
+    history.iter().try_for_each(|entry| writeln!(out, "{}", audit::line(entry)))
+}
+
+fn facts<const N: usize>(
+    out: &mut impl Write,
+    indent: &str,
+    facts: [(&str, Option<String>); N],
+) -> io::Result<()> {
+    let mut stated = facts.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    stated.try_for_each(|(name, value)| writeln!(out, "{indent}{name:10} {}", printable(&value)))
+}
+
+fn summary(out: &mut impl Write, totals: &Totals) -> io::Result<()> {
+    let mut rows =
+        vec![["Node".into(), if totals.running { "running" } else { "not running" }.into()]];
+    rows.extend(
+        totals.slides.iter().map(|(status, count)| [format!("Slides {status}"), count.to_string()]),
+    );
+    for (name, destination) in &totals.destinations {
+        let outage = (destination.outage.as_ref())
+            .map(|outage| format!("; down since {}: {}", local_time(outage.since), outage.problem));
+        let text = format!(
+            "{} files under way{}",
+            destination.files_under_way,
+            outage.unwrap_or_default()
+        );
+        rows.push([format!("Destination {name}"), text]);
+    }
+    rows.extend(
+        totals
+            .discarded
+            .iter()
+            .map(|(class, count)| ["Discarded".into(), format!("{count} of SOP class {class}")]),
+    );
+    output::table(out, &rows)
+}

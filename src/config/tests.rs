@@ -1,0 +1,92 @@
+use std::time::Duration;
+
+use super::*;
+
+type Config = super::Config<toml::Table>;
+
+const EXAMPLE: &str = include_str!("../../deploy/fimbria.toml");
+
+fn parse(text: &str) -> Result<Config, String> {
+    Config::parse(text, Path::new("/etc/fimbria")).map_err(|problem| problem.to_string())
+}
+
+/// The example with each optional line switched on.
+fn whole_example() -> String {
+    let lines = EXAMPLE.lines().map(|line| match line.strip_prefix('#') {
+        Some(rest) if !rest.is_empty() && !rest.starts_with(' ') => rest,
+        _ => line,
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+#[test]
+fn the_example_shows_the_true_defaults() {
+    let (plain, whole) = (parse(EXAMPLE).unwrap(), parse(&whole_example()).unwrap());
+    let settings = |it: &Config| {
+        let timers = [it.dicom.settle, it.dicom.quiet, it.dicom.deadline, it.dicom.timeout];
+        format!("{:?}", (timers, &it.analysis, &it.delivery, &it.storage, it.log))
+    };
+    assert_eq!(settings(&plain), settings(&whole));
+    assert_eq!(plain.dicom.deadline, Duration::from_secs(3600));
+    assert_eq!(plain.data_dir, Path::new("/etc/fimbria/data"));
+    assert!(whole.answers_to("FIMBRIA_TUBES") && !plain.answers_to("FIMBRIA_TUBES"));
+    assert!(whole.stow.is_some() && whole.syslog.is_some() && whole.destinations.len() == 2);
+}
+
+#[test]
+fn the_file_may_be_saved_by_windows() {
+    let saved = format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n"));
+    assert_eq!(parse(&saved).unwrap().dicom.ae_title.as_str(), "FIMBRIA");
+}
+
+#[test]
+fn a_mistake_is_named() {
+    for (right, wrong, message) in [
+        ("#settle_s = 2", "setle_s = 2", "unknown field `setle_s`"),
+        ("#settle_s = 2", "settle_s = -1", "-1 is not a time"),
+        ("#settle_s = 2", "settle_s = nan", "NaN is not a time"),
+        ("#timeout_s = 60", "timeout_s = 0", "0.001 s or more"),
+        ("#max_pdu_bytes = 1048576", "max_pdu_bytes = 16", "4096 or more"),
+        ("\"FIMBRIA\"", "\"A_TITLE_OF_17_CHR\"", "is not an AE title"),
+        ("\"127.0.0.1:11112\"\n", "\"11112\"\n", "like \"0.0.0.0:11112\""),
+        ("\"127.0.0.1\"", "\"127.0.0.1:104\"", "A source has no port"),
+        ("\"127.0.0.1\"", "\"010.0.0.1\"", "is not an IP address"),
+        ("\"127.0.0.1\"", "\"10.0.0.0/33\"", "is not an IP address"),
+        ("\"127.0.0.1\"", "\"*\"", "is not an IP address"),
+        ("\"127.0.0.1:4242\"", "\"127.0.0.1\"", "is not a host and a port"),
+        ("#commitment = false", "url = 'http://a/'", "or url alone"),
+        ("[\"pacs\"]", "[\"PACS\"]", "no destination is named \"PACS\"; the names are [\"pacs\"]"),
+        ("send_to = [\"pacs\"]", "", "missing field `send_to`"),
+        ("#source = \"PACS\"", "source = 'LAB'", "route 1: no source is named \"LAB\""),
+        ("#stain = \"H&E\"", "stain = []", "nothing would match"),
+        ("#stain = \"H&E\"", "stain = ''", "a stain or organ is empty"),
+        ("#[syslog]", "[syslog]\naddress = 'audit:514'", "[syslog] needs either"),
+        ("#[stow]", "[stow]\nlisten = '127.0.0.1:1'", "nobody could send by STOW-RS"),
+        ("#[log]", "[[destination]]\nname = 'pacs'\nurl = 'http://a/'", "two destinations"),
+        ("#[log]", "[[destination]]\nname = 'w'\nurl = 'https://a/'", "https needs tls"),
+        ("#[log]", "[[destination]]\nname = 'w'\nurl = 'http://u:p@a/'", "use token_file"),
+    ] {
+        let problem = parse(&EXAMPLE.replacen(right, wrong, 1)).unwrap_err();
+        assert!(problem.contains(message), "{wrong}: {problem}");
+    }
+}
+
+#[test]
+fn a_network_holds_just_the_addresses_with_its_prefix() {
+    for (network, address, holds) in [
+        ("10.1.2.3", "10.1.2.3", true),
+        ("10.1.2.3", "10.1.2.2", false),
+        ("10.1.2.0/23", "10.1.3.255", true),
+        ("10.1.2.0/23", "10.1.4.0", false),
+        ("0.0.0.0", "10.1.2.3", false),
+        ("0.0.0.0/0", "10.1.2.3", true),
+        ("0.0.0.0/0", "::1", false),
+        ("::ffff:10.1.2.3", "10.1.2.3", true),
+        ("fd00::/8", "fd12::1", true),
+        ("fd00::/8", "fe00::1", false),
+        ("::/0", "fe00::1", true),
+    ] {
+        let Ok(Hosts::Network(parsed)) = Hosts::try_from(network.to_owned()) else { panic!() };
+        assert_eq!(parsed.contains(address.parse().unwrap()), holds, "{address} in {network}");
+    }
+}

@@ -1,0 +1,195 @@
+//! The whole round trip on loopback: a sender, a node and a small archive in one process, with
+//! real C-STORE between them.
+
+mod archive;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use crate::config::Problem;
+use crate::findings::{Outcome, RESULT_FILE, ResultKind};
+use crate::ledger::LedgerError;
+use crate::net::{self, SendError, dimse};
+use crate::node::status::{SlideView, Status};
+use crate::node::{Config, Node, NodeError, Prepared};
+use crate::runner::Step;
+
+const SAMPLE_SLIDE: [&[u8]; 5] = [
+    include_bytes!("../../fixtures/sample-slide/level-0.dcm"),
+    include_bytes!("../../fixtures/sample-slide/level-1.dcm"),
+    include_bytes!("../../fixtures/sample-slide/level-2.dcm"),
+    include_bytes!("../../fixtures/sample-slide/level-3.dcm"),
+    include_bytes!("../../fixtures/sample-slide/level-4.dcm"),
+];
+const NODE_TITLE: &str = "FIMBRIA";
+const ARCHIVE_TITLE: &str = "ARCHIVE";
+/// A real node would go on trying. The node itself watches an analysis for progress.
+const STANDSTILL_LIMIT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub enum DemoError {
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: io::Error },
+    #[error("cannot start the archive on loopback: {0}")]
+    Archive(io::Error),
+    #[error(transparent)]
+    Config(#[from] Problem),
+    #[error(transparent)]
+    Node(#[from] NodeError),
+    #[error(transparent)]
+    Ledger(#[from] LedgerError),
+    #[error("cannot send to the node: {0}")]
+    Send(SendError),
+    #[error("the node took no slide")]
+    NothingTaken,
+    #[error("the slide has come to a standstill: {0}")]
+    Standstill(String),
+}
+
+/// What the user is told on the way.
+pub enum News<'a> {
+    Advice(&'a str),
+    Started { node: std::net::SocketAddr, archive: std::net::SocketAddr },
+    Sending { files: usize },
+    Refused { file: &'a Path, why: &'a str },
+    Analysing(&'a Step),
+}
+
+pub struct Trip {
+    /// The DICOM results, as the archive received them.
+    pub archive: PathBuf,
+    pub received: usize,
+    pub slides: Vec<Returned>,
+}
+
+pub struct Returned {
+    pub container_id: Option<String>,
+    /// Or why there is none.
+    pub outcome: Result<Outcome, String>,
+    pub overlay: Option<PathBuf>,
+}
+
+/// Sends `files`, or else the sample slide. Each run leaves a new subfolder in `out`.
+pub fn run(
+    files: Option<Vec<PathBuf>>,
+    out: &Path,
+    tell: &dyn Fn(News<'_>),
+) -> Result<Trip, DemoError> {
+    let folder = new_run_folder(out)?;
+    let scratch =
+        tempfile::Builder::new().prefix("node-").tempdir_in(&folder).map_err(at(&folder))?;
+    let files = files.map_or_else(|| unpack_sample(scratch.path()), Ok)?;
+
+    let archive_folder = folder.join("archive");
+    fs::create_dir(&archive_folder).map_err(at(&archive_folder))?;
+    let archive = archive::start(&archive_folder).map_err(DemoError::Archive)?;
+    let prepared = Prepared::new(Config::parse(&configuration(&archive), scratch.path())?)?;
+    prepared.advice.iter().for_each(|advice| tell(News::Advice(advice)));
+    let node = prepared.start()?;
+    tell(News::Started { node: node.address(), archive: archive.address() });
+
+    send(&node, &files, tell)?;
+    let views = await_results(&node, tell)?;
+    let slides = views.iter().rev().map(|view| collect(view, &folder)).collect::<Result<_, _>>()?;
+    let received = fs::read_dir(&archive_folder).map_err(at(&archive_folder))?.count();
+    Ok(Trip { archive: archive_folder, received, slides })
+}
+
+/// Everything is sent at once, so no timer needs to be long.
+fn configuration(archive: &dimse::Acceptor) -> String {
+    let archive = archive.address();
+    format!(
+        r#"
+        data_dir = "data"
+        dicom = {{ ae_title = "{NODE_TITLE}", listen = "127.0.0.1:0", settle_s = 1, quiet_s = 1, deadline_s = 1 }}
+        analysis = {{ retry_s = 0.005 }}
+        storage = {{ min_free_mb = 20 }}
+        source = [{{ ae_title = "{ARCHIVE_TITLE}", address = "127.0.0.1" }}]
+        destination = [{{ name = "archive", ae_title = "{ARCHIVE_TITLE}", address = "{archive}" }}]
+        route = [{{ model = "demo", send_to = ["archive"] }}]
+        "#
+    )
+}
+
+fn new_run_folder(out: &Path) -> Result<PathBuf, DemoError> {
+    fs::create_dir_all(out).map_err(at(out))?;
+    let mut number = 0_u64;
+    loop {
+        number += 1;
+        let folder = out.join(format!("run-{number}"));
+        match fs::create_dir(&folder) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            made => return made.map_err(at(&folder)).map(|()| folder),
+        }
+    }
+}
+
+fn unpack_sample(folder: &Path) -> Result<Vec<PathBuf>, DemoError> {
+    let unpack = |(level, bytes)| {
+        let path = folder.join(format!("level-{level}.dcm"));
+        fs::write(&path, bytes).map_err(at(&path)).map(|()| path)
+    };
+    SAMPLE_SLIDE.into_iter().enumerate().map(unpack).collect()
+}
+
+fn send(node: &Node, files: &[PathBuf], tell: &dyn Fn(News<'_>)) -> Result<(), DemoError> {
+    tell(News::Sending { files: files.len() });
+    let peer = dimse::Peer::new(&node.address().to_string(), ARCHIVE_TITLE, NODE_TITLE);
+    // The node syncs and hashes an instance before it answers, and one may have gigabytes.
+    let peer = dimse::Peer { timeout: Duration::from_secs(600), ..peer };
+    for (file, outcome) in files.iter().zip(peer.store(files)) {
+        match outcome {
+            net::Outcome::Failed(SendError::Refused(why)) => {
+                tell(News::Refused { file, why: &why })
+            }
+            net::Outcome::Failed(error) => return Err(DemoError::Send(error)),
+            net::Outcome::Stored | net::Outcome::StoredWithWarning(_) => {}
+        }
+    }
+    Ok(())
+}
+
+fn await_results(node: &Node, tell: &dyn Fn(News<'_>)) -> Result<Vec<SlideView>, DemoError> {
+    let mut moved = Instant::now();
+    loop {
+        let views = node.slides()?;
+        let Some(moving) = views.iter().find(|view| view.status.is_moving()) else {
+            return if views.is_empty() { Err(DemoError::NothingTaken) } else { Ok(views) };
+        };
+        if let Some((_, step)) = node.progress() {
+            tell(News::Analysing(&step));
+        }
+        if views.iter().any(|view| view.status == Status::Analysing) {
+            moved = Instant::now();
+        } else if moved.elapsed() > STANDSTILL_LIMIT {
+            return Err(DemoError::Standstill(moving.reason.clone().unwrap_or_default()));
+        }
+        thread::sleep(Duration::from_millis(100));
+    }
+}
+
+/// Copies out what stays on a node: `result.json` and the picture.
+fn collect(view: &SlideView, run_folder: &Path) -> Result<Returned, DemoError> {
+    let container_id = view.record.container_id.clone();
+    let results = view.current().find_map(|job| job.folder.as_ref());
+    let Some(results) = results.filter(|_| view.status == Status::Done) else {
+        let why = view.reason.clone().unwrap_or_default();
+        return Ok(Returned { container_id, outcome: Err(why), overlay: None });
+    };
+    let outcome = Outcome::read(results).map_err(at(results))?;
+    let folder = run_folder.join(format!("slide-{}", view.record.id));
+    fs::create_dir(&folder).map_err(at(&folder))?;
+    let others = outcome.files.iter().filter(|file| file.dicom.is_none());
+    for name in others.map(|file| file.name.as_str()).chain([RESULT_FILE]) {
+        fs::copy(results.join(name), folder.join(name)).map_err(at(&folder))?;
+    }
+    let overlay = outcome.files.iter().find(|file| file.kind == ResultKind::Overlay);
+    let overlay = overlay.map(|file| folder.join(&file.name));
+    Ok(Returned { container_id, outcome: Ok(outcome), overlay })
+}
+
+fn at(path: &Path) -> impl FnOnce(io::Error) -> DemoError + use<> {
+    let path = path.into();
+    move |cause| DemoError::File { path, cause }
+}

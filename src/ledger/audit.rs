@@ -1,0 +1,217 @@
+//! The audit log: a chain of entries, each hashed with the one before it.
+//!
+//! Entries name slides, instances and files by number, UID and hash, never a patient.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::columns::{Json, words};
+use super::{LedgerError, Result, SlideId, Time, Tx};
+use crate::dicom::Sha256;
+
+words! {
+    EventKind {
+        Started = "started",
+        Stopped = "stopped",
+        ConfigurationChanged = "configuration_changed",
+        BundleChanged = "bundle_changed",
+        CallerRefused = "caller_refused",
+        Received = "received",
+        Corrected = "corrected",
+        InstanceRefused = "instance_refused",
+        Regrouped = "regrouped",
+        Held = "held",
+        Unrouted = "unrouted",
+        Analysed = "analysed",
+        AnalysisFailed = "analysis_failed",
+        Delivered = "delivered",
+        DeliveryRefused = "delivery_refused",
+        DeliveryFailed = "delivery_failed",
+        Committed = "committed",
+        CommitmentFailed = "commitment_failed",
+        RetryAsked = "retry_asked",
+        RerunAsked = "rerun_asked",
+        ResendAsked = "resend_asked",
+        Dismissed = "dismissed",
+        PixelsDeleted = "pixels_deleted",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    #[serde(rename = "event")]
+    pub kind: EventKind,
+    /// A sentence.
+    pub detail: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slide: Option<SlideId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<Party>,
+    /// The operator's account.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle_sha256: Option<Sha256>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub objects: Vec<Object>,
+}
+
+impl Event {
+    pub fn new(kind: EventKind, detail: impl Into<String>) -> Self {
+        let detail = detail.into();
+        Self {
+            kind,
+            detail,
+            slide: None,
+            peer: None,
+            user: None,
+            bundle_sha256: None,
+            objects: Vec::new(),
+        }
+    }
+
+    pub fn about(slide: SlideId, kind: EventKind, detail: impl Into<String>) -> Self {
+        Self { slide: Some(slide), ..Self::new(kind, detail) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Party {
+    pub name: String,
+    pub ae_title: Option<String>,
+    pub host: Option<String>,
+}
+
+/// A DICOM instance.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Object {
+    pub sop_class_uid: String,
+    pub sop_instance_uid: String,
+    /// Of its file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<Sha256>,
+}
+
+impl Object {
+    pub fn new(sop_class_uid: &str, sop_instance_uid: &str, sha256: Option<Sha256>) -> Self {
+        Self {
+            sop_class_uid: sop_class_uid.into(),
+            sop_instance_uid: sop_instance_uid.into(),
+            sha256,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// From 1, with no gaps.
+    pub sequence: i64,
+    pub time: Time,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+/// The end of the chain, written `SEQUENCE:HASH`. Kept elsewhere, it vouches for all before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Head {
+    pub sequence: i64,
+    pub hash: Sha256,
+}
+
+impl Head {
+    const EMPTY: Self = Self { sequence: 0, hash: Sha256([0; 32]) };
+
+    fn followed_by(self, entry: &str) -> Self {
+        let hash = Sha256::of(format!("{}\n{entry}", self.hash).as_bytes());
+        Self { sequence: self.sequence + 1, hash }
+    }
+}
+
+impl fmt::Display for Head {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}:{}", self.sequence, self.hash)
+    }
+}
+
+impl FromStr for Head {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        (text.trim().split_once(':'))
+            .and_then(|(sequence, hash)| {
+                Some(Self {
+                    sequence: sequence.parse::<u32>().ok()?.into(),
+                    hash: hash.parse().ok()?,
+                })
+            })
+            .ok_or("a head is SEQUENCE:HASH, as `fimbria audit head` prints it")
+    }
+}
+
+/// Why the log can't be trusted.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Break {
+    #[error("entry {0} is missing")]
+    Missing(i64),
+    #[error("entry {0} has been changed or moved")]
+    Altered(i64),
+    #[error(
+        "the log ends at entry {last}, but the given head is entry {expected}: its tail was cut"
+    )]
+    Cut { last: i64, expected: i64 },
+    #[error("entry {0} does not have the given head's hash: the log was rewritten")]
+    Rewritten(i64),
+}
+
+impl Tx<'_> {
+    pub fn audit(&self, event: Event) -> Result<()> {
+        let head = self.audit_head()?;
+        let entry = Entry { sequence: head.sequence + 1, time: self.now, event };
+        let text = serde_json::to_string(&entry)
+            .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
+        let values = (entry.sequence, entry.event.slide, &text, head.followed_by(&text).hash);
+        self.run("INSERT INTO audit VALUES (?, ?, ?, ?)", values).map(drop)
+    }
+
+    pub fn audit_head(&self) -> Result<Head> {
+        let sql = "SELECT sequence, hash FROM audit ORDER BY sequence DESC LIMIT 1";
+        let head = self.row(sql, [], |row| Ok(Head { sequence: row.get(0)?, hash: row.get(1)? }));
+        Ok(head?.unwrap_or(Head::EMPTY))
+    }
+
+    /// Up to `limit` entries that follow `sequence`.
+    pub fn entries_after(&self, sequence: i64, limit: u32) -> Result<Vec<Entry>> {
+        let sql = "SELECT entry FROM audit WHERE sequence > ? ORDER BY sequence LIMIT ?";
+        self.rows(sql, (sequence, limit), |row| Ok(row.get::<_, Json<_>>(0)?.0))
+    }
+
+    pub fn entries_about(&self, slide: SlideId) -> Result<Vec<Entry>> {
+        let sql = "SELECT entry FROM audit WHERE slide_id = ? ORDER BY sequence";
+        self.rows(sql, [slide], |row| Ok(row.get::<_, Json<_>>(0)?.0))
+    }
+
+    /// Recomputes the whole chain, which must pass through `known`.
+    pub fn verify_audit(&self, known: Option<Head>) -> Result<Result<Head, Break>, LedgerError> {
+        let known = known.unwrap_or(Head::EMPTY);
+        let mut statement =
+            self.sql.prepare("SELECT sequence, entry, hash FROM audit ORDER BY 1")?;
+        let mut head = Head::EMPTY;
+        for row in statement.query_map([], |row| <(i64, String, String)>::try_from(row))? {
+            let (sequence, entry, hash) = row?;
+            head = head.followed_by(&entry);
+            if sequence != head.sequence {
+                return Ok(Err(Break::Missing(head.sequence)));
+            } else if hash != head.hash.to_string() {
+                return Ok(Err(Break::Altered(sequence)));
+            } else if sequence == known.sequence && head != known {
+                return Ok(Err(Break::Rewritten(sequence)));
+            }
+        }
+        if head.sequence < known.sequence {
+            return Ok(Err(Break::Cut { last: head.sequence, expected: known.sequence }));
+        }
+        Ok(Ok(head))
+    }
+}

@@ -1,0 +1,156 @@
+//! The data folder's layout. No name in it comes from the network.
+//!
+//! A file is moved into place and synced before the ledger names it, and removed only after the
+//! ledger has let go of it. So a crash can leave a file too many, never one too few.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use tempfile::{NamedTempFile, TempDir};
+use uuid::Uuid;
+
+use super::{LedgerError, Result};
+use crate::dicom::Sha256;
+
+const LEDGER: &str = "ledger.sqlite";
+const LOCK: &str = "lock";
+const SPOOL: &str = "spool";
+const RESULTS: &str = "results";
+const BUNDLES: &str = "bundles";
+/// Transfers and analyses under way. Emptied at each start.
+const SCRATCH: &str = "scratch";
+const SUBFOLDERS: [&str; 4] = [SPOOL, RESULTS, BUNDLES, SCRATCH];
+
+#[derive(Clone, Debug)]
+pub struct DataFolder(PathBuf);
+
+impl DataFolder {
+    pub fn at(path: &Path) -> Self {
+        Self(path.into())
+    }
+
+    pub fn spooled(&self, file: Sha256) -> PathBuf {
+        self.0.join(SPOOL).join(format!("{file}.dcm"))
+    }
+
+    pub fn results(&self, uid_seed: Uuid) -> PathBuf {
+        self.0.join(RESULTS).join(uid_seed.to_string())
+    }
+
+    pub fn bundle(&self, sha256: Sha256) -> PathBuf {
+        self.0.join(BUNDLES).join(sha256.to_string())
+    }
+
+    pub fn scratch_file(&self) -> Result<NamedTempFile> {
+        let scratch = self.0.join(SCRATCH);
+        NamedTempFile::new_in(&scratch).map_err(at(&scratch))
+    }
+
+    pub fn scratch_folder(&self) -> Result<TempDir> {
+        let scratch = self.0.join(SCRATCH);
+        TempDir::new_in(&scratch).map_err(at(&scratch))
+    }
+
+    /// Moves a synced file or folder from the scratch folder to `place`, replacing what is there.
+    pub fn keep(&self, scratch: &Path, place: &Path) -> Result<()> {
+        if place.is_dir() {
+            fs::remove_dir_all(place).map_err(at(place))?;
+        }
+        fs::rename(scratch, place).map_err(at(place))?;
+        sync(place.parent().unwrap_or(&self.0))
+    }
+
+    /// What the service's user may still write, on the disk that holds the folder or would.
+    pub fn free_bytes(&self) -> io::Result<u64> {
+        let existing = self.0.ancestors().find(|path| path.exists()).unwrap_or(&self.0);
+        let disk = rustix::fs::statvfs(existing)?;
+        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
+    /// Whether a node is running on this folder.
+    pub fn is_in_use(&self) -> bool {
+        let lock = File::open(self.0.join(LOCK));
+        lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    pub(super) fn ledger(&self) -> PathBuf {
+        self.0.join(LEDGER)
+    }
+
+    pub(super) fn has_ledger(&self) -> Result<bool> {
+        self.ledger().try_exists().map_err(at(&self.0))
+    }
+
+    /// Makes the folder and an empty ledger file if they are absent.
+    pub(super) fn lock(&self) -> Result<File> {
+        make_private_folder(&self.0)?;
+        let lock = open_private(&self.0.join(LOCK))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => LedgerError::InUse(self.0.clone()),
+            TryLockError::Error(cause) => at(&self.0.join(LOCK))(cause),
+        })?;
+        // SQLite would make the file readable by all. Its side files copy this one's mode.
+        open_private(&self.ledger())?;
+        Ok(lock)
+    }
+
+    /// A new ledger names no file, so the sweep would take them all.
+    pub(super) fn require_empty(&self) -> Result<()> {
+        let is_used = |path: &PathBuf| fs::read_dir(path).is_ok_and(|mut all| all.next().is_some());
+        let used = SUBFOLDERS.iter().map(|name| self.0.join(name)).find(is_used);
+        used.map_or(Ok(()), |path| Err(LedgerError::Orphaned(path)))
+    }
+
+    pub(super) fn make_subfolders(&self) -> Result<()> {
+        SUBFOLDERS.iter().try_for_each(|name| make_private_folder(&self.0.join(name)))?;
+        sync(&self.0)
+    }
+
+    /// Empties the scratch folder, and removes spooled files that the ledger does not name.
+    pub(super) fn sweep(&self, is_named: impl Fn(Sha256) -> Result<bool>) -> Result<()> {
+        for path in list(&self.0.join(SCRATCH))? {
+            // The last node's analysis process may be writing here for a moment yet.
+            let _ = fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path));
+        }
+        for path in list(&self.0.join(SPOOL))? {
+            let hash = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok());
+            if let Some(hash) = hash
+                && !is_named(hash)?
+            {
+                self.remove_spooled(hash)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn remove_spooled(&self, file: Sha256) -> Result<()> {
+        let path = self.spooled(file);
+        match fs::remove_file(&path) {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(at(&path)(cause)),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn make_private_folder(path: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at(path))
+}
+
+fn open_private(path: &Path) -> Result<File> {
+    OpenOptions::new().append(true).create(true).mode(0o600).open(path).map_err(at(path))
+}
+
+fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder).and_then(|all| all.map(|entry| Ok(entry?.path())).collect());
+    entries.map_err(at(folder))
+}
+
+fn sync(folder: &Path) -> Result<()> {
+    File::open(folder).and_then(|file| file.sync_all()).map_err(at(folder))
+}
+
+fn at(path: &Path) -> impl FnOnce(io::Error) -> LedgerError {
+    move |cause| LedgerError::File { path: path.into(), cause }
+}

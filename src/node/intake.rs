@@ -1,0 +1,202 @@
+//! An instance from the wire to the spool. Success means synced and in the ledger.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use sha2::Digest;
+use tempfile::NamedTempFile;
+
+use super::register;
+use super::rules::receipt::Receipt;
+use super::shared::{Shared, contain};
+use super::transfers::Transfer;
+use crate::dicom::Sha256;
+use crate::ledger::{Event, EventKind, Object, Origin, Party, Received};
+use crate::net::{Failure, Offer, Sink, Status};
+use crate::slide::{self, HeaderError, Instance, Role};
+
+pub struct Sender {
+    pub party: Party,
+    pub origin: Origin,
+}
+
+/// Takes a slide's instance.
+pub struct Spooler {
+    shared: Arc<Shared>,
+    sender: Sender,
+    offer: Offer,
+    file: NamedTempFile,
+    hasher: sha2::Sha256,
+    size_bytes: usize,
+    transfer: Transfer,
+    has_failed: bool,
+}
+
+impl Spooler {
+    pub fn open(shared: Arc<Shared>, sender: Sender, offer: Offer) -> Result<Self, Failure> {
+        let file = require_room(&shared, 0)
+            .and_then(|()| shared.folder.scratch_file().map_err(io::Error::other));
+        let file =
+            file.map_err(|error| refuse(&shared, &sender, &offer, out_of_resources(error)))?;
+        let transfer = shared.transfers.begin();
+        Ok(Self {
+            shared,
+            sender,
+            offer,
+            file,
+            hasher: sha2::Sha256::new(),
+            size_bytes: 0,
+            transfer,
+            has_failed: false,
+        })
+    }
+
+    /// `None` for a label or an overview: they show the patient's name, and are not kept.
+    fn read(&self) -> Result<Option<Received>, Failure> {
+        let unreadable = |cause: String| Failure::new(Status::CANNOT_UNDERSTAND, cause);
+        let header = match Instance::read(self.file.path()) {
+            Ok(Instance { header, .. })
+                if matches!(header.role, Role::Volume | Role::Thumbnail) =>
+            {
+                header
+            }
+            Ok(_) | Err(HeaderError::NotASlide) => return Ok(None),
+            Err(error) => return Err(unreadable(error.to_string())),
+        };
+        if header.sop_instance_uid != self.offer.sop_instance_uid {
+            let comment = "the data set has another SOP Instance UID than the request";
+            return Err(Failure::new(Status::DOES_NOT_MATCH_SOP_CLASS, comment));
+        }
+        let (synced, pixels) = std::thread::scope(|scope| {
+            let syncing = scope.spawn(|| self.file.as_file().sync_all());
+            let pixels = slide::pixel_digest(self.file.path());
+            (syncing.join().unwrap_or(Err(io::ErrorKind::Other.into())), pixels)
+        });
+        synced.map_err(out_of_resources)?;
+        Ok(Some(Received {
+            header,
+            file_sha256: Sha256(self.hasher.clone().finalize().into()),
+            pixel_sha256: pixels.map_err(|error| unreadable(error.to_string()))?,
+            size_bytes: self.size_bytes.try_into().map_err(out_of_resources)?,
+        }))
+    }
+
+    fn keep(&self) -> Result<(), Failure> {
+        let Some(received) = self.read()? else {
+            count_discarded(&self.shared, &self.offer.sop_class_uid);
+            return Ok(());
+        };
+        match register::instance(&self.shared, &self.sender, &received, self.file.path()) {
+            Ok(Receipt::OtherPixels) => Err(Failure::new(
+                Status::DUPLICATE_SOP_INSTANCE,
+                "other pixels are known under this SOP Instance UID",
+            )),
+            Ok(_) => Ok(()),
+            Err(error) => Err(out_of_resources(error)),
+        }
+    }
+}
+
+impl Write for Spooler {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.has_failed {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        let written =
+            require_room(&self.shared, bytes.len()).and_then(|()| self.file.write_all(bytes));
+        self.has_failed = written.is_err();
+        written.inspect_err(|error| {
+            refuse(&self.shared, &self.sender, &self.offer, out_of_resources(error));
+        })?;
+        self.hasher.update(bytes);
+        self.transfer.note(bytes);
+        self.size_bytes += bytes.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Sink for Spooler {
+    fn commit(self: Box<Self>) -> Result<(), Failure> {
+        contain(|| Ok::<_, Failure>(self.keep()))
+            .unwrap_or_else(|panic| Err(Failure::new(Status::CANNOT_UNDERSTAND, panic)))
+            .map_err(|failure| refuse(&self.shared, &self.sender, &self.offer, failure))
+    }
+}
+
+/// Takes what is no slide. Archives forward everything, our own results included, and would
+/// retry for ever what is refused.
+pub struct Discard {
+    shared: Arc<Shared>,
+    sop_class_uid: String,
+}
+
+impl Discard {
+    pub fn new(shared: Arc<Shared>, offer: &Offer) -> Self {
+        Self { shared, sop_class_uid: offer.sop_class_uid.clone() }
+    }
+}
+
+impl Write for Discard {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Sink for Discard {
+    fn commit(self: Box<Self>) -> Result<(), Failure> {
+        count_discarded(&self.shared, &self.sop_class_uid);
+        Ok(())
+    }
+}
+
+fn count_discarded(shared: &Shared, sop_class_uid: &str) {
+    tracing::debug!(sop_class_uid, "discarded what is no slide");
+    if let Err(error) = shared.ledger().write(|tx| tx.count_discarded(sop_class_uid)) {
+        tracing::error!("{error}");
+    }
+}
+
+fn require_room(shared: &Shared, bytes: usize) -> io::Result<()> {
+    let floor_mb = shared.config.storage.min_free_mb;
+    if shared.folder.free_bytes()?.saturating_sub(bytes as u64) / 1_000_000 >= floor_mb {
+        return Ok(());
+    }
+    let problem = format!("less than min_free_mb ({floor_mb} MB) is free");
+    Err(io::Error::new(io::ErrorKind::StorageFull, problem))
+}
+
+fn out_of_resources(cause: impl ToString) -> Failure {
+    Failure::new(Status::OUT_OF_RESOURCES, cause.to_string())
+}
+
+/// Records the refusal, and hands it back.
+fn refuse(shared: &Shared, sender: &Sender, offer: &Offer, failure: Failure) -> Failure {
+    let Offer { sop_class_uid, sop_instance_uid, .. } = offer;
+    let reason = failure.to_string();
+    tracing::warn!(
+        source = sender.party.name,
+        instance = sop_instance_uid,
+        reason,
+        "instance refused"
+    );
+    let recorded = shared.write(|tx| {
+        tx.audit(Event {
+            slide: tx.instance(sop_instance_uid)?.map(|known| known.slide),
+            peer: Some(sender.party.clone()),
+            objects: vec![Object::new(sop_class_uid, sop_instance_uid, None)],
+            ..Event::new(EventKind::InstanceRefused, reason)
+        })
+    });
+    if let Err(error) = recorded {
+        tracing::error!("{error}");
+    }
+    failure
+}

@@ -1,0 +1,195 @@
+//! Applies the rules to one waiting slide: it ends up with jobs, held, unrouted, or waiting on.
+
+use std::time::Duration;
+
+use super::rules::calm::{Readiness, Wait};
+use super::rules::results::{self, Need};
+use super::rules::routing::{self, Facts, Wanted};
+use super::shared::Shared;
+use crate::ledger::{Cause, Event, EventKind, Inputs, InstanceRecord, Result, SlideId};
+use crate::ledger::{SlideState, Task, Tx};
+use crate::slide::{Role, Slide, Wholeness};
+
+const PATIENTS_DISAGREE: &str =
+    "Its instances disagree on the patient. Correct them in the archive, and send them again.";
+const PIXELS_DELETED: &str =
+    "It needs a new analysis, but its pixels have been deleted. Send the whole slide again.";
+const FLAG_NOT_MOVED: &str = "Its details were corrected, but the new analysis did not confirm \
+     the flag, which stands under the old details. Look at the slide, then rerun or dismiss it.";
+
+/// How one bundle stands with the slide.
+enum Standing {
+    /// No route names it any more, and it has made nothing.
+    Dropped,
+    Settled,
+    Waiting(Wait),
+    Held(String),
+}
+
+struct Plan<'a> {
+    shared: &'a Shared,
+    tx: &'a Tx<'a>,
+    id: SlideId,
+    slide: &'a Slide,
+    records: &'a [InstanceRecord],
+    calm: Duration,
+    has_route: bool,
+    is_whole: bool,
+}
+
+/// `calm` is how long nothing new has come. Returns the calm that is needed, if that is more.
+pub fn slide(
+    shared: &Shared,
+    tx: &Tx<'_>,
+    id: SlideId,
+    calm: Duration,
+) -> Result<Option<Duration>> {
+    let records = tx.instances_of(id)?;
+    let groups = Slide::group(records.iter().map(|record| tx.in_spool(record)).collect());
+    let slide = match groups.as_slice() {
+        [slide] if slide.patients_agree() => slide,
+        [_] => {
+            tx.cancel_unfinished_jobs(id)?;
+            return set_aside(tx, id, SlideState::Held, PATIENTS_DISAGREE);
+        }
+        _ => return set_aside(tx, id, SlideState::Held, "Its instances are not one slide."),
+    };
+    let facts = Facts::of(records.iter().map(InstanceRecord::header), tx.origins_of(id)?);
+    let wanted = routing::wanted(&shared.shelf.routes, &facts);
+    let is_whole = slide.levels().iter().all(|level| level.wholeness == Wholeness::Whole);
+    let mut plan = Plan {
+        shared,
+        tx,
+        id,
+        slide,
+        records: &records,
+        calm,
+        has_route: wanted.is_ok(),
+        is_whole,
+    };
+
+    let (mut is_owed, mut waits, mut held) = (false, Vec::new(), None);
+    for (task, wanted) in routing::pair(tx.tasks_of(id)?, wanted.clone().unwrap_or_default()) {
+        match plan.bundle(task, wanted)? {
+            Standing::Dropped => continue,
+            Standing::Settled => {}
+            Standing::Waiting(wait) => waits.push(wait),
+            Standing::Held(reason) => held = Some(reason),
+        }
+        is_owed = true;
+    }
+    tx.set_slide_whole(id, plan.is_whole)?;
+
+    if let Some(Wait { calm, reason }) = waits.into_iter().min() {
+        let reason = format!("Waits for {} s without news. {reason}", calm.as_secs_f64());
+        tracing::info!(slide = id.0, reason, "waiting");
+        tx.set_slide_state(id, SlideState::Waiting, Some(&reason))?;
+        return Ok(Some(calm));
+    }
+    match (held, wanted) {
+        (Some(reason), _) => set_aside(tx, id, SlideState::Held, &reason),
+        (None, Err(reason)) if !is_owed => set_aside(tx, id, SlideState::Unrouted, &reason),
+        _ => tx.set_slide_state(id, SlideState::Routed, None).map(|()| None),
+    }
+}
+
+fn set_aside(
+    tx: &Tx<'_>,
+    id: SlideId,
+    state: SlideState,
+    reason: &str,
+) -> Result<Option<Duration>> {
+    tracing::warn!(slide = id.0, reason, "{}", state.word());
+    let kind = if state == SlideState::Held { EventKind::Held } else { EventKind::Unrouted };
+    tx.audit(Event::about(id, kind, reason))?;
+    tx.set_slide_state(id, state, Some(reason)).map(|()| None)
+}
+
+impl Plan<'_> {
+    fn bundle(&mut self, task: Option<Task>, wanted: Option<Wanted>) -> Result<Standing> {
+        let tx = self.tx;
+        let mut task = match (task, &wanted) {
+            (Some(task), _) => task,
+            (None, Some(wanted)) => tx.add_task(self.id, wanted.bundle_sha256)?,
+            (None, None) => return Ok(Standing::Dropped),
+        };
+        let jobs = tx.jobs_of(task.id)?;
+        match wanted {
+            Some(wanted) => self.follow(&mut task, wanted, jobs.is_empty()),
+            None if jobs.is_empty() => return Ok(Standing::Dropped),
+            // A re-run is for the bundles that have taken this one's place.
+            None => task.rerun &= !self.has_route,
+        }
+        tx.save_task(&task)?;
+
+        let manifest = match self.shared.shelf.manifest(task.bundle_sha256) {
+            Ok(manifest) => manifest,
+            Err(error) => return Ok(Standing::Held(format!("{error}. Rerun the slide."))),
+        };
+        let readiness =
+            Readiness::of(self.slide, manifest.stages.iter().map(|stage| stage.spacing_um));
+        self.is_whole &= readiness.is_provably_whole();
+
+        match results::need(&jobs, task.rerun, &self.present()) {
+            Need::Job(cause, inputs) => self.queue(&task, cause, &inputs, &readiness),
+            Need::Operator => Ok(Standing::Held(FLAG_NOT_MOVED.into())),
+            Need::Nothing => {
+                if jobs.iter().all(|job| !job.state.is_unfinished()) {
+                    owe_current(tx, &task)?;
+                }
+                Ok(Standing::Settled)
+            }
+        }
+    }
+
+    /// Brings a task in line with its routes. Its pin moves only if no result rests on it.
+    fn follow(&self, task: &mut Task, wanted: Wanted, is_fresh: bool) {
+        if is_fresh || task.rerun {
+            task.bundle_sha256 = wanted.bundle_sha256;
+        }
+        task.priority = wanted.priority;
+        task.destinations
+            .retain(|name| !is_fresh && self.shared.config.destination(name).is_some());
+        task.destinations.extend(wanted.destinations);
+    }
+
+    /// A thumbnail changes no result.
+    fn present(&self) -> Inputs {
+        let levels = self.records.iter().filter(|record| record.header().role == Role::Volume);
+        levels.map(|record| (record.id, record.revision)).collect()
+    }
+
+    fn queue(
+        &self,
+        task: &Task,
+        cause: Cause,
+        inputs: &Inputs,
+        readiness: &Readiness,
+    ) -> Result<Standing> {
+        let timers = &self.shared.config.dicom;
+        let is_deleted = self.records.iter().any(|it| inputs.contains_key(&it.id) && !it.spooled);
+        let identity = &self.slide.header().identity;
+        let is_half_corrected = cause == Cause::Correction
+            && self.records.iter().any(|record| record.header().identity != *identity);
+        let mut wait = readiness.wait(timers);
+        if is_half_corrected {
+            wait =
+                wait.max(Wait { calm: timers.quiet, reason: "More corrections may come.".into() });
+        }
+        if is_deleted {
+            return Ok(Standing::Held(PIXELS_DELETED.into()));
+        } else if self.calm < wait.calm && cause != Cause::Rerun {
+            return Ok(Standing::Waiting(wait));
+        }
+        let job = self.tx.add_job(task, cause, inputs)?;
+        tracing::info!(slide = self.id.0, job = job.0, cause = cause.word(), "queued");
+        Ok(Standing::Settled)
+    }
+}
+
+/// Puts the task's current result in the outbox of each destination that has not had it.
+pub fn owe_current(tx: &Tx<'_>, task: &Task) -> Result<()> {
+    let Some(job) = tx.current_job(task.id)? else { return Ok(()) };
+    let Some(summary) = &job.summary else { return Ok(()) };
+    task.destinations.iter().try_for_each(|destination| tx.owe(job.id, summary, destination))
+}

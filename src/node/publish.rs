@@ -1,0 +1,83 @@
+//! Enters a finished job in the ledger: its results are stored, then owed, and only then sent.
+
+use std::path::Path;
+
+use super::plan;
+use super::rules::results::{self, Issue};
+use crate::dicom::Sha256;
+use crate::findings::Outcome;
+use crate::ledger::{Cause, Event, EventKind, JobId, JobState, LedgerError, Object, Result};
+use crate::ledger::{Summary, Tx};
+
+/// The DICOM results with their files' hashes, for the audit log.
+pub fn objects(outcome: &Outcome, folder: &Path) -> Result<Vec<Object>> {
+    let mut objects = Vec::new();
+    for file in &outcome.files {
+        let Some(dicom) = &file.dicom else { continue };
+        let path = folder.join(&file.name);
+        let sha256 = Sha256::of_file(&path).map_err(|cause| LedgerError::File { path, cause })?;
+        objects.push(Object::new(&dicom.sop_class_uid, &dicom.sop_instance_uid, Some(sha256)));
+    }
+    Ok(objects)
+}
+
+/// The first attempt to finish counts. One that news has overtaken leaves nothing behind.
+pub fn finish(
+    tx: &Tx<'_>,
+    id: JobId,
+    outcome: &Outcome,
+    folder: &Path,
+    objects: Vec<Object>,
+) -> Result<()> {
+    let job = tx.job(id)?;
+    if !job.state.is_unfinished() {
+        return Ok(());
+    }
+    tx.folder.keep(folder, &tx.folder.results(job.uid_seed))?;
+    let mut task = tx.task(job.task)?;
+    let summary = Summary::from(outcome);
+    let current = tx.current_job(task.id)?;
+
+    let standing = current.as_ref().and_then(|current| current.summary.as_ref());
+    let ending = match (results::issue(job.cause, standing, &summary), current) {
+        (Issue::Withhold(why), _) => {
+            tx.finish_job(id, JobState::Withheld, &summary, Some(why))?;
+            format!(" Not issued. {why}")
+        }
+        (Issue::Publish, Some(old)) => {
+            tx.set_job_state(old.id, JobState::Superseded)?;
+            // What has not left yet is outdated, and may name the wrong patient.
+            tx.cancel_deliveries(old.id)?;
+            tx.finish_job(id, JobState::Current, &summary, None)?;
+            format!(" It supersedes job {}.", old.id)
+        }
+        (Issue::Publish, None) => {
+            tx.finish_job(id, JobState::Current, &summary, None)?;
+            String::new()
+        }
+    };
+    if matches!(job.cause, Cause::First | Cause::Rerun) {
+        task.rerun = false;
+        tx.save_task(&task)?;
+    }
+    plan::owe_current(tx, &task)?;
+    if job.cause == Cause::Correction {
+        // It may have left late instances out, or been withheld.
+        tx.reopen_slide(task.slide)?;
+    }
+    tx.touch_slide(task.slide)?;
+
+    let Summary { verdict, score, reason, .. } = &summary;
+    tracing::info!(
+        slide = task.slide.0,
+        job = id.0,
+        bundle = task.bundle_name,
+        verdict = verdict.word(),
+        score,
+        reason,
+        "analysed"
+    );
+    let detail = format!("Job {id} ({}): {verdict}.{ending}", job.cause.word().replace('_', " "));
+    let event = Event::about(task.slide, EventKind::Analysed, detail);
+    tx.audit(Event { bundle_sha256: Some(job.bundle_sha256), objects, ..event })
+}

@@ -1,0 +1,100 @@
+//! When a slide is whole. C-STORE has no end-of-slide signal, so its structure decides how long
+//! nothing new must have come.
+
+use std::time::Duration;
+
+use crate::config::Dicom;
+use crate::slide::{Slide, Wholeness};
+
+/// A level finer than this share of the stage's spacing suggests a coarser one yet to come.
+const FINEST_EXPECTED: f64 = 0.55;
+
+/// How sure it is that the level a stage needs has arrived. Ordered by how long to wait.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Readiness {
+    Whole,
+    OnlyFinerIsWhole,
+    MoreMightCome,
+    /// With a sentence on what is missing.
+    Incomplete(String),
+}
+
+impl Readiness {
+    /// That of the stage that is worst off.
+    pub fn of(slide: &Slide, stage_spacings_um: impl Iterator<Item = f64>) -> Self {
+        let of_stage = |stage_um| match slide.level_for(stage_um) {
+            Ok(level) => {
+                Self::of_level(&level.wholeness, level.grid.spacing_um.coarsest(), stage_um)
+            }
+            Err(unusable) => Self::Incomplete(unusable.to_string()),
+        };
+        stage_spacings_um.map(of_stage).max().unwrap_or(Self::Whole)
+    }
+
+    fn of_level(wholeness: &Wholeness, level_um: f64, stage_um: f64) -> Self {
+        match wholeness {
+            Wholeness::Whole if level_um >= FINEST_EXPECTED * stage_um => Self::Whole,
+            Wholeness::Whole => Self::OnlyFinerIsWhole,
+            Wholeness::Unproven => Self::MoreMightCome,
+            Wholeness::Incomplete(missing) => Self::Incomplete(missing.clone()),
+        }
+    }
+
+    pub fn is_provably_whole(&self) -> bool {
+        matches!(self, Self::Whole | Self::OnlyFinerIsWhole)
+    }
+
+    pub fn wait(&self, timers: &Dicom) -> Wait {
+        let (calm, reason) = match self {
+            Self::Whole => (timers.settle, "It is whole."),
+            Self::OnlyFinerIsWhole => (timers.quiet, "A coarser level may still come."),
+            Self::MoreMightCome => (timers.quiet, "More parts of a concatenation may come."),
+            Self::Incomplete(missing) => (timers.deadline, missing.as_str()),
+        };
+        Wait { calm, reason: reason.into() }
+    }
+}
+
+/// How long nothing new must have come, and why.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Wait {
+    pub calm: Duration,
+    pub reason: String,
+}
+
+/// The calm before a slide is first looked at.
+pub fn shortest(timers: &Dicom) -> Duration {
+    timers.settle.min(timers.quiet).min(timers.deadline)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn structure_chooses_among_the_three_timers() {
+        let timers: Dicom = toml::from_str("ae_title = 'A'\nlisten = '127.0.0.1:0'").unwrap();
+        let missing = Wholeness::Incomplete("Part 2 of 3 is missing.".into());
+        for (wholeness, level_um, stage_um, seconds) in [
+            (&Wholeness::Whole, 1.1, 1.0, 2),
+            (&Wholeness::Whole, 0.55, 1.0, 2),
+            (&Wholeness::Whole, 0.5, 0.5, 2),
+            (&Wholeness::Whole, 0.549, 1.0, 60),
+            (&Wholeness::Whole, 0.25, 1.0, 60),
+            (&Wholeness::Unproven, 1.0, 1.0, 60),
+            (&missing, 1.0, 1.0, 3600),
+            (&missing, 0.25, 1.0, 3600),
+        ] {
+            let wait = Readiness::of_level(wholeness, level_um, stage_um).wait(&timers);
+            assert_eq!(wait.calm.as_secs(), seconds, "{wholeness:?} at {level_um} µm");
+        }
+    }
+
+    #[test]
+    fn the_stage_that_is_worst_off_decides() {
+        let incomplete = Readiness::Incomplete(String::new());
+        let all = [Readiness::MoreMightCome, incomplete.clone(), Readiness::Whole];
+        assert_eq!(all.into_iter().max(), Some(incomplete));
+        assert!(!Readiness::MoreMightCome.max(Readiness::OnlyFinerIsWhole).is_provably_whole());
+    }
+}

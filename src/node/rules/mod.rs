@@ -1,0 +1,8 @@
+//! The node's decisions, as functions of plain values: no socket, clock, file or ledger.
+
+pub mod calm;
+pub mod receipt;
+pub mod results;
+pub mod retention;
+pub mod retry;
+pub mod routing;

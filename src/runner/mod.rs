@@ -1,0 +1,98 @@
+//! Runs jobs in a child process, so that a slide that crashes or hangs the analysis can't take the
+//! node down. The child lives on between jobs, with its networks loaded.
+
+pub mod child;
+mod process;
+mod protocol;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::RecvTimeoutError;
+
+pub use protocol::{Loaded, Step};
+
+use crate::bundle::Location;
+use crate::engine::Settings;
+use crate::job::Job;
+use process::Process;
+use protocol::{Reply, Request};
+
+/// Loading reports no progress, and TensorRT may spend minutes on it.
+const LOADING_LIMIT: Duration = Duration::from_secs(1800);
+const WATCH_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error("the analysis process crashed ({0})")]
+    Crashed(String),
+    #[error("the analysis made no progress for {} s", .0.as_secs_f64())]
+    Hung(Duration),
+    /// A fault of the machine or the bundle, not of the slide.
+    #[error("{0}")]
+    Fault(String),
+    #[error("the analysis was called off")]
+    CalledOff,
+}
+
+/// Told of each step, and at least a few times a second. Returns whether to go on.
+pub type Watcher<'a> = &'a mut dyn FnMut(Option<Step>) -> bool;
+
+pub struct Runner {
+    process: Option<Process>,
+    stall_limit: Duration,
+}
+
+impl Runner {
+    pub fn new(stall_limit: Duration) -> Self {
+        Self { process: None, stall_limit }
+    }
+
+    /// Loads the bundle's networks on the device that jobs will use.
+    pub fn load(&mut self, bundle: &Location, settings: Settings) -> Result<Loaded, RunError> {
+        self.ask(&Request::Load { bundle: bundle.clone(), settings }, &mut |_| true)
+    }
+
+    /// On success, `folder` holds the job's results.
+    pub fn run(&mut self, job: &Job, folder: &Path, watcher: Watcher<'_>) -> Result<(), RunError> {
+        self.ask(&Request::Run { job: Box::new(job.clone()), folder: folder.into() }, watcher)
+            .map(drop)
+    }
+
+    /// After any error the process is dropped, so that the next request starts afresh.
+    fn ask(&mut self, request: &Request, watcher: Watcher<'_>) -> Result<Loaded, RunError> {
+        let fault = |error| RunError::Fault(format!("cannot start the analysis: {error}"));
+        let mut process = match self.process.take().and_then(Process::if_alive) {
+            Some(process) => process,
+            None => Process::spawn().map_err(fault)?,
+        };
+        process.send(request).map_err(fault)?;
+
+        let mut loaded = None;
+        let mut heard = Instant::now();
+        loop {
+            let mut step = None;
+            match process.replies().recv_timeout(WATCH_INTERVAL) {
+                Ok(Reply::Loaded(engine)) => (loaded, heard) = (Some(engine), Instant::now()),
+                Ok(Reply::Progress(next)) => (step, heard) = (Some(next), Instant::now()),
+                Ok(Reply::Fault(message)) => return Err(RunError::Fault(message)),
+                Ok(Reply::Done) => {
+                    self.process = Some(process);
+                    return loaded.ok_or(RunError::Crashed("it answered out of turn".into()));
+                }
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(RunError::Crashed(process.end()));
+                }
+                Err(RecvTimeoutError::Timeout) => {
+                    let limit = if loaded.is_some() { self.stall_limit } else { LOADING_LIMIT };
+                    if heard.elapsed() > limit {
+                        return Err(RunError::Hung(limit));
+                    }
+                }
+            }
+            if !watcher(step) {
+                return Err(RunError::CalledOff);
+            }
+        }
+    }
+}
