@@ -1,0 +1,186 @@
+"""Runs `fimbria serve` as an operator would.
+
+    with Node(tmp_path, bundle, archive.port, dicom={"quiet_s": 5}) as node:
+        send(node.port, slide.paths)
+        (view,) = node.settled()
+
+A keyword adds keys to a table of the configuration, or replaces a list of tables.
+"""
+
+import json
+import signal
+import subprocess
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import tomlkit
+
+from support.needs import fimbria_binary
+from support.processes import LOOPBACK, free_port, wait_for
+from support.product import environment, fimbria
+
+Json = dict[str, Any]
+
+MOVING = {"waiting", "queued", "analysing", "delivering"}
+# Longer than any test. A test that wants a timer to run out sets it.
+NEVER_S = 3600
+
+
+def destination(port: int, name: str = "pacs", **keys: object) -> Json:
+    return {"name": name, "ae_title": "PACS", "address": f"{LOOPBACK}:{port}", **keys}
+
+
+def route(model: Path | str, send_to: Sequence[str] = ("pacs",), **keys: object) -> Json:
+    return {"model": str(model), "send_to": list(send_to), **keys}
+
+
+class Node:
+    def __init__(self, folder: Path, model: Path | str, archive_port: int, **tables: Any) -> None:
+        self.folder = folder
+        self.port = free_port()
+        self.config_path = folder / "fimbria.toml"
+        self.log_path = folder / "node.log"
+        # Stands before `fimbria serve` on the command line.
+        self.launcher: list[str] = []
+        self.process: subprocess.Popen[bytes] | None = None
+        timers = {"settle_s": 0.2, "quiet_s": NEVER_S, "deadline_s": NEVER_S}
+        self.config: Json = {
+            "data_dir": "data",
+            "dicom": {"ae_title": "FIMBRIA", "listen": f"{LOOPBACK}:{self.port}", **timers},
+            "engine": {"threads": 1},
+            "analysis": {"retry_s": 0.05},
+            "delivery": {"retry_s": 0.05, "retry_max_s": 0.2},
+            "storage": {"min_free_mb": 1},
+            "log": {"format": "json"},
+            "source": [{"ae_title": "PACS", "address": LOOPBACK}],
+            "destination": [destination(archive_port)],
+            "route": [route(model)],
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        self.log_path.touch()
+        self.configure(**tables)
+
+    def configure(self, **tables: Any) -> None:
+        """Takes effect at the next start."""
+        for name, value in tables.items():
+            is_table = isinstance(value, dict)
+            self.config[name] = self.config.get(name, {}) | value if is_table else value
+        self.config_path.write_text(tomlkit.dumps(self.config), encoding="utf-8")
+
+    @property
+    def data(self) -> Path:
+        return self.folder / str(self.config["data_dir"])
+
+    @property
+    def pid(self) -> int:
+        assert self.process
+        return self.process.pid
+
+    def launch(self) -> subprocess.Popen[bytes]:
+        """Does not wait for the node to listen."""
+        command = [*self.launcher, fimbria_binary(), "serve", "--config", self.config_path]
+        with self.log_path.open("ab") as log:
+            self.process = subprocess.Popen(
+                list(map(str, command)),
+                env=environment(self.folder / "home"),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        return self.process
+
+    def start(self) -> Self:
+        before = self.log_text().count("listening")
+        process = self.launch()
+        wait_for(
+            lambda: process.poll() is not None or self.log_text().count("listening") > before,
+            "the node to listen",
+        )
+        assert process.poll() is None, self.log_text()[-2000:]
+        return self
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
+        """Returns the exit code."""
+        assert self.process
+        process, self.process = self.process, None
+        process.send_signal(how)
+        try:
+            return process.wait(60)
+        finally:
+            process.kill()
+
+    def kill(self) -> None:
+        self.stop(signal.SIGKILL)
+
+    def restart(self, **tables: Any) -> None:
+        assert self.stop() == 0
+        self.configure(**tables)
+        self.start()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        code = self.stop() if self.process else 0
+        if failure:
+            print(f"--- {self.log_path}\n{self.log_text()[-6000:]}")
+        else:
+            assert code == 0 and "panicked at" not in self.log_text(), self.log_text()[-6000:]
+
+    def children(self) -> list[int]:
+        """The process that analyses, if there is one at the moment."""
+        found = []
+        for listing in Path(f"/proc/{self.pid}/task").glob("*/children"):
+            try:
+                found += [int(pid) for pid in listing.read_text().split()]
+            except OSError:  # The thread has ended.
+                continue
+        return found
+
+    def log_text(self) -> str:
+        return self.log_path.read_text(errors="replace")
+
+    def logged(self, message: str) -> list[Json]:
+        lines = self.log_text().split("\n")[:-1]
+        records = (json.loads(line) for line in lines if line.startswith("{"))
+        return [record for record in records if record["message"] == message]
+
+    def command(self, *arguments: object) -> subprocess.CompletedProcess[str]:
+        return fimbria(*arguments, "--config", self.config_path)
+
+    def ask(self, *arguments: object) -> Any:
+        """The JSON of `fimbria slides ...`, which must succeed."""
+        done = self.command("slides", *arguments, "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def slides(self) -> list[Json]:
+        """Oldest first."""
+        return list(reversed(self.ask("list")))
+
+    def audit(self, event: str | None = None) -> list[Json]:
+        entries = map(json.loads, self.command("audit", "log", "--json").stdout.splitlines())
+        return [entry for entry in entries if event in (None, entry["event"])]
+
+    def settled(self, count: int = 1) -> list[Json]:
+        """The slides, once there are so many and the node has nothing left to do for any."""
+
+        def probe() -> list[Json]:
+            views = self.slides()
+            is_calm = len(views) >= count and not any(it["status"] in MOVING for it in views)
+            return views if is_calm else []
+
+        return wait_for(probe, f"{count} slides to settle")
+
+    def until(self, holds: Callable[[Json], object], slide: int = 1) -> Json:
+        """The slide, once `holds` is true of it."""
+
+        def probe() -> Json | None:
+            view: Json = self.ask("show", slide)
+            return view if holds(view) else None
+
+        return wait_for(probe, f"a change of slide {slide}")
+
+    def spooled(self) -> list[Path]:
+        return sorted((self.data / "spool").iterdir())
