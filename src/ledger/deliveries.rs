@@ -96,13 +96,16 @@ impl Tx<'_> {
     }
 
     /// One job's files in that state, of which one at least is due. Results that have failed
-    /// stand back, so that they can't block the others.
+    /// stand back, so that they can't block the others. Those whose instances have since been
+    /// corrected are never due: they may name the wrong patient.
     pub fn next_parcel(&self, destination: &str, state: DeliveryState) -> Result<Vec<Delivery>> {
         let sql = "SELECT * FROM delivery WHERE +destination = ?1 AND +state = ?2 AND job_id = (
                        SELECT job_id FROM delivery
                        JOIN job ON job.id = job_id JOIN task ON task.id = task_id
                        WHERE destination = ?1 AND delivery.state = ?2
-                       GROUP BY job_id HAVING min(delivery.not_before) <= ?3
+                       GROUP BY job_id HAVING min(delivery.not_before) <= ?3 AND NOT EXISTS (
+                           SELECT 1 FROM json_each(inputs) CROSS JOIN instance ON instance.id = key
+                           WHERE instance.slide_id = task.slide_id AND revision != value)
                        ORDER BY max(failures) > 0, priority DESC, min(delivery.not_before), job_id
                        LIMIT 1)
                    ORDER BY id";
