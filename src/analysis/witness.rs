@@ -7,7 +7,11 @@ use crate::findings::Block;
 use crate::geometry::{MatrixPoint, Rect, SlidePointMm};
 use crate::slide::{Colour, Level, LevelReader, Slide, Wholeness};
 
-/// Shrinking and rounding carry tissue's colour this far past its edge, in the witness's pixels.
+/// Shrinking and rounding carry tissue's shade this far past its edge, in the witness's pixels.
+const EDGE_PX: f64 = 1.0;
+/// A cell under this luma is shaded. In a cell of one pixel, JPEG's ringing could do that.
+const SHADED_LUMA: u32 = 225;
+/// Colour goes this far, since it is stored at half the resolution.
 const BLUR_PX: f64 = 3.0;
 /// JPEG carries a faint tint this far: one coding unit.
 const RINGING_PX: f64 = 16.0;
@@ -24,13 +28,11 @@ const MAX_FRAMES_TO_SUBTRACT: usize = 64;
 pub fn gaps(slide: &Slide, analysed: &LevelReader, progress: OnProgress<'_>) -> Vec<String> {
     let own = analysed.level();
     let is_dense = is_dense(analysed);
-    let mut is_vouched_for = own.wholeness != Wholeness::Unproven;
+    let (mut doubts, mut sound, mut is_vouched_for) = (Vec::new(), Vec::new(), false);
     for level in slide.levels().iter().filter(|level| name(level) != name(own)) {
         let witness = Witness { level, analysed };
-        let matrix = witness.in_analysed(level.grid.bounds());
-        let is_within =
-            own.grid.bounds().grown(witness.reach(BLUR_PX)).intersection(matrix) == Some(matrix);
-        let testimony = if is_dense && is_within {
+        let (matrix, slack) = (witness.in_analysed(level.grid.bounds()), witness.reach(BLUR_PX));
+        let testimony = if is_dense && holds(own.grid.bounds().grown(slack), matrix) {
             Testimony::NothingOutside
         } else {
             witness.testify(progress)
@@ -43,24 +45,36 @@ pub fn gaps(slide: &Slide, analysed: &LevelReader, progress: OnProgress<'_>) -> 
                     name(own)
                 )];
             }
-            Testimony::NothingOutside => is_vouched_for |= witness.can_vouch(),
-            Testimony::Unsure => {}
+            Testimony::Unsure(reason) => doubts.push((reason, witness.in_analysed_core())),
+            Testimony::NothingOutside if witness.is_sharp() => {
+                sound.push(matrix.grown(slack));
+                is_vouched_for |= witness.scale() > 1.0
+                    && level.wholeness == Wholeness::Whole
+                    && holds(matrix.grown(slack), own.grid.bounds());
+            }
+            Testimony::NothingOutside => {}
         }
     }
-    if is_vouched_for {
-        return Vec::new();
+    let mut gaps = Vec::new();
+    if own.wholeness == Wholeness::Unproven && !is_vouched_for {
+        gaps.push(format!(
+            "The analysed level, instance {}, is a sparse concatenation that states no total, and no coarser level shows that it is whole.",
+            name(own)
+        ));
     }
-    vec![format!(
-        "The analysed level, instance {}, is a sparse concatenation that states no total, and no coarser level shows that it is whole.",
-        name(own)
-    )]
+    // Tissue may lie behind a witness's damage, unless another has shown that place.
+    doubts.retain(|(_, doubted)| !sound.iter().any(|seen| holds(*seen, *doubted)));
+    gaps.extend(doubts.into_iter().map(|(reason, _)| {
+        format!("Another level can't show whether tissue lies outside the analysed one's frames. {reason}")
+    }));
+    gaps
 }
 
 enum Testimony {
     TissueAt(SlidePointMm),
     NothingOutside,
-    /// Some of the level could not be read.
-    Unsure,
+    /// A sentence on what could not be read.
+    Unsure(String),
 }
 
 struct Witness<'a> {
@@ -70,13 +84,14 @@ struct Witness<'a> {
 
 impl Witness<'_> {
     fn testify(&self, progress: OnProgress<'_>) -> Testimony {
-        let Ok(reader) = LevelReader::open(self.level, Colour::AsScanned) else {
-            return Testimony::Unsure;
+        let reader = match LevelReader::open(self.level, Colour::AsScanned) {
+            Ok(reader) => reader,
+            Err(reason) => return Testimony::Unsure(reason.to_string()),
         };
         let grid = &self.level.grid;
         let blocks: std::collections::BTreeSet<_> =
             reader.frames().flat_map(Block::touching).collect();
-        let mut is_sure = reader.missing().is_empty();
+        let mut doubt = reader.missing().first().cloned();
         let mut outside_um2 = 0.0;
         for (done, block) in blocks.iter().enumerate() {
             progress(Progress { step: "coverage", done: done as u64, total: blocks.len() as u64 });
@@ -85,7 +100,7 @@ impl Witness<'_> {
                 continue;
             }
             let region = reader.read(grid, rect);
-            is_sure &= region.faults.is_empty();
+            doubt = doubt.or(region.faults.first().map(|fault| fault.reason.clone()));
             for cell in tissue::cells(&region.pixels, rect, grid) {
                 if self.is_tissue_outside(&cell) {
                     outside_um2 +=
@@ -97,28 +112,33 @@ impl Witness<'_> {
                 }
             }
         }
-        if is_sure { Testimony::NothingOutside } else { Testimony::Unsure }
+        doubt.map_or(Testimony::NothingOutside, Testimony::Unsure)
     }
 
-    /// A level vouches if it is whole, coarser, and still fine enough to show one absent frame.
-    fn can_vouch(&self) -> bool {
+    /// Whether it is fine enough to show one absent frame.
+    fn is_sharp(&self) -> bool {
         let (columns, rows) = self.analysed.level().tile_size;
-        self.level.wholeness == Wholeness::Whole
-            && self.scale() > 1.0
-            && f64::from(columns.min(rows)) / self.scale() > 2.0 * (BLUR_PX + 1.0)
+        f64::from(columns.min(rows)) / self.scale() > 2.0 * (BLUR_PX + 1.0)
     }
 
+    /// The fainter a cell, the farther from every frame it has to lie.
     fn is_tissue_outside(&self, cell: &Cell) -> bool {
-        let is_strong = cell.chroma() >= STRONG_CHROMA || DARK.contains(&cell.darkest_channel());
-        if !is_strong && !cell.is_stained() {
+        let [red, green, blue] = cell.mean.map(u32::from);
+        let luma = (299 * red + 587 * green + 114 * blue) / 1000;
+        let reach_px = if cell.is_stained() && luma < SHADED_LUMA && cell.rect.pixel_count() >= 4 {
+            EDGE_PX
+        } else if cell.chroma() >= STRONG_CHROMA || DARK.contains(&cell.darkest_channel()) {
+            BLUR_PX
+        } else if cell.is_stained() {
+            RINGING_PX
+        } else {
             return false;
-        }
-        let reach = self.reach(if is_strong { BLUR_PX } else { RINGING_PX });
-        self.analysed.frames_in(self.in_analysed(cell.rect).grown(reach)).is_empty()
+        };
+        self.analysed.frames_in(self.in_analysed(cell.rect).grown(self.reach(reach_px))).is_empty()
     }
 
     fn is_covered(&self, rect: Rect) -> bool {
-        let (rect, reach) = (self.in_analysed(rect), self.reach(BLUR_PX));
+        let (rect, reach) = (self.in_analysed(rect), self.reach(EDGE_PX));
         let frames = self.analysed.frames_in(rect.grown(reach));
         frames.len() <= MAX_FRAMES_TO_SUBTRACT
             && (frames.iter())
@@ -126,6 +146,17 @@ impl Witness<'_> {
                     left.into_iter().flat_map(|part| subtract(part, frame.grown(reach))).collect()
                 })
                 .is_empty()
+    }
+
+    /// Its matrix, less the blur along the right and bottom, where levels round differently.
+    fn in_analysed_core(&self) -> Rect {
+        let (whole, blur) = (self.level.grid.bounds(), BLUR_PX as u32);
+        let core = Rect {
+            width: whole.width.saturating_sub(blur).max(1),
+            height: whole.height.saturating_sub(blur).max(1),
+            ..whole
+        };
+        self.in_analysed(core)
     }
 
     /// Through slide coordinates, since a level may be a crop with an origin of its own.
@@ -149,6 +180,10 @@ impl Witness<'_> {
     fn scale(&self) -> f64 {
         self.level.grid.spacing_um.coarsest() / self.analysed.level().grid.spacing_um.coarsest()
     }
+}
+
+fn holds(outer: Rect, inner: Rect) -> bool {
+    outer.intersection(inner) == Some(inner)
 }
 
 fn name(level: &Level) -> &str {
