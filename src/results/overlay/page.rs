@@ -89,6 +89,7 @@ impl Page {
     /// The scale of probabilities, with a mark at the threshold.
     pub fn colour_bar(&mut self, threshold: f64) {
         let (font, side) = (self.font, self.font.height());
+        self.next(side / 4);
         let bar = Rect { width: 24 * side, ..self.next(side) };
         let labels = self.next(side * 5 / 4).y + i64::from(side / 4);
         for step in 0..bar.width {

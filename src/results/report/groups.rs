@@ -35,7 +35,7 @@ fn group(common: &Common<'_>, name: String, finding: Code, items: Vec<DataSet>) 
         HasObsContext.uid(codes::TRACKING_UID, uid),
         Contains.code(codes::FINDING, finding),
     ];
-    let children = identity.into_iter().chain(algorithm(common.inputs)).chain(items);
+    let children = identity.into_iter().chain(algorithm(common.inputs, HasConceptMod)).chain(items);
     following("1410", Contains.container(codes::MEASUREMENT_GROUP, children))
 }
 

@@ -14,7 +14,7 @@ use super::{Inputs, codes, parameters};
 use crate::dicom::uid;
 use crate::dicom::write::{DataSet, Part10File};
 use crate::findings::{Reference, ResultFile, ResultKind, Verdict};
-use content::Relationship::{Contains, HasAcqContext, HasConceptMod, HasObsContext};
+use content::Relationship::{self, Contains, HasAcqContext, HasConceptMod, HasObsContext};
 
 const FILE: &str = "report.dcm";
 /// For an identifier that the template's readers need and the source lacks.
@@ -111,10 +111,10 @@ fn image_library(inputs: &Inputs<'_>, sources: &[Reference]) -> DataSet {
 }
 
 /// TID 4019, without its parameters.
-fn algorithm(inputs: &Inputs<'_>) -> [DataSet; 2] {
+fn algorithm(inputs: &Inputs<'_>, relationship: Relationship) -> [DataSet; 2] {
     [
-        HasConceptMod.text(codes::ALGORITHM_NAME, &inputs.manifest.name),
-        HasConceptMod.text(codes::ALGORITHM_VERSION, &inputs.manifest.version),
+        relationship.text(codes::ALGORITHM_NAME, &inputs.manifest.name),
+        relationship.text(codes::ALGORITHM_VERSION, &inputs.manifest.version),
     ]
 }
 
@@ -127,11 +127,10 @@ fn evaluations(inputs: &Inputs<'_>) -> DataSet {
         _ if outcome.coverage.stages().is_empty() => codes::NOT_ATTEMPTED,
         _ => codes::FAILED,
     };
-    let parameters = parameters::lines(inputs).into_iter();
-    let mut items = Vec::from(algorithm(inputs));
-    items.extend(parameters.map(|line| HasConceptMod.text(codes::ALGORITHM_PARAMETERS, line)));
-    items.push(Contains.code(codes::VERDICT, codes::verdict(verdict)));
-    items.push(Contains.code(codes::SUMMARY_OF_DETECTIONS, summary));
+    let mut items = vec![
+        Contains.code(codes::VERDICT, codes::verdict(verdict)),
+        Contains.code(codes::SUMMARY_OF_DETECTIONS, summary),
+    ];
     items.extend(match outcome.judgement.reason() {
         Some(reason) => Some(Contains.text(codes::REASON, reason)),
         None => outcome.coverage.shortfall().map(|gaps| Contains.text(codes::NOT_READ, gaps)),
@@ -139,6 +138,10 @@ fn evaluations(inputs: &Inputs<'_>) -> DataSet {
     items.push(Contains.text(codes::INTENDED_USE, inputs.manifest.intended_use.trim()));
     items
         .extend(comments(inputs).into_iter().map(|comment| Contains.text(codes::COMMENT, comment)));
+    // PixelMed's validator allows no text here that is a modifier.
+    items.extend(algorithm(inputs, Contains));
+    let parameters = parameters::lines(inputs).into_iter();
+    items.extend(parameters.map(|line| Contains.text(codes::ALGORITHM_PARAMETERS, line)));
     Contains.container(codes::QUALITATIVE_EVALUATIONS, items)
 }
 
