@@ -4,7 +4,7 @@ assert_valid(result.dicom_paths)
 """
 
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pydicom import dcmread
@@ -12,7 +12,8 @@ from pydicom import dcmread
 from support.needs import tool
 
 PIXELMED_JAR = "/usr/share/java/pixelmed.jar"
-# PixelMed's templates are one huge stylesheet, which Java's default limits refuse.
+# PixelMed's templates are one stylesheet, larger than Java allows by default. Its own scripts
+# set the first three options; Debian's `DicomSRValidator` doesn't, and so fails to start.
 JAVA_OPTIONS = [
     "-Djdk.xml.xpathExprOpLimit=0",
     "-Djdk.xml.xpathExprGrpLimit=0",
@@ -34,24 +35,28 @@ def iod_errors(path: Path) -> list[str]:
     return [line for line in lines if "Error" in line]
 
 
-def template_errors(path: Path) -> list[str]:
-    """What PixelMed finds wrong with a report's content. It takes some seconds."""
+def template_errors(reports: Sequence[Path]) -> dict[Path, list[str]]:
+    """What PixelMed finds wrong with each report. It is slow to start, so give it all at once."""
     tool("DicomSRValidator", "pixelmed-apps")
-    java = tool("java", "pixelmed-apps")
-    validator = "com.pixelmed.validate.DicomSRValidator"
-    lines = _output(java, *JAVA_OPTIONS, "-cp", PIXELMED_JAR, validator, path)
-    # It exits with 0 even if it never came to the content.
-    for proof in ("Found Root Template TID_1500", "IOD validation complete"):
-        assert any(line.startswith(proof) for line in lines), f"{path} was not checked: {lines}"
-    return [line for line in lines if "Error" in line]
+    java, driver = tool("java", "pixelmed-apps"), Path(__file__).with_name("ValidateReports.java")
+    output = "\n".join(_output(java, *JAVA_OPTIONS, "-cp", PIXELMED_JAR, driver, *reports))
+    *answers, _ = output.split("IOD validation complete")
+    assert len(answers) == len(reports), output
+    assert all("Found Root Template TID_1500" in answer for answer in answers), output
+    return {
+        path: [line for line in answer.splitlines() if "Error" in line or "illegal" in line]
+        for path, answer in zip(reports, answers, strict=True)
+    }
 
 
 def assert_valid(paths: Iterable[Path], templates: bool = True) -> None:
     """Fails if a validator finds an error. `templates=False` leaves out the slow one."""
-    errors = {}
-    for path in paths:
-        errors[path.name] = iod_errors(path)
-        if templates and dcmread(path, stop_before_pixels=True).Modality == "SR":
-            errors[path.name] += template_errors(path)
+    errors = {path: iod_errors(path) for path in paths}
     assert errors, "there is nothing to validate"
-    assert not any(errors.values()), {name: found for name, found in errors.items() if found}
+    reports = [
+        path for path in errors if dcmread(path, specific_tags=["Modality"]).Modality == "SR"
+    ]
+    if templates and reports:
+        for path, found in template_errors(reports).items():
+            errors[path] += found
+    assert not any(errors.values()), {path: found for path, found in errors.items() if found}

@@ -10,6 +10,8 @@ mod report;
 mod segmentation;
 mod shrink;
 mod subject;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::path::Path;
