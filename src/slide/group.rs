@@ -5,9 +5,11 @@
 
 use std::collections::BTreeMap;
 
+use super::concatenation::{join_parts, leading};
 use super::image::Image;
-use super::level::leading;
+use super::views::best_view;
 use super::{Header, Instance, Level, Role, Slide};
+use crate::geometry::SlidePointMm;
 
 /// Spacings nearer than this ratio are one resolution.
 const SAME_SPACING: f64 = 1.02;
@@ -67,19 +69,7 @@ fn group_study(instances: Vec<Instance>) -> Vec<Slide> {
 
 /// Finest first, and those with no spacing last.
 fn matrices(volumes: Vec<Instance>) -> Vec<Matrix> {
-    let mut concatenations: BTreeMap<(String, String), Vec<Instance>> = BTreeMap::new();
-    let mut singles = Vec::new();
-    for instance in volumes {
-        let header = &instance.header;
-        match header.image.concatenation.uid.clone() {
-            Some(uid) => {
-                concatenations.entry((header.series_uid.clone(), uid)).or_default().push(instance)
-            }
-            None => singles.push(vec![instance]),
-        }
-    }
-    let mut matrices: Vec<Matrix> =
-        singles.into_iter().chain(concatenations.into_values()).map(Matrix::new).collect();
+    let mut matrices: Vec<Matrix> = join_parts(volumes).into_iter().map(Matrix::new).collect();
     matrices.sort_by(|a, b| {
         let spacing = |matrix: &Matrix| matrix.spacing_um.unwrap_or(f64::INFINITY);
         spacing(a)
@@ -102,7 +92,8 @@ fn pyramids(matrices: Vec<Matrix>) -> Vec<Pyramid> {
         // one scan's level could stand in for the other, which would never be read.
         let enough = |first: usize, others: usize| {
             let peers = rest.as_slice().iter().take_while(|next| next.same_resolution(&matrix));
-            peers.filter(|peer| peer.fit(&pyramids[first]).as_ref() == best).count() >= others
+            let rivals = peers.filter(|peer| peer.fit(&pyramids[first]).as_ref() == best);
+            rivals.take(others).count() == others
         };
         match homes.next().filter(|&first| enough(first, homes.count())) {
             Some(index) => pyramids[index].push(matrix),
@@ -129,12 +120,12 @@ fn contradict<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
     a.is_some() && b.is_some() && a != b
 }
 
+fn distance_um(a: SlidePointMm, b: SlidePointMm) -> f64 {
+    (a.0 - b.0).hypot(a.1 - b.1) * 1000.0
+}
+
 impl Matrix {
-    fn new(mut parts: Vec<Instance>) -> Self {
-        parts.sort_by_key(|part| {
-            let place = &part.header.image.concatenation;
-            (place.number, place.frame_offset)
-        });
+    fn new(parts: Vec<Instance>) -> Self {
         let header = leading(&parts).header.clone();
         let spacing_um = header.image.spacing_um().map(|spacing| spacing.coarsest());
         Self { parts, header, spacing_um }
@@ -181,13 +172,29 @@ impl Matrix {
                     && (contradict(&paths(a), &paths(b)) || contradict(&a.z_offset, &b.z_offset))))
     }
 
+    /// Two levels of one pyramid, of which one states the other's spacing. Apart, each would be
+    /// analysed at that spacing.
+    fn is_scaled_copy_of(&self, other: &Self) -> bool {
+        let (a, b) = (self.image(), other.image());
+        let (small, large) = (a.matrix_size.min(b.matrix_size), a.matrix_size.max(b.matrix_size));
+        let factor = (f64::from(large.0) / f64::from(small.0)).round();
+        let shrinks =
+            |large: u32, small: u32| (f64::from(large) / factor - f64::from(small)).abs() <= 1.0;
+        let apart_um = a.origin_mm.zip(b.origin_mm).map_or(0.0, |(a, b)| distance_um(a, b));
+        factor >= 2.0
+            && shrinks(large.0, small.0)
+            && shrinks(large.1, small.1)
+            && self.spacing_um.is_some_and(|spacing_um| apart_um <= factor * spacing_um)
+            && affinity(&self.header, &other.header) == [true; 6]
+    }
+
     /// Whether the two have the same corner, and the same size, give or take a pixel of the
     /// coarser; then the same, give or take a tile of padding.
     fn same_field(&self, other: &Self) -> [bool; 3] {
         let (a, b) = (self.image(), other.image());
         let pixel_um = self.spacing_um.into_iter().chain(other.spacing_um).fold(0.0, f64::max);
         let corner = match (a.origin_mm, b.origin_mm) {
-            (Some(a), Some(b)) => (a.0 - b.0).hypot(a.1 - b.1) * 1000.0 <= 2.0 * pixel_um,
+            (Some(a), Some(b)) => distance_um(a, b) <= 2.0 * pixel_um,
             (a, b) => a == b,
         };
         let sides = |image: &Image| [image.matrix_size.0, image.matrix_size.1].map(f64::from);
@@ -216,8 +223,9 @@ impl Matrix {
         let another_container = pyramid
             .iter()
             .any(|member| contradict(&member.header.container_id, &self.header.container_id));
-        if another_pyramid || another_container || !peers().all(|peer| self.is_other_view_of(peer))
-        {
+        let second_image =
+            !peers().all(|peer| self.is_other_view_of(peer) || self.is_scaled_copy_of(peer));
+        if another_pyramid || another_container || second_image {
             return None;
         }
         let field = self.same_field(pyramid.first()?);
@@ -252,33 +260,4 @@ fn slide(pyramid: Pyramid) -> Slide {
         .and_then(|level| instances.iter().position(|instance| instance == level.lead()));
     instances[..=first.unwrap_or(0)].rotate_right(1);
     Slide { instances, levels, unused }
-}
-
-/// Brightfield colour before other light, fused before a stack, and then the middle focal plane.
-fn best_view(mut views: Vec<Level>) -> Option<Level> {
-    let count = views.len();
-    let rank = |level: &Level| {
-        let image = level.image();
-        let path = image.optical_paths.first().and_then(|path| path.id.clone());
-        (level.check_pixels().is_err(), !image.fused, path)
-    };
-    let best = views.iter().map(rank).min()?;
-    views.retain(|level| rank(level) == best);
-    let z_offset = |level: &Level| level.image().z_offset.unwrap_or(0.0);
-    views.sort_by(|a, b| z_offset(a).total_cmp(&z_offset(b)));
-    let planes = views.len();
-    let mut level = views.swap_remove(planes / 2);
-    let uid = level.lead().uid().to_owned();
-    if planes > 1 {
-        level
-            .notes
-            .push(format!("Focal plane {} of {planes} was read: instance {uid}.", planes / 2 + 1));
-    }
-    if count > planes {
-        let kind = if level.image().fused { "fused" } else { "brightfield" };
-        level.notes.push(format!(
-            "Of {count} focal planes or optical paths at this spacing, the {kind} instance {uid} was read."
-        ));
-    }
-    Some(level)
 }

@@ -198,6 +198,15 @@ impl Image {
         (columns.div_ceil(width.max(1)), rows.div_ceil(height.max(1)))
     }
 
+    /// How many frames fill every tile of every focal plane and optical path.
+    pub(super) fn full_frame_count(&self) -> u128 {
+        let (across, down) = self.tile_counts();
+        [across, down, self.focal_planes, self.optical_path_count]
+            .into_iter()
+            .map(u128::from)
+            .product()
+    }
+
     /// Whether its frames can stand beside another's in one level.
     pub(super) fn is_tiled_like(&self, other: &Self) -> bool {
         let tiling = |image: &Self| {

@@ -1,6 +1,7 @@
 //! One resolution of a slide, and what its headers prove about it.
 
 use super::codec::Decoder;
+use super::concatenation::{leading, wholeness};
 use super::image::Image;
 use super::{Instance, Unusable};
 use crate::geometry::{Grid, Placement, SpacingUm};
@@ -33,15 +34,10 @@ pub struct Level {
 pub enum Wholeness {
     /// Its structure proves that no part is missing.
     Whole,
-    /// A sparse concatenation with no stated total and no gap: more parts might exist.
+    /// Sparse parts with no stated total and no gap: more parts might exist.
     Unproven,
     /// A sentence that names what is missing.
     Incomplete(String),
-}
-
-/// Of a level's parts, the one that speaks for it: the first with a usable geometry, if any has.
-pub(super) fn leading(parts: &[Instance]) -> &Instance {
-    parts.iter().find(|part| part.header.image.geometry().is_ok()).unwrap_or(&parts[0])
 }
 
 impl Level {
@@ -59,12 +55,6 @@ impl Level {
         if image.fused {
             notes.push("The image is fused from several focal planes.".into());
         }
-        let wholeness = match shortfall(parts, lead) {
-            Some(sentence) => Wholeness::Incomplete(sentence),
-            None if image.tiled_full || image.concatenation.uid.is_none() => Wholeness::Whole,
-            None if stated_total(parts).is_some() => Wholeness::Whole,
-            None => Wholeness::Unproven,
-        };
         Ok(Self {
             instances: parts.to_vec(),
             grid,
@@ -72,7 +62,7 @@ impl Level {
             pixel_spacing_text: [0, 1].map(|index| image.pixel_spacing[index].clone()),
             tile_size: image.tile_size,
             lossy: parts.iter().find_map(|part| part.header.image.lossy.clone()),
-            wholeness,
+            wholeness: wholeness(parts),
             notes,
         })
     }
@@ -89,9 +79,10 @@ impl Level {
     pub(super) fn check_pixels(&self) -> Result<(), Unusable> {
         let lead = self.lead();
         let image = &lead.header.image;
-        let decoder =
-            image.brightfield_path().and(Decoder::new(&lead.header.transfer_syntax_uid, image));
-        decoder.map(drop).map_err(|clause| Unusable::of(lead, clause))
+        let decoder = Decoder::new(&lead.header.transfer_syntax_uid, image);
+        let faults: Vec<String> =
+            decoder.err().into_iter().chain(image.brightfield_path().err()).collect();
+        if faults.is_empty() { Ok(()) } else { Err(Unusable::of(lead, faults.join(", and "))) }
     }
 
     /// Whether its spacing is one that a scanner could have.
@@ -108,79 +99,4 @@ impl Level {
             format!("states a row spacing of {y} µm and a column spacing of {x} µm, {fault}");
         Err(Unusable::of(self.lead(), clause))
     }
-}
-
-fn stated_total(parts: &[Instance]) -> Option<u32> {
-    parts.iter().filter_map(|part| part.header.image.concatenation.total).max()
-}
-
-/// A sentence on the first thing that is missing or contradictory.
-fn shortfall(parts: &[Instance], lead: &Instance) -> Option<String> {
-    let image = &lead.header.image;
-    for part in parts {
-        if let Err(clause) = part.header.image.geometry() {
-            return Some(Unusable::of(part, clause).to_string());
-        }
-        if !part.header.image.is_tiled_like(image) {
-            return Some(format!(
-                "Instance {} differs from {}, in the same concatenation, in matrix, tiles or spacing.",
-                part.uid(),
-                lead.uid()
-            ));
-        }
-    }
-    let (mut next_number, mut next_frame) = (1, 0);
-    for (index, part) in parts.iter().enumerate() {
-        let (uid, place) = (part.uid(), &part.header.image.concatenation);
-        let offset = place.frame_offset.map_or(next_frame, u64::from);
-        let number = place.number.filter(|_| place.uid.is_some()).map_or(next_number, u64::from);
-        if number > next_number {
-            return Some(format!(
-                "Part {next_number} of a concatenation is missing, before instance {uid} (part {number})."
-            ));
-        }
-        if offset > next_frame {
-            return Some(format!(
-                "Frames {} to {offset} of a concatenation are missing, before instance {uid}.",
-                next_frame + 1
-            ));
-        }
-        // The first part may be numbered 0, against the standard.
-        if index > 0 && (number < next_number || offset < next_frame) {
-            return Some(format!(
-                "Instances {} and {uid} both claim part {number} or frame {} of a concatenation.",
-                parts[index - 1].uid(),
-                offset + 1
-            ));
-        }
-        (next_number, next_frame) = (number + 1, offset + u64::from(part.header.image.frames));
-    }
-    let (uid, present) = (lead.uid(), parts.len());
-    match stated_total(parts).map(|total| total as usize) {
-        Some(total) if total > present => {
-            return Some(format!(
-                "Part {} of {total} is missing from the concatenation of instance {uid}.",
-                present + 1
-            ));
-        }
-        Some(total) if total < present => {
-            return Some(format!(
-                "The concatenation of instance {uid} has {present} parts, but states {total}."
-            ));
-        }
-        _ => {}
-    }
-    let (across, down) = image.tile_counts();
-    let factors = [across, down, image.focal_planes, image.optical_path_count];
-    let needed: u128 = factors.into_iter().map(u128::from).product();
-    (image.tiled_full && needed != next_frame.into()).then(|| {
-        let holder = match image.concatenation.uid {
-            Some(_) if needed > next_frame.into() => {
-                "A part is missing: the concatenation of instance"
-            }
-            Some(_) => "The concatenation of instance",
-            None => "Instance",
-        };
-        format!("{holder} {uid} has {next_frame} frames, but its TILED_FULL matrix takes {needed}.")
-    })
 }

@@ -1,6 +1,7 @@
 //! Instances → RGB at a spacing. docs/slides.md says what is read and what is refused.
 
 mod codec;
+mod concatenation;
 mod frames;
 mod group;
 mod header;
@@ -14,6 +15,7 @@ mod scan;
 mod stain;
 #[cfg(test)]
 mod tests;
+mod views;
 
 use std::fmt::Display;
 

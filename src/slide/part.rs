@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use dicom_core::Tag;
 use dicom_dictionary_std::tags;
 
 use super::codec::Decoder;
@@ -19,7 +18,7 @@ pub struct Part {
     declared_frames: usize,
 }
 
-/// What a sparse frame's functional groups say.
+/// What a frame's functional groups say.
 pub struct Position {
     /// Of its first pixel, counted from 0.
     pub corner: Option<(i64, i64)>,
@@ -50,7 +49,7 @@ fn unreadable(instance: &Instance) -> impl Fn(ParseError) -> Unusable {
 }
 
 impl Part {
-    /// Gives `visit` each frame's position, in order, unless the instance is TILED_FULL.
+    /// Gives `visit` the position of each frame that the header describes, in order.
     pub fn open(instance: &Instance, mut visit: impl FnMut(Position)) -> Result<Self, Unusable> {
         let stated = &instance.header.image;
         let declared_frames = stated.frames as usize;
@@ -72,17 +71,14 @@ impl Part {
         let shared =
             file.dataset.item(tags::SHARED_FUNCTIONAL_GROUPS_SEQUENCE).cloned().unwrap_or_default();
         let alone = declared_frames == 1;
-        let wanted: fn(Tag) -> bool = match stated.tiled_full {
-            true => |_| false,
-            false => |tag| {
-                [tags::PLANE_POSITION_SLIDE_SEQUENCE, tags::OPTICAL_PATH_IDENTIFICATION_SEQUENCE]
-                    .contains(&tag)
-            },
+        let wanted = |tag| {
+            [tags::PLANE_POSITION_SLIDE_SEQUENCE, tags::OPTICAL_PATH_IDENTIFICATION_SEQUENCE]
+                .contains(&tag)
         };
         let mut described = 0;
         file.each_frame_groups(wanted, |groups| {
             described += 1;
-            if !stated.tiled_full && described <= declared_frames {
+            if described <= declared_frames {
                 visit(Position::of(&groups, &shared, alone));
             }
             described <= declared_frames
@@ -92,7 +88,7 @@ impl Part {
             let clause = format_args!("declares {declared_frames} frames, but describes more");
             return Err(Unusable::of(instance, clause));
         }
-        if described == 0 && alone && !stated.tiled_full {
+        if described == 0 && alone {
             visit(Position::of(&DataSet::default(), &shared, alone));
         }
 

@@ -107,6 +107,19 @@ fn a_level_that_could_be_either_scans_stands_in_for_neither() {
 }
 
 #[test]
+fn levels_that_all_state_one_spacing_are_one_slide_and_not_whole() {
+    let misstated = |uid, spacing_um| {
+        with(level(uid, spacing_um), |header| header.image.pixel_spacing = vec!["0.0005".into(); 2])
+    };
+    let instances = vec![misstated("a", 0.5), misstated("b", 1.0), misstated("c", 4.0)];
+    assert_eq!(grouped(instances.clone()), ["a b c"]);
+    let wholeness = Slide::group(instances)[0].level_for(1.0).unwrap().wholeness.clone();
+    assert!(
+        matches!(wholeness, Wholeness::Incomplete(sentence) if sentence.contains("a and b both state"))
+    );
+}
+
+#[test]
 fn labels_and_overviews_form_no_slide_and_a_thumbnail_no_level() {
     let extra = |uid, role| with(level(uid, 1.0), |header| header.role = role);
     let mut instances = vec![extra("label", Role::Label), extra("overview", Role::Overview)];
@@ -166,6 +179,23 @@ fn a_concatenation_is_whole_only_if_it_proves_it() {
             "{found:?}"
         );
     }
+}
+
+#[test]
+fn sparse_instances_that_share_a_matrix_are_pieces_or_planes_or_rescans() {
+    let pair = |frames, z_offsets: [f64; 2]| {
+        let sparse = |(uid, z_offset)| {
+            with(level(uid, 1.0), |Header { image, .. }| {
+                (image.tiled_full, image.tile_size) = (false, (512, 512));
+                (image.frames, image.z_offset) = (frames, Some(z_offset));
+            })
+        };
+        let slides = Slide::group(["a", "b"].into_iter().zip(z_offsets).map(sparse).collect());
+        slides.iter().map(|slide| slide.levels()[0].wholeness.clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(pair(2, [0.0, 0.0]), [Wholeness::Unproven]);
+    assert_eq!(pair(4, [0.0, 1.0]), [Wholeness::Whole]);
+    assert_eq!(pair(4, [0.0, 0.0]), [Wholeness::Whole, Wholeness::Whole]);
 }
 
 #[test]

@@ -5,19 +5,53 @@ use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
-use super::jpeg_markers::Markers;
+use super::jpeg_markers::{END_OF_IMAGE, Markers};
 use super::{DecodeError, Decoded, Decoder, Samples, Space};
+
+/// More than a decoder reads ahead, or an encoder adds to finish a scan.
+const SLACK_BYTES: usize = 16;
 
 pub fn decode(frame: &[u8], tile: &Decoder) -> Decoded {
     let markers = Markers::read(frame)?;
     tile.check(markers.size, markers.components.len() as u32, markers.bits)?;
     let space = stated_space(&markers).unwrap_or(tile.labelled_space());
+    let samples = decode_scans(frame, markers.size, space)?;
+    // The decoder makes up the rest of a progressive scan. If that was needed, more data changes it.
+    if markers.progressive {
+        let longer = [&frame[..markers.last_data.end], &[0x5A; SLACK_BYTES], &[0xFF, END_OF_IMAGE]];
+        if decode_scans(&longer.concat(), markers.size, space)?.pixels != samples.pixels {
+            return Err(DecodeError::EndsEarly);
+        }
+    }
+    match has_hole(frame, &markers) {
+        true => Err(DecodeError::damaged("zeros have replaced some of it")),
+        false => Ok(samples),
+    }
+}
 
+/// Zeros where a disk or a transfer lost data are valid codes, and so are a flat tile's own.
+/// But after a hole the picture is finished while data is left over.
+fn has_hole(frame: &[u8], markers: &Markers) -> bool {
+    let (start, end) = (markers.last_data.start, markers.last_data.end);
+    let data = &frame[start..end];
+    if !data.as_chunks().0.contains(&[0; SLACK_BYTES]) {
+        return false;
+    }
+    let suffices = |length: usize| {
+        let cut = [&frame[..start + length.min(data.len())], &[0xFF, END_OF_IMAGE]].concat();
+        decode_scans(&cut, markers.size, Space::Rgb).is_ok()
+    };
+    let unpadded = data.iter().rposition(|&byte| byte != 0).unwrap_or(0);
+    let is_padding = || suffices(unpadded + 4) && !suffices(unpadded.saturating_sub(SLACK_BYTES));
+    suffices(data.len() - SLACK_BYTES) && !is_padding()
+}
+
+fn decode_scans(frame: &[u8], size: (u32, u32), space: Space) -> Decoded {
     // Unless it is strict, the decoder fills the rest of a cut tile with grey.
     let options = DecoderOptions::default()
         .set_strict_mode(true)
-        .set_max_width(tile.columns as usize)
-        .set_max_height(tile.rows as usize);
+        .set_max_width(size.0 as usize)
+        .set_max_height(size.1 as usize);
     let mut decoder = JpegDecoder::new_with_options(ZCursor::new(frame), options);
     decoder.decode_headers().map_err(DecodeError::damaged)?;
     // It converts faster than we do, but only from the space that it has guessed.
@@ -26,7 +60,7 @@ pub fn decode(frame: &[u8], tile: &Decoder) -> Decoded {
         (guess, space) => (guess.unwrap_or(ColorSpace::RGB), space),
     };
     decoder.set_options(options.jpeg_set_out_colorspace(output));
-    let mut samples = Samples::blank(markers.size, space);
+    let mut samples = Samples::blank(size, space);
     decoder.decode_into(samples.pixels.as_flattened_mut()).map_err(DecodeError::damaged)?;
     Ok(samples)
 }

@@ -1,11 +1,13 @@
 //! What the marker segments of a JPEG or JPEG-LS frame say (ITU-T T.81 annex B).
 
+use std::ops::Range;
+
 use super::DecodeError;
 
 pub const START: &[u8] = b"\xFF\xD8\xFF";
 
 const PROGRESSIVE_FRAME: u8 = 0xC2;
-const END_OF_IMAGE: u8 = 0xD9;
+pub const END_OF_IMAGE: u8 = 0xD9;
 const START_OF_SCAN: u8 = 0xDA;
 const JPEG_LS_FRAME: u8 = 0xF7;
 
@@ -17,7 +19,9 @@ pub struct Markers {
     pub jfif: bool,
     pub adobe_transform: Option<u8>,
     pub scans: usize,
-    progressive: bool,
+    /// From the end of the last marker segment to the end marker.
+    pub last_data: Range<usize>,
+    pub progressive: bool,
 }
 
 pub struct Component {
@@ -34,26 +38,31 @@ impl Markers {
             return Err(DecodeError::NotA("JPEG"));
         }
         let mut markers = Self::default();
-        markers.walk(&frame[2..]).ok_or(DecodeError::EndsEarly)?;
+        markers.walk(frame).ok_or(DecodeError::EndsEarly)?;
         match markers.components.iter().all(|component| component.coefficients == u64::MAX) {
             true => Ok(markers),
             false => Err(DecodeError::EndsEarly),
         }
     }
 
-    fn walk(&mut self, mut bytes: &[u8]) -> Option<()> {
+    fn walk(&mut self, frame: &[u8]) -> Option<()> {
+        let mut bytes = frame;
         loop {
             bytes = bytes.get(bytes.iter().position(|&byte| byte == 0xFF)? + 1..)?;
             let (&marker, rest) = bytes.split_first()?;
             match marker {
-                END_OF_IMAGE => return Some(()),
-                // Stuffing in a scan, a restart marker, or fill.
+                END_OF_IMAGE => {
+                    self.last_data.end = frame.len() - bytes.len() - 1;
+                    return Some(());
+                }
+                // Stuffing in a scan, a restart or start marker, or fill.
                 ..0xC0 | 0xD0..=0xD8 | 0xFF => {}
                 _ => {
                     let length = u16::from_be_bytes(*rest.first_chunk()?);
                     let (segment, rest) = rest.split_at_checked(length.into())?;
                     self.note(marker, segment.get(2..)?)?;
                     bytes = rest;
+                    self.last_data.start = frame.len() - bytes.len();
                 }
             }
         }

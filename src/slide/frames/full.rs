@@ -21,6 +21,10 @@ pub fn frames<'a>(
         return Vec::new();
     }
     let first = (path as u64 * planes + planes / 2).saturating_mul(tiles);
+    let (width, height) = image.tile_size;
+    let corner = |index: u64| {
+        ((index % across) as i32 * width as i32, (index % tiles / across) as i32 * height as i32)
+    };
 
     let mut frames = Vec::new();
     let (mut next_offset, mut last_number) = (Some(0), 0);
@@ -34,16 +38,27 @@ pub fn frames<'a>(
         next_offset = offset.map(|offset| offset + u64::from(stated.frames));
         last_number = number.unwrap_or(0);
         let Some(offset) = offset else { continue };
-        let Some(part) = opened.add(Part::open(instance, drop)) else { continue };
+        let (mut index, mut contradicted) = (offset, None);
+        let part = Part::open(instance, |position| {
+            let (x, y) = corner(index);
+            let is_elsewhere = |(column, row): &(i64, i64)| {
+                column.abs_diff(x.into()) >= width.into() || row.abs_diff(y.into()) >= height.into()
+            };
+            contradicted = contradicted
+                .or(position.corner.filter(is_elsewhere).map(|at| (index - offset, at)));
+            index += 1;
+        });
+        if let Some((number, (column, row))) = contradicted {
+            opened.missing.push(format!(
+                "Frame {} of instance {} states column {}, row {}, which is not its place in TILED_FULL order.",
+                number + 1, instance.uid(), column + 1, row + 1
+            ));
+        }
+        let Some(part) = opened.add(part) else { continue };
         let end = offset + opened.parts[part as usize].frame_count() as u64;
         frames.extend((offset.max(first)..end.min(first.saturating_add(tiles))).map(|index| {
-            Frame {
-                x: ((index - first) % across) as i32 * image.tile_size.0 as i32,
-                y: ((index - first) / across) as i32 * image.tile_size.1 as i32,
-                part,
-                number: (index - offset) as u32,
-                beneath: false,
-            }
+            let (x, y) = corner(index);
+            Frame { x, y, part, number: (index - offset) as u32, beneath: false }
         }));
     }
     frames
