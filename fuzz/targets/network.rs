@@ -1,0 +1,8 @@
+//! Association PDUs, DIMSE commands, Storage Commitment reports and file meta groups.
+#![no_main]
+
+mod entry;
+
+fn run(input: &[u8]) {
+    fimbria::net::parse_untrusted(input);
+}
