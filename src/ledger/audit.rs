@@ -21,6 +21,7 @@ words! {
         Received = "received",
         Corrected = "corrected",
         InstanceRefused = "instance_refused",
+        Discarded = "discarded",
         Regrouped = "regrouped",
         Held = "held",
         Unrouted = "unrouted",

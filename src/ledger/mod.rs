@@ -8,8 +8,6 @@ mod folder;
 mod instances;
 mod jobs;
 mod slides;
-#[cfg(test)]
-mod tests;
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -83,6 +83,7 @@ fn claim(shared: &Shared, tx: &Tx<'_>) -> Result<Option<Claim>> {
     for job in tx.running_jobs()? {
         let failures = Failures { interruptions: job.failures.interruptions + 1, ..job.failures };
         let pause = retry::analysis_pause(failures, &shared.config.analysis);
+        tracing::warn!(slide = tx.task(job.task)?.slide.0, job = job.id.0, "analysis was cut off");
         tx.requeue_job(job.id, failures, tx.now.plus(pause), Some("the analysis was cut off"))?;
     }
     let Some(record) = tx.next_job()? else { return Ok(None) };

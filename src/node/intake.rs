@@ -11,7 +11,7 @@ use super::rules::receipt::Receipt;
 use super::shared::{Shared, contain};
 use super::transfers::Transfer;
 use crate::dicom::Sha256;
-use crate::ledger::{Event, EventKind, Object, Origin, Party, Received};
+use crate::ledger::{Event, EventKind, LedgerError, Object, Origin, Party, Received};
 use crate::net::{Failure, Offer, Sink, Status};
 use crate::slide::{self, HeaderError, Instance, Role};
 
@@ -81,10 +81,21 @@ impl Spooler {
         }))
     }
 
+    fn discard(&self) -> Result<(), LedgerError> {
+        let Offer { sop_class_uid, sop_instance_uid, .. } = &self.offer;
+        self.shared.write(|tx| {
+            tx.count_discarded(sop_class_uid)?;
+            tx.audit(Event {
+                peer: Some(self.sender.party.clone()),
+                objects: vec![Object::new(sop_class_uid, sop_instance_uid, None)],
+                ..Event::new(EventKind::Discarded, "A label or an overview, which is not kept.")
+            })
+        })
+    }
+
     fn keep(&self) -> Result<(), Failure> {
         let Some(received) = self.read()? else {
-            count_discarded(&self.shared, &self.offer.sop_class_uid);
-            return Ok(());
+            return self.discard().map_err(out_of_resources);
         };
         match register::instance(&self.shared, &self.sender, &received, self.file.path()) {
             Ok(Receipt::OtherPixels) => Err(Failure::new(
@@ -152,15 +163,12 @@ impl Write for Discard {
 
 impl Sink for Discard {
     fn commit(self: Box<Self>) -> Result<(), Failure> {
-        count_discarded(&self.shared, &self.sop_class_uid);
+        let Self { shared, sop_class_uid } = *self;
+        tracing::debug!(sop_class_uid, "discarded what is no slide");
+        if let Err(error) = shared.ledger().write(|tx| tx.count_discarded(&sop_class_uid)) {
+            tracing::error!("{error}");
+        }
         Ok(())
-    }
-}
-
-fn count_discarded(shared: &Shared, sop_class_uid: &str) {
-    tracing::debug!(sop_class_uid, "discarded what is no slide");
-    if let Err(error) = shared.ledger().write(|tx| tx.count_discarded(sop_class_uid)) {
-        tracing::error!("{error}");
     }
 }
 

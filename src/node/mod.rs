@@ -12,6 +12,7 @@ mod commitment;
 mod courier;
 mod door;
 mod forwarder;
+mod grouping;
 mod intake;
 mod keeper;
 mod plan;

@@ -1,7 +1,9 @@
 //! Applies the rules to one waiting slide: it ends up with jobs, held, unrouted, or waiting on.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::grouping;
 use super::rules::calm::{Readiness, Wait};
 use super::rules::results::{self, Need};
 use super::rules::routing::{self, Facts, Wanted};
@@ -46,17 +48,17 @@ pub fn slide(
 ) -> Result<Option<Duration>> {
     let records = tx.instances_of(id)?;
     let groups = Slide::group(records.iter().map(|record| tx.in_spool(record)).collect());
-    let slide = match groups.as_slice() {
-        [slide] if slide.patients_agree() => slide,
-        [_] => {
-            tx.cancel_unfinished_jobs(id)?;
-            return set_aside(tx, id, SlideState::Held, PATIENTS_DISAGREE);
-        }
-        _ => return set_aside(tx, id, SlideState::Held, "Its instances are not one slide."),
-    };
+    let is_whole = groups.iter().flat_map(Slide::levels).all(|it| it.wholeness == Wholeness::Whole);
+    tx.set_slide_whole(id, is_whole)?;
+    let volumes = records.iter().map(InstanceRecord::header).filter(|it| it.role == Role::Volume);
+    let patients: BTreeSet<_> = volumes.filter_map(|header| header.patient_id.as_ref()).collect();
+    if patients.len() > 1 || !groups.iter().all(Slide::patients_agree) {
+        return set_aside(tx, id, SlideState::Held, PATIENTS_DISAGREE);
+    }
+    let [slide] = groups.as_slice() else { return split(shared, tx, id, calm) };
+    tx.describe_slide(id, slide.header())?;
     let facts = Facts::of(records.iter().map(InstanceRecord::header), tx.origins_of(id)?);
     let wanted = routing::wanted(&shared.shelf.routes, &facts);
-    let is_whole = slide.levels().iter().all(|level| level.wholeness == Wholeness::Whole);
     let mut plan = Plan {
         shared,
         tx,
@@ -80,17 +82,36 @@ pub fn slide(
     }
     tx.set_slide_whole(id, plan.is_whole)?;
 
-    if let Some(Wait { calm, reason }) = waits.into_iter().min() {
-        let reason = format!("Waits for {} s without news. {reason}", calm.as_secs_f64());
-        tracing::info!(slide = id.0, reason, "waiting");
-        tx.set_slide_state(id, SlideState::Waiting, Some(&reason))?;
-        return Ok(Some(calm));
+    if let Some(wait) = waits.into_iter().min() {
+        return keep_waiting(tx, id, wait);
     }
     match (held, wanted) {
         (Some(reason), _) => set_aside(tx, id, SlideState::Held, &reason),
         (None, Err(reason)) if !is_owed => set_aside(tx, id, SlideState::Unrouted, &reason),
         _ => tx.set_slide_state(id, SlideState::Routed, None).map(|()| None),
     }
+}
+
+/// A correction of the study, series or container has reached only some of the slide's instances.
+/// Analysed now, the others would get a result of their own under the old details.
+fn split(shared: &Shared, tx: &Tx<'_>, id: SlideId, calm: Duration) -> Result<Option<Duration>> {
+    let deadline = shared.config.dicom.deadline;
+    if calm < deadline {
+        let reason = "Only some of its instances have been corrected.".into();
+        return keep_waiting(tx, id, Wait { calm: deadline, reason });
+    }
+    let before = tx.holdings(id)?;
+    grouping::regroup(tx, id, None)?;
+    if tx.holdings(id)? == before {
+        return set_aside(tx, id, SlideState::Held, "Its instances are not one slide.");
+    }
+    Ok(None)
+}
+
+fn keep_waiting(tx: &Tx<'_>, id: SlideId, Wait { calm, reason }: Wait) -> Result<Option<Duration>> {
+    let reason = format!("Waits for {} s without news. {reason}", calm.as_secs_f64());
+    tracing::info!(slide = id.0, reason, "waiting");
+    tx.set_slide_state(id, SlideState::Waiting, Some(&reason)).map(|()| Some(calm))
 }
 
 fn set_aside(
@@ -178,7 +199,7 @@ impl Plan<'_> {
         }
         if is_deleted {
             return Ok(Standing::Held(PIXELS_DELETED.into()));
-        } else if self.calm < wait.calm && cause != Cause::Rerun {
+        } else if self.calm < wait.calm && !task.rerun {
             return Ok(Standing::Waiting(wait));
         }
         let job = self.tx.add_job(task, cause, inputs)?;

@@ -56,6 +56,7 @@ fn load<'a>(
     settings: Settings,
 ) -> Result<&'a mut Analyser, Box<dyn Error>> {
     let analyser = analysers.try_get_or_insert_mut(bundle.clone(), || {
+        reply(&Reply::Loading);
         Ok::<_, Box<dyn Error>>(Analyser::load(Bundle::load(bundle)?, settings)?)
     })?;
     let advice = analyser.advice().map(Into::into);

@@ -62,9 +62,9 @@ impl Runner {
     /// After any error the process is dropped, so that the next request starts afresh.
     fn ask(&mut self, request: &Request, watcher: Watcher<'_>) -> Result<Loaded, RunError> {
         let fault = |error| RunError::Fault(format!("cannot start the analysis: {error}"));
-        let mut process = match self.process.take().and_then(Process::if_alive) {
-            Some(process) => process,
-            None => Process::spawn().map_err(fault)?,
+        let (mut process, mut limit) = match self.process.take().and_then(Process::if_alive) {
+            Some(process) => (process, self.stall_limit),
+            None => (Process::spawn().map_err(fault)?, LOADING_LIMIT),
         };
         process.send(request).map_err(fault)?;
 
@@ -72,9 +72,14 @@ impl Runner {
         let mut heard = Instant::now();
         loop {
             let mut step = None;
-            match process.replies().recv_timeout(WATCH_INTERVAL) {
-                Ok(Reply::Loaded(engine)) => (loaded, heard) = (Some(engine), Instant::now()),
-                Ok(Reply::Progress(next)) => (step, heard) = (Some(next), Instant::now()),
+            let reply = process.replies().recv_timeout(WATCH_INTERVAL);
+            if reply.is_ok() {
+                heard = Instant::now();
+            }
+            match reply {
+                Ok(Reply::Loading) => limit = LOADING_LIMIT,
+                Ok(Reply::Loaded(engine)) => (loaded, limit) = (Some(engine), self.stall_limit),
+                Ok(Reply::Progress(next)) => step = Some(next),
                 Ok(Reply::Fault(message)) => return Err(RunError::Fault(message)),
                 Ok(Reply::Done) => {
                     self.process = Some(process);
@@ -83,12 +88,8 @@ impl Runner {
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(RunError::Crashed(process.end()));
                 }
-                Err(RecvTimeoutError::Timeout) => {
-                    let limit = if loaded.is_some() { self.stall_limit } else { LOADING_LIMIT };
-                    if heard.elapsed() > limit {
-                        return Err(RunError::Hung(limit));
-                    }
-                }
+                Err(_) if heard.elapsed() > limit => return Err(RunError::Hung(limit)),
+                Err(RecvTimeoutError::Timeout) => {}
             }
             if !watcher(step) {
                 return Err(RunError::CalledOff);

@@ -19,6 +19,8 @@ pub enum Request {
 /// Each request gets `Loaded`, any number of `Progress`, and `Done`; or `Fault` at any point.
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
+    /// Comes first if the bundle is not loaded yet.
+    Loading,
     Loaded(Loaded),
     Progress(Step),
     Done,
