@@ -3,6 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from onnx import TensorProto, helper
+
+from support import networks
 from support.bundles import Table, write_bundle
 from support.drawing import EPITHELIUM, Box, Drawing, Lesion
 from support.slides import Slide, build_slide
@@ -13,11 +16,36 @@ LESION_AT_TOP = Drawing(192, 192, CLEAR.tissue, (Lesion("top", 0.8, (Box(32, 32,
 LESION_AT_BOTTOM = Drawing(192, 192, CLEAR.tissue, (Lesion("low", 0.8, (Box(32, 128, 32, 32),)),))
 
 
-def small_bundle(folder: Path, verdict: Table | None = None, **top: object) -> Path:
+def small_bundle(
+    folder: Path, verdict: Table | None = None, network: bytes | None = None, **top: object
+) -> Path:
     """`top` changes the manifest's own keys, such as `name`, `version` and `stains`."""
+    stage = {"within": None, "network": network or networks.lesion()}
     rule = {"also": None} | (verdict or {})
     changes: dict[str, Table | None] = {"epithelium": None, "area": None, "invasive": None}
-    return write_bundle(folder, top=top, lesion={"within": None}, verdict=rule, **changes)
+    return write_bundle(folder, top=top, lesion=stage, verdict=rule, **changes)
+
+
+def endless_on_lesions() -> bytes:
+    """A network that counts to 10¹⁵ in any window whose highest `aberrant` is about 0.8."""
+    node, value = helper.make_node, helper.make_tensor_value_info
+    real, whole, truth = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
+    body = helper.make_graph(
+        [node("Identity", ["going"], ["still"]), node("Identity", ["before"], ["after"])],
+        "idle",
+        [value("round", whole, []), value("going", truth, []), value("before", real, [])],
+        [value("still", truth, []), value("after", real, [])],
+    )
+    tail = [
+        node("Gather", ["sound", "aberrant"], ["channel"], axis=1),
+        node("ReduceMax", ["channel"], ["highest"], keepdims=0),
+        node("Sub", ["highest", "usual"], ["offset"]),
+        node("Abs", ["offset"], ["distance"]),
+        node("Less", ["distance", "near"], ["has_lesion"]),
+        node("Loop", ["rounds", "has_lesion", "zero"], ["nothing"], body=body),
+        node("Add", ["sound", "nothing"], ["probabilities"]),
+    ]
+    return networks.lesion(tail=tail, aberrant=1, usual=0.8, near=0.15, rounds=10**15)
 
 
 def small_slide(

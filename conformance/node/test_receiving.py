@@ -35,6 +35,7 @@ def test_a_slide_gets_its_results_with_the_report_last(new_node, new_slide, arch
         send(node.port, slide.paths[::-1])
         (view,) = node.settled()
         assert node.ask("summary")["discarded"] == {VLWholeSlideMicroscopyImageStorage: 2}
+        assert len(node.audit("discarded")) == 2
     assert (view["status"], view["instances"], len(node.spooled())) == ("done", 3, 3)
     *overlays, report = archive.stored()
     assert {one.Modality for one in overlays} == {"SEG"} and verdict(report) == "suspicious"
@@ -77,6 +78,36 @@ def test_corrected_details_supersede_the_results(drawing, change, new_node, new_
     assert {str(one[keyword].value) for one in archive.stored()[sent:]} == {value}
     assert [job["state"] for job in view["jobs"]] == ["superseded", "current"]
     assert len(node.spooled()) == 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"StudyInstanceUID": "2.25.7"}, {"ContainerIdentifier": "B2"}, {"AccessionNumber": "A2"}],
+    ids=lambda change: next(iter(change)),
+)
+def test_a_correction_that_trickles_in_makes_one_new_result(change, new_node, new_slide, archive):
+    slide = new_slide(spacing_um=0.5, levels=(1, 2))
+    with new_node() as node:
+        send(node.port, slide.paths)
+        node.settled()
+        base, level = corrected(slide, slide.folder, **change).paths
+        send(node.port, [base])
+        node.until(lambda view: "correct" in (view["reason"] or ""))
+        send(node.port, [level])
+        (view,) = node.settled()
+    assert [job["cause"] for job in view["jobs"]] == ["first", "correction"]
+    assert len(archive.reports()) == 2
+
+
+def test_a_correction_of_one_instance_alone_splits_the_slide_in_the_end(new_node, new_slide):
+    slide = new_slide(spacing_um=0.5, levels=(1, 2))
+    with new_node(dicom={"quiet_s": 0.3, "deadline_s": 0.3}) as node:
+        send(node.port, slide.paths)
+        node.settled()
+        send(node.port, corrected(slide, slide.folder, ContainerIdentifier="B2").paths[1:])
+        views = node.settled(2)
+    said = [(view["container_id"], view["status"], view["instances"]) for view in views]
+    assert said == [("DRAWN-1", "done", 1), ("B2", "done", 1)]
 
 
 def test_results_under_the_wrong_patient_do_not_leave_after_a_correction(

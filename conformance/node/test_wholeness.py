@@ -52,6 +52,15 @@ def test_parts_come_in_any_order_over_many_associations(new_node, new_slide, arc
     assert [verdict(report) for report in archive.reports()] == ["suspicious"]
 
 
+def test_an_operator_need_not_wait_for_the_deadline(new_node, new_slide, archive):
+    with new_node() as node:
+        send(node.port, new_slide(CLEAR, parts=2).paths[:1])
+        node.until(lambda view: view["reason"])
+        node.ask("rerun", 1)
+        node.settled()
+    assert list(map(verdict, archive.reports())) == ["not_assessed"]
+
+
 def test_timers_do_not_run_while_the_node_is_down(new_node, new_slide):
     with new_node() as node:
         send(node.port, new_slide(parts=2).paths[:1])
