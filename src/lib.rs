@@ -7,6 +7,7 @@ pub mod config;
 pub mod demo;
 pub mod dicom;
 pub mod engine;
+pub mod evaluate;
 pub mod findings;
 pub mod geometry;
 pub mod job;

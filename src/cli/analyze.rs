@@ -10,6 +10,7 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Failure;
+use super::output::printable;
 use crate::bundle::{Bundle, Location};
 use crate::dicom::Sha256;
 use crate::engine::Settings;
@@ -168,9 +169,4 @@ fn progress_bar(slide: String) -> Result<ProgressBar, Failure> {
     let style =
         ProgressStyle::with_template("{prefix} {msg:18!} {wide_bar} {percent:>3}% {eta:>4}")?;
     Ok(ProgressBar::new(1).with_style(style).with_prefix(slide))
-}
-
-/// Text from a file must not steer the terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
 }

@@ -4,6 +4,7 @@ mod analyze;
 mod audit;
 mod check;
 mod demo;
+mod evaluate;
 mod exit;
 mod inspect;
 mod output;
@@ -40,6 +41,8 @@ enum Command {
     Audit(audit::Arguments),
     /// Analyse slides in files or folders, with no node
     Analyze(analyze::Arguments),
+    /// Compare the results of `analyze` with a site's own labels
+    Evaluate(evaluate::Arguments),
     /// Say what each slide is, and which level would be analysed or why none
     Inspect(inspect::Arguments),
     /// Install ONNX Runtime, or say which one is used
@@ -51,6 +54,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let ended: Result<ExitCode, Failure> = match Cli::parse().command {
         Command::Analyze(arguments) => analyze::run(arguments),
+        Command::Evaluate(arguments) => evaluate::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
         Command::Runtime(arguments) => runtime::run(arguments),
         Command::Demo(arguments) => demo::run(arguments),

@@ -11,7 +11,9 @@ mod verdict;
 
 pub use coverage::{BlockCounts, BlockState, Coverage, StageCoverage};
 pub use layer::{BLOCK_PIXELS, BLOCK_SIDE, Block, Layer};
-pub use outcome::{FindingTotal, Object, Outcome, RESULT_FILE, ResultFile, ResultKind};
+pub use outcome::{
+    FindingTotal, OVERLAY_FILE, Object, Outcome, RESULT_FILE, ResultFile, ResultKind,
+};
 pub use overview::Overview;
 pub use provenance::{
     AnalysedLevel, EngineUsed, Model, ModelStage, Provenance, Reference, Source, Timings,

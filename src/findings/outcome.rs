@@ -11,6 +11,7 @@ use super::{Coverage, Judgement, Provenance, Reference, Timings};
 use crate::geometry::SlidePointMm;
 
 pub const RESULT_FILE: &str = "result.json";
+pub const OVERLAY_FILE: &str = "overlay.png";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {

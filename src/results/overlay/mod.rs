@@ -9,12 +9,10 @@ use std::io::{self, BufWriter};
 use std::path::Path;
 
 use super::{Inputs, colour, description};
-use crate::findings::{Overview, ResultFile, ResultKind, Verdict};
+use crate::findings::{OVERLAY_FILE, Overview, ResultFile, ResultKind, Verdict};
 use crate::slide::Rgb;
 use canvas::Canvas;
 use page::{Key, Page};
-
-const FILE: &str = "overlay.png";
 
 pub fn write(inputs: &Inputs<'_>, overview: &Overview, folder: &Path) -> io::Result<ResultFile> {
     let picture = tissue::draw(inputs, overview, folder)?;
@@ -41,8 +39,8 @@ pub fn write(inputs: &Inputs<'_>, overview: &Overview, folder: &Path) -> io::Res
         ("Software", Some(inputs.outcome.provenance.software.clone())),
     ];
     let texts = texts.into_iter().filter_map(|(keyword, text)| Some((keyword, text?)));
-    save(&page.finish(), texts, &folder.join(FILE))?;
-    Ok(ResultFile { name: FILE.into(), kind: ResultKind::Overlay, dicom: None })
+    save(&page.finish(), texts, &folder.join(OVERLAY_FILE))?;
+    Ok(ResultFile { name: OVERLAY_FILE.into(), kind: ResultKind::Overlay, dicom: None })
 }
 
 fn headline(inputs: &Inputs<'_>) -> String {

@@ -1,0 +1,200 @@
+"""`fimbria evaluate` against scikit-learn, SciPy and the figures of Bogaerts et al."""
+
+import json
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn import metrics
+
+from support.product import analyze, fimbria
+
+
+def write_results(folder, scores, **more):
+    """Only the keys that outside programs rely on. A score of None is a slide not assessed."""
+    for name, score in scores.items():
+        flagged = score is not None and score >= 0.35
+        verdict = "not_assessed" if score is None else ["not_suspicious", "suspicious"][flagged]
+        objects = [{"finding": "aberrant", "probability": p} for p in [score, score, 0.1] if score]
+        result = {
+            "format": 1,
+            "container_id": name,
+            "verdict": verdict,
+            "reason": "It is cut." if score is None else None,
+            "score": score,
+            "threshold": 0.35,
+            "objects": objects,
+            "findings": {"aberrant": {"count": len(objects), "area_um2": 0}},
+        }
+        place = folder / "results" / f"r{len(list(folder.glob('results/*'))):04}"
+        place.mkdir(parents=True)
+        (place / "result.json").write_text(json.dumps(result | more))
+
+
+def run(folder, labels, *options):
+    if not isinstance(labels, bytes):
+        labels = "\n".join(",".join(map(str, row)) for row in labels).encode()
+    (folder / "labels.csv").write_bytes(labels)
+    arguments = ["--labels", "labels.csv", "--results", "results", "--out", "out"]
+    return fimbria("evaluate", *arguments, *options, cwd=folder)
+
+
+def evaluate(folder, labels, *options):
+    done = run(folder, labels, *options)
+    assert done.returncode == 0, done.stderr
+    return json.loads((folder / "out/evaluation.json").read_text())
+
+
+def assert_agrees(found, truth, scores):
+    assert found["auroc"] == pytest.approx(metrics.roc_auc_score(truth, scores), abs=1e-12)
+    false_rate, true_rate, cuts = metrics.roc_curve(truth, scores, drop_intermediate=False)
+    curve = [[p["threshold"], 1 - p["specificity"], p["sensitivity"]] for p in found["roc"]]
+    np.testing.assert_allclose(curve, np.c_[cuts, false_rate, true_rate][1:], atol=1e-12)
+    for point in [*found["by_threshold"], found["best_f1"], found["no_miss"]]:
+        flags = scores >= point["threshold"]
+        (clear, false), (missed, _) = metrics.confusion_matrix(truth, flags)
+        assert (point["false_negatives"], point["false_positives"]) == (missed, false)
+        assert point["specificity"] == pytest.approx(clear / (clear + false))
+        expected = metrics.precision_recall_fscore_support(
+            truth, flags, average="binary", zero_division=0
+        )
+        ours = [point["precision"] or 0, point["sensitivity"], point["f1"]]
+        assert ours == pytest.approx(expected[:3])
+    best = max(metrics.f1_score(truth, scores >= cut) for cut in cuts)
+    assert found["best_f1"]["f1"] == pytest.approx(best)
+    assert found["no_miss"]["threshold"] == cuts[np.argmax(true_rate == 1)]
+
+
+def test_every_statistic_agrees_with_scikit_learn_ties_included(tmp_path):
+    random = np.random.default_rng(5)
+    truth = (random.random(240) < 0.3).astype(int)
+    scores = np.round(np.clip(random.normal(0.25 + 0.25 * truth, 0.2), 0, 1) * 20) / 20
+    scanners = random.choice(["P1000", "Aperio"], 240)
+    write_results(tmp_path, {f"S{index}": float(score) for index, score in enumerate(scores)})
+    rows = [(f"S{i}", truth[i], scanners[i], f"C{i // 3}") for i in range(240)]
+    header = ("slide", "label", "scanner", "case")
+    found = evaluate(tmp_path, [header, *rows])
+
+    assert_agrees(found, truth, scores)
+    for scanner, group in found["by_column"]["scanner"].items():
+        assert_agrees(group, truth[scanners == scanner], scores[scanners == scanner])
+    assert_agrees(found["by_case"], truth.reshape(-1, 3).max(1), scores.reshape(-1, 3).max(1))
+    assert found["false_objects_per_slide"] == pytest.approx(
+        2 * np.mean(scores[truth == 0] >= 0.35)
+    )
+    options = {"paired": True, "method": "percentile", "n_resamples": 1000, "rng": random}
+    interval = stats.bootstrap((truth, scores), metrics.roc_auc_score, vectorized=False, **options)
+    assert found["auroc_ci"] == pytest.approx(list(interval.confidence_interval), abs=0.012)
+    assert evaluate(tmp_path, [header, *rows[::-1]])["auroc_ci"] == found["auroc_ci"]
+    assert evaluate(tmp_path, [header, *rows], "--seed", 2)["auroc_ci"] != found["auroc_ci"]
+
+
+def test_the_papers_internal_set(tmp_path):
+    cases, controls = [0.31] * 3 + [0.35] * 128, [0.4] * 13 + [0.3] * 23 + [0.2] * 160
+    write_results(tmp_path, {f"S{i}": score for i, score in enumerate(cases + controls)})
+    found = evaluate(tmp_path, [("slide", "label"), *((f"S{i}", int(i < 131)) for i in range(327))])
+    table = {point["threshold"]: point for point in found["by_threshold"]}
+    rates = {at: [round(table[at][k], 2) for k in ("sensitivity", "specificity")] for at in table}
+    assert (rates[0.35], rates[0.3]) == ([0.98, 0.93], [1.0, 0.82])
+    assert found["at_threshold"] == table[0.35]
+    assert found["as_issued"]["positive"]["not_suspicious"] == 3
+    assert found["as_issued"]["negative"]["suspicious"] == 13
+
+
+@pytest.mark.parametrize("layout", ["a row for each reading", "a column for each reader"])
+def test_the_majority_and_kappa(layout, tmp_path):
+    random = np.random.default_rng(6)
+    words = np.array(["normal", "STIC", "STIL", "HGSC"])
+    sure = random.integers(0, 4, (150, 1))
+    read = words[np.where(random.random((150, 5)) < 0.6, sure, random.integers(0, 4, (150, 5)))]
+    write_results(tmp_path, {f"S{index}": 0.5 for index in range(150)})
+    if layout == "a row for each reading":
+        readings = ((f"S{i}", f"reader {j}", read[i, j]) for i, j in np.ndindex(150, 5))
+        rows = [("slide", "reader", "label"), *readings]
+    else:
+        rows = [["slide", *(f"Reader_{j}" for j in range(5))]]
+        rows += [[f"S{i}", *labels] for i, labels in enumerate(read)]
+    found = evaluate(tmp_path, rows, "--positive", "stic,STIL,HGSC")
+
+    votes = np.array([(read == word).sum(1) for word in words])
+    assert found["without_reference"] == [f"S{i}" for i in np.flatnonzero(votes.max(0) < 3)]
+    assert found["without_reference"]
+    assert [found["negatives"], found["positives"]] == [sum(votes[0] > 2), (votes[1:] > 2).sum()]
+    assert len(found["agreement"]) == 10
+    for pair in found["agreement"]:
+        a, b = (read[:, int(name[-1])] for name in pair["readers"])
+        for kind, labels in {"full": (a, b), "binary": (a == "normal", b == "normal")}.items():
+            assert pair[kind]["kappa"] == pytest.approx(metrics.cohen_kappa_score(*labels))
+    options = {"paired": True, "method": "percentile", "n_resamples": 1000, "rng": random}
+    interval = stats.bootstrap((a, b), metrics.cohen_kappa_score, vectorized=False, **options)
+    assert pair["full"]["kappa_ci"] == pytest.approx(list(interval.confidence_interval), abs=0.02)
+
+
+SAVED = {
+    "plain": b"slide,label\nA,1\nB,0\nC,0\n",
+    "semicolons and a mark": "\ufeffSlide;LABEL;\r\nA;Yes;\r\n;;\r\n\r\nb;No;\r\nC ; no;".encode(),
+    "a title": b"Tubes 2026,\n\nlabel,slide\nPositive,A\nNormal,B\ncontrol,C\n",
+    "tabs in UTF-16": "slide\tlabel\nA\tTRUE\nB\tFALSE\nC\t0.0\n".encode("utf-16"),
+    "a row twice": b'"slide","label"\n"A","aberrant"\nB,0\nC,0\nB,no\n',
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_labels_as_spreadsheets_save_them(name, tmp_path):
+    write_results(tmp_path, {"A": 0.5, "B": 0.2, "C": 0.5})
+    found = evaluate(tmp_path, SAVED[name])
+    assert (found["positives"], found["negatives"], found["auroc"]) == (1, 2, 0.75)
+
+
+REFUSED = {
+    "an unknown word": (b"slide,label\nA,1\nB,nromal\n", '"nromal" (line 3)'),
+    "two labels": (b"slide,label\nA,1\nA,0\n", "line 3"),
+    "a rescan": (b"slide,label\nA,1\nTwice,0\n", "ambiguous"),
+    "no label column": (b"slide,truth\nA,1\n", '"label"'),
+    "no slide column": (b"name,label\nA,1\n", '"slide"'),
+    "no slide": (b"slide,label\n,1\n", "line 2"),
+    "a cell too many": (b"slide,label\nA,1,0\n", "line 2"),
+    "other slides": (b"slide,label\nX,1\n", "no row names a result"),
+    "a code page": ("slide,label\nÄ,1\n".encode("cp1252"), "UTF-8"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_doubtful_labels_are_refused(name, tmp_path):
+    write_results(tmp_path, {"A": 0.5, "B": 0.2, "Twice": 0.1})
+    write_results(tmp_path, {"Twice": 0.9})
+    labels, cause = REFUSED[name]
+    done = run(tmp_path, labels)
+    assert done.returncode == 2 and cause in done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_bundles_are_not_mixed(tmp_path):
+    write_results(tmp_path, {"A": 0.5}, model={"name": "m", "sha256": "a"})
+    write_results(tmp_path, {"B": 0.2}, model={"name": "m", "sha256": "b"})
+    done = run(tmp_path, b"slide,label\nA,1\nB,0\n")
+    assert done.returncode == 2 and "different bundles" in done.stderr
+
+
+def test_nothing_is_dropped_in_silence_and_text_stays_text(tmp_path):
+    write_results(tmp_path, {"A": 0.5, "B": 0.2, "<i>cut": None, "spare": 0.1, "blank": 0.1})
+    labels = b"slide,label,case\nA,1,x\nB,0,y\n<i>cut,1,y\nlost,0,z\nblank,,z\n"
+    found = evaluate(tmp_path, labels)
+    assert [(s["slide"], s["reason"]) for s in found["not_assessed"]] == [("<i>cut", "It is cut.")]
+    assert found["as_issued"]["positive"]["not_assessed"] == 1
+    assert (found["labels_without_result"], found["without_reference"]) == (["lost"], ["blank"])
+    assert found["results_without_label"] == ["results/r0003"]
+    assert (found["by_case"]["incomplete"], found["by_case"]["auroc"]) == (["y", "z"], None)
+    page = (tmp_path / "out/evaluation.html").read_text(encoding="utf-8")
+    assert "&lt;i&gt;cut" in page and "<i>" not in page
+
+
+def test_real_results_by_folder_and_series_with_pictures(
+    suspicious_slide, clear_slide, bundle, tmp_path
+):
+    analysis = analyze([suspicious_slide.folder, clear_slide.folder], bundle, tmp_path / "results")
+    series = analysis.of("DRAWN-CLEAR")["series_uid"]
+    found = evaluate(tmp_path, [("slide", "label"), (suspicious_slide.folder.name, 0), (series, 1)])
+    assert (found["auroc"], found["model"]["name"]) == (0, "drawn")
+    page = (tmp_path / "out/evaluation.html").read_text(encoding="utf-8")
+    assert page.count('src="data:image/png') == page.count("src=") == 2

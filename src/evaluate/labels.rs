@@ -1,0 +1,140 @@
+//! What the rows of a site's label file say.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::EvaluateError;
+use super::sheet::{Sheet, words};
+
+const POSITIVE: [&str; 13] = [
+    "1",
+    "1.0",
+    "1,0",
+    "1.00",
+    "1,00",
+    "yes",
+    "y",
+    "true",
+    "positive",
+    "pos",
+    "case",
+    "suspicious",
+    "aberrant",
+];
+const NEGATIVE: [&str; 14] = [
+    "0",
+    "0.0",
+    "0,0",
+    "0.00",
+    "0,00",
+    "no",
+    "n",
+    "false",
+    "negative",
+    "neg",
+    "control",
+    "not suspicious",
+    "normal",
+    "benign",
+];
+
+/// A site's own words, beside the usual ones.
+#[derive(Clone, Debug, Default)]
+pub struct Vocabulary {
+    pub positive: Vec<String>,
+    pub negative: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Label {
+    /// A diagnosis, or "positive" or "negative" for any of the usual words.
+    pub name: String,
+    pub positive: bool,
+}
+
+pub struct Row {
+    pub line: u64,
+    pub slide: String,
+    /// By reader. A file with one label for each slide has one reader with no name.
+    pub labels: Vec<(String, Label)>,
+    pub case: Option<String>,
+    /// The further columns.
+    pub columns: BTreeMap<String, String>,
+}
+
+impl Vocabulary {
+    /// What a bundle finds is positive, unless the site says otherwise.
+    pub(super) fn with_findings<'a>(mut self, findings: impl Iterator<Item = &'a String>) -> Self {
+        for finding in findings {
+            if self.label(finding).is_none() {
+                self.positive.push(finding.clone());
+            }
+        }
+        self
+    }
+
+    fn label(&self, cell: &str) -> Option<Label> {
+        let word = words(cell);
+        let is_among = |list: &[String]| list.iter().any(|listed| words(listed) == word);
+        let (name, positive) = match word.as_str() {
+            own if is_among(&self.positive) => (own, true),
+            own if is_among(&self.negative) => (own, false),
+            usual if POSITIVE.contains(&usual) => ("positive", true),
+            usual if NEGATIVE.contains(&usual) => ("negative", false),
+            _ => return None,
+        };
+        Some(Label { name: name.into(), positive })
+    }
+}
+
+pub fn read(path: &Path, vocabulary: &Vocabulary) -> Result<Vec<Row>, EvaluateError> {
+    let Sheet { columns, rows } = Sheet::read(path, "slide")?;
+    let refuse = |problem: String| Err(EvaluateError::Labels(problem));
+    let is_on_both_sides =
+        |word: &&String| vocabulary.negative.iter().any(|other| words(other) == words(word));
+    if let Some(word) = vocabulary.positive.iter().find(is_on_both_sides) {
+        return refuse(format!("{word:?} is given as both --positive and --negative"));
+    }
+    // Either `label` with an optional `reader`, or a column for each reader.
+    let has_one_label = columns.iter().any(|column| column == "label");
+    let holds_labels = |column: &str| match has_one_label {
+        true => column == "label",
+        false => column.starts_with("label") || column.starts_with("reader"),
+    };
+    if !columns.iter().any(|column| holds_labels(column)) {
+        return refuse(format!("there is no column \"label\", only {columns:?}"));
+    }
+
+    let (mut read, mut unknown) = (Vec::new(), BTreeMap::new());
+    for (line, cells) in rows {
+        let named = columns.iter().cloned().zip(cells).filter(|(column, _)| !column.is_empty());
+        let (labelled, mut others): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            named.partition(|(column, _)| holds_labels(column));
+        let mut take = |column: &str| others.remove(column).filter(|cell| !cell.is_empty());
+        let Some(slide) = take("slide") else {
+            return refuse(format!("line {line} names no slide"));
+        };
+        let (case, reader) = (take("case"), take("reader").map(|reader| words(&reader)));
+        let mut labels = Vec::new();
+        for (column, cell) in labelled.into_iter().filter(|(_, cell)| !cell.is_empty()) {
+            let reader = if has_one_label { reader.clone().unwrap_or_default() } else { column };
+            match vocabulary.label(&cell) {
+                Some(label) => labels.push((reader, label)),
+                None => {
+                    _ = unknown.entry(words(&cell)).or_insert(format!("{cell:?} (line {line})"))
+                }
+            }
+        }
+        read.push(Row { line, slide, labels, case, columns: others });
+    }
+    if !unknown.is_empty() {
+        let listed: Vec<_> = unknown.into_values().take(20).collect();
+        return refuse(format!(
+            "say with --positive or --negative what these mean: {}",
+            listed.join(", ")
+        ));
+    }
+    Ok(read)
+}

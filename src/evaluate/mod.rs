@@ -1,0 +1,248 @@
+//! A site's validation: its labels against the results of `analyze`. docs/validation.md explains it.
+
+mod agreement;
+mod bootstrap;
+mod cohort;
+mod labels;
+mod page;
+mod picture;
+mod roc;
+mod scored;
+mod sheet;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde::Serialize;
+
+pub use labels::Vocabulary;
+
+use crate::findings::Verdict;
+use agreement::Agreement;
+use cohort::{Cohort, Member};
+use roc::{Performance, Sample};
+use scored::Model;
+
+pub const JSON_FILE: &str = "evaluation.json";
+pub const PAGE_FILE: &str = "evaluation.html";
+const FORMAT: u32 = 1;
+/// A column with more values than this holds names or remarks, not groups.
+const MAX_GROUPS: usize = 50;
+
+#[derive(Debug, thiserror::Error)]
+pub enum EvaluateError {
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: io::Error },
+    #[error("the labels: {0}")]
+    Labels(String),
+    #[error("the results: {0}")]
+    Results(String),
+}
+
+impl EvaluateError {
+    fn file(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        |cause| Self::File { path: path.into(), cause }
+    }
+}
+
+/// `evaluation.json`.
+#[derive(Serialize)]
+pub struct Evaluation {
+    format: u32,
+    model: Option<Model>,
+    /// The bundle's.
+    threshold: Option<f64>,
+    seed: u64,
+    #[serde(flatten)]
+    overall: Performance,
+    as_issued: AsIssued,
+    false_objects_per_slide: Option<f64>,
+    by_case: Option<ByCase>,
+    /// By column, then by its value.
+    by_column: BTreeMap<String, BTreeMap<String, Performance>>,
+    columns_not_grouped: Vec<String>,
+    agreement: Vec<Agreement>,
+    not_assessed: Vec<Member>,
+    labels_without_result: Vec<String>,
+    results_without_label: Vec<String>,
+    /// Slides whose readers gave no label, or none by a majority.
+    without_reference: Vec<String>,
+    slides: Vec<Member>,
+}
+
+/// The verdicts that pathologists got, which `also` rules shape too.
+#[derive(Serialize)]
+struct AsIssued {
+    positive: Verdicts,
+    negative: Verdicts,
+}
+
+#[derive(Serialize)]
+struct Verdicts {
+    suspicious: usize,
+    not_suspicious: usize,
+    not_assessed: usize,
+}
+
+#[derive(Serialize)]
+struct ByCase {
+    #[serde(flatten)]
+    performance: Performance,
+    /// Cases with a labelled slide that has no score.
+    incomplete: Vec<String>,
+}
+
+impl Evaluation {
+    pub fn of(
+        labels: &Path,
+        results: &Path,
+        words: Vocabulary,
+        seed: u64,
+    ) -> Result<Self, EvaluateError> {
+        let results = scored::read_all(results)?;
+        let findings = results.iter().flat_map(|result| result.findings.keys());
+        let rows = labels::read(labels, &words.with_findings(findings))?;
+        let cohort = Cohort::join(rows, &results)?;
+        let (model, threshold) = (results[0].model.clone(), results[0].threshold);
+        let measure = |samples: Vec<Sample>| Performance::of(samples, threshold, seed);
+
+        let (slides, unscored): (Vec<_>, Vec<_>) =
+            cohort.members.iter().cloned().partition(|member| member.score.is_some());
+        let (not_assessed, without_result): (Vec<_>, Vec<_>) =
+            unscored.into_iter().partition(|member| member.verdict.is_some());
+        let (mut by_column, mut columns_not_grouped) = (BTreeMap::new(), Vec::new());
+        for column in
+            slides.iter().flat_map(|member| member.columns.keys()).collect::<BTreeSet<_>>()
+        {
+            let groups = grouped(&slides, |member| member.columns.get(column));
+            if groups.len() > MAX_GROUPS {
+                columns_not_grouped.push(column.clone());
+                continue;
+            }
+            let measured =
+                groups.into_iter().map(|(value, group)| (value, measure(samples(group))));
+            by_column.insert(column.clone(), measured.collect());
+        }
+        let negatives = || slides.iter().filter(|member| !member.positive);
+        let false_objects = negatives().map(|member| member.flagged_objects).sum();
+        Ok(Self {
+            format: FORMAT,
+            model,
+            threshold,
+            seed,
+            overall: measure(samples(&slides)),
+            as_issued: AsIssued {
+                positive: Verdicts::of(&cohort, true),
+                negative: Verdicts::of(&cohort, false),
+            },
+            false_objects_per_slide: roc::share(false_objects, negatives().count()),
+            by_case: ByCase::of(&cohort.members, measure),
+            by_column,
+            columns_not_grouped,
+            agreement: agreement::of_each_pair(&cohort.readings, seed),
+            not_assessed,
+            labels_without_result: without_result.into_iter().map(|member| member.slide).collect(),
+            results_without_label: cohort.results_without_label,
+            without_reference: cohort.without_reference,
+            slides,
+        })
+    }
+
+    pub fn write(&self, folder: &Path) -> Result<(), EvaluateError> {
+        let write = || {
+            fs::create_dir_all(folder)?;
+            fs::write(folder.join(PAGE_FILE), page::render(self))?;
+            fs::write(folder.join(JSON_FILE), serde_json::to_string_pretty(self)? + "\n")
+        };
+        write().map_err(EvaluateError::file(folder))
+    }
+
+    /// The main figure, and a sentence on each kind of slide that it leaves out.
+    pub fn summary(&self) -> Vec<String> {
+        let Performance { positives, negatives, auroc, auroc_ci, .. } = &self.overall;
+        let on = format!("{positives} positive and {negatives} negative slides");
+        let headline = match auroc {
+            Some(_) => format!("AUROC {} on {on}.", page::estimate(*auroc, *auroc_ci)),
+            None => format!("There is no AUROC on {on}."),
+        };
+        let left_out = self.left_out().into_iter().filter(|(_, slides)| !slides.is_empty());
+        let left_out = left_out.map(|(why, slides)| format!("{why}: {}.", slides.len()));
+        std::iter::once(headline).chain(left_out).collect()
+    }
+
+    fn left_out(&self) -> [(&'static str, Vec<String>); 4] {
+        let with_reason = |member: &Member| {
+            format!(
+                "{} ({}): {}",
+                member.slide,
+                member.label,
+                member.reason.as_deref().unwrap_or_default()
+            )
+        };
+        [
+            ("Slides not assessed", self.not_assessed.iter().map(with_reason).collect()),
+            ("Labels with no result", self.labels_without_result.clone()),
+            ("Results with no label", self.results_without_label.clone()),
+            ("Slides with an empty label or no majority", self.without_reference.clone()),
+        ]
+    }
+}
+
+impl Verdicts {
+    fn of(cohort: &Cohort, positive: bool) -> Self {
+        let count = |verdict| {
+            let members = cohort.members.iter().filter(|member| member.positive == positive);
+            members.filter(|member| member.verdict == Some(verdict)).count()
+        };
+        Self {
+            suspicious: count(Verdict::Suspicious),
+            not_suspicious: count(Verdict::NotSuspicious),
+            not_assessed: count(Verdict::NotAssessed),
+        }
+    }
+}
+
+impl ByCase {
+    /// A case is positive if any of its slides is, and has their highest score.
+    fn of(members: &[Member], measure: impl Fn(Vec<Sample>) -> Performance) -> Option<Self> {
+        let cases = grouped(members, |member| member.case.as_ref());
+        if cases.is_empty() {
+            return None;
+        }
+        // A slide that names no case is one of its own.
+        let mut whole = samples(members.iter().filter(|member| member.case.is_none()));
+        let mut incomplete = Vec::new();
+        for (case, slides) in cases {
+            let positive = slides.iter().any(|member| member.positive);
+            match slides.iter().try_fold(0.0, |highest, member| Some(member.score?.max(highest))) {
+                Some(score) => whole.push(Sample { score, positive }),
+                None => incomplete.push(case),
+            }
+        }
+        Some(Self { performance: measure(whole), incomplete })
+    }
+}
+
+fn samples<'a>(members: impl IntoIterator<Item = &'a Member>) -> Vec<Sample> {
+    let sample = |member: &Member| Some(Sample { score: member.score?, positive: member.positive });
+    members.into_iter().filter_map(sample).collect()
+}
+
+/// Values that differ only in letter case are one group, under the first spelling.
+fn grouped<'a>(
+    members: &'a [Member],
+    value_of: impl Fn(&'a Member) -> Option<&'a String>,
+) -> BTreeMap<String, Vec<&'a Member>> {
+    let mut groups = BTreeMap::new();
+    for member in members {
+        if let Some(value) = value_of(member) {
+            groups
+                .entry(value.to_lowercase())
+                .or_insert((value.clone(), Vec::new()))
+                .1
+                .push(member);
+        }
+    }
+    groups.into_values().collect()
+}

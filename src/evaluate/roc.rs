@@ -1,0 +1,111 @@
+//! How well scores tell positive from negative. A score at the threshold is flagged.
+
+use serde::Serialize;
+
+use super::bootstrap;
+
+/// The table's thresholds are the multiples of one over this.
+const TABLE_STEPS: u32 = 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    pub score: f64,
+    pub positive: bool,
+}
+
+/// A ratio whose denominator is 0 is absent.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct OperatingPoint {
+    pub threshold: f64,
+    pub false_negatives: usize,
+    pub false_positives: usize,
+    pub sensitivity: Option<f64>,
+    pub specificity: Option<f64>,
+    pub precision: Option<f64>,
+    pub f1: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub struct Performance {
+    pub positives: usize,
+    pub negatives: usize,
+    pub auroc: Option<f64>,
+    pub auroc_ci: Option<[f64; 2]>,
+    /// At the bundle's threshold.
+    pub at_threshold: Option<OperatingPoint>,
+    /// Of equals, the most sensitive.
+    pub best_f1: Option<OperatingPoint>,
+    /// The highest threshold that misses no positive.
+    pub no_miss: Option<OperatingPoint>,
+    pub by_threshold: Vec<OperatingPoint>,
+    /// At each distinct score, the highest first.
+    pub roc: Vec<OperatingPoint>,
+}
+
+impl Performance {
+    pub fn of(mut samples: Vec<Sample>, threshold: Option<f64>, seed: u64) -> Self {
+        // Sorted in full, so that the order of the files can't change the draws.
+        samples.sort_by(|a, b| a.score.total_cmp(&b.score).then(a.positive.cmp(&b.positive)));
+        let scores_of = |positive| -> Vec<f64> {
+            samples
+                .iter()
+                .filter(|sample| sample.positive == positive)
+                .map(|sample| sample.score)
+                .collect()
+        };
+        let (positives, negatives) = (scores_of(true), scores_of(false));
+        let at = |threshold: f64| {
+            let under = |scores: &[f64]| scores.partition_point(|score| *score < threshold);
+            let (false_negatives, true_negatives) = (under(&positives), under(&negatives));
+            let (found, false_positives) =
+                (positives.len() - false_negatives, negatives.len() - true_negatives);
+            OperatingPoint {
+                threshold,
+                false_negatives,
+                false_positives,
+                sensitivity: share(found, positives.len()),
+                specificity: share(true_negatives, negatives.len()),
+                precision: share(found, found + false_positives),
+                f1: share(2 * found, 2 * found + false_positives + false_negatives),
+            }
+        };
+        let ties = samples.chunk_by(|a, b| a.score == b.score);
+        let roc: Vec<_> = ties.rev().map(|tie| at(tie[0].score)).collect();
+        let best_f1 =
+            roc.iter().copied().max_by(|a, b| a.f1.unwrap_or(0.0).total_cmp(&b.f1.unwrap_or(0.0)));
+        Self {
+            positives: positives.len(),
+            negatives: negatives.len(),
+            auroc: auroc(&samples, &vec![1; samples.len()]),
+            auroc_ci: bootstrap::interval(samples.len(), seed, |weights| auroc(&samples, weights)),
+            at_threshold: threshold.map(at),
+            best_f1: best_f1.filter(|_| !positives.is_empty()),
+            no_miss: positives.first().copied().map(at),
+            by_threshold: (1..TABLE_STEPS)
+                .map(|step| at(f64::from(step) / f64::from(TABLE_STEPS)))
+                .collect(),
+            roc,
+        }
+    }
+}
+
+/// The share of positive-negative pairs that are in the right order, a tie counting half.
+fn auroc(ascending: &[Sample], weights: &[usize]) -> Option<f64> {
+    let mut weights = weights.iter();
+    let (mut positives, mut negatives_below, mut half_wins) = (0, 0, 0);
+    for tie in ascending.chunk_by(|a, b| a.score == b.score) {
+        let mut tied = [0, 0];
+        tie.iter()
+            .zip(weights.by_ref())
+            .for_each(|(sample, weight)| tied[usize::from(sample.positive)] += weight);
+        let [tied_negatives, tied_positives] = tied;
+        half_wins += tied_positives * (2 * negatives_below + tied_negatives);
+        positives += tied_positives;
+        negatives_below += tied_negatives;
+    }
+    share(half_wins, 2 * positives * negatives_below)
+}
+
+pub fn share(part: usize, whole: usize) -> Option<f64> {
+    (whole > 0).then(|| part as f64 / whole as f64)
+}

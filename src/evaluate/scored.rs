@@ -1,0 +1,142 @@
+//! The little that a validation needs of each `result.json`.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use super::EvaluateError;
+use crate::findings::{Outcome, RESULT_FILE, Verdict};
+
+#[derive(Deserialize)]
+pub struct Scored {
+    #[serde(skip)]
+    pub folder: PathBuf,
+    format: u32,
+    container_id: Option<String>,
+    series_uid: Option<String>,
+    pub study_uid: Option<String>,
+    pub verdict: Verdict,
+    pub reason: Option<String>,
+    pub score: Option<f64>,
+    pub threshold: Option<f64>,
+    pub model: Option<Model>,
+    #[serde(default)]
+    pub findings: BTreeMap<String, IgnoredAny>,
+    #[serde(default)]
+    objects: Vec<Object>,
+    #[serde(default)]
+    sources: Vec<Source>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Model {
+    pub name: String,
+    pub version: String,
+    pub sha256: String,
+    pub intended_use: String,
+}
+
+#[derive(Deserialize)]
+struct Object {
+    probability: f64,
+    flagged: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Source {
+    series_uid: Option<String>,
+    path: PathBuf,
+}
+
+impl Scored {
+    fn read(path: &Path) -> io::Result<Self> {
+        let mut result: Self = serde_json::from_slice(&fs::read(path)?)?;
+        result.folder = path.parent().unwrap_or(path).into();
+        result.score = result.score.filter(|_| result.verdict != Verdict::NotAssessed);
+        let threshold = result.threshold.unwrap_or(f64::INFINITY);
+        result.objects.retain(|object| object.flagged.unwrap_or(object.probability >= threshold));
+        result.objects.shrink_to_fit();
+        let problem = match (result.verdict, result.score) {
+            _ if result.format != Outcome::FORMAT => {
+                "its format is not one that this version reads"
+            }
+            (Verdict::Measured, _) => "its bundle only measures, and gives no score",
+            (Verdict::Suspicious | Verdict::NotSuspicious, None) => "it has a verdict but no score",
+            _ => return Ok(result),
+        };
+        Err(io::Error::other(problem))
+    }
+
+    pub fn flagged_objects(&self) -> usize {
+        self.objects.len()
+    }
+
+    /// Its container, its series, its own folder, and each tail of a source's folder.
+    fn names(&self) -> impl Iterator<Item = String> {
+        let series = self.sources.iter().flat_map(|source| &source.series_uid);
+        let folders = self.sources.iter().filter_map(|source| source.path.parent());
+        let tails = folders.flat_map(Path::ancestors).flat_map(|folder| {
+            let parts: Vec<_> = folder.iter().collect();
+            (0..parts.len()).map(move |start| parts[start..].iter().collect::<PathBuf>())
+        });
+        let paths = tails.chain(self.folder.file_name().map(PathBuf::from));
+        let identifiers = self.container_id.iter().chain(&self.series_uid).chain(series).cloned();
+        identifiers.chain(paths.map(|path| path.to_string_lossy().into_owned()))
+    }
+}
+
+/// Every result under `folder`, all from one bundle. There is at least one.
+pub fn read_all(folder: &Path) -> Result<Vec<Scored>, EvaluateError> {
+    let mut results = Vec::new();
+    for entry in walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name() {
+        let entry = entry.map_err(|error| EvaluateError::Results(error.to_string()))?;
+        if entry.file_name() == RESULT_FILE {
+            results.push(Scored::read(entry.path()).map_err(EvaluateError::file(entry.path()))?);
+        }
+    }
+    let Some(first) = results.first() else {
+        return Err(EvaluateError::Results(format!(
+            "there is no {RESULT_FILE} in {}",
+            folder.display()
+        )));
+    };
+    let is_other =
+        |other: &&Scored| (&other.model, other.threshold) != (&first.model, first.threshold);
+    if let Some(other) = results.iter().find(is_other) {
+        return Err(EvaluateError::Results(format!(
+            "{} and {} come from different bundles; evaluate one bundle at a time",
+            first.folder.display(),
+            other.folder.display()
+        )));
+    }
+    Ok(results)
+}
+
+/// Finds results by any name that a label file may use, in any letter case.
+pub struct Directory(HashMap<String, Vec<usize>>);
+
+impl Directory {
+    pub fn of(results: &[Scored]) -> Self {
+        let mut by_name: HashMap<String, Vec<usize>> = HashMap::new();
+        for (index, result) in results.iter().enumerate() {
+            for name in result.names() {
+                let named = by_name.entry(Self::key(&name)).or_default();
+                named.extend((named.last() != Some(&index)).then_some(index));
+            }
+        }
+        Self(by_name)
+    }
+
+    pub fn named(&self, name: &str) -> &[usize] {
+        self.0.get(&Self::key(name)).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn key(name: &str) -> String {
+        name.trim().replace('\\', "/").trim_start_matches("./").trim_end_matches('/').to_lowercase()
+    }
+}
