@@ -28,12 +28,10 @@ pub trait Handler: Send + Sync + 'static {
     /// was too malformed to offer. Failures that `open` or a sink returned are not repeated here.
     /// A flood is thinned out, and the next refusal says by how many.
     fn refused(&self, _refusal: &Refusal) {}
-
-    /// The association or request of an admitted caller has ended, well or badly.
-    fn closed(&self, _caller: &Caller) {}
 }
 
-/// Takes one instance as a Part 10 file, in large writes. Dropped if the transfer breaks off.
+/// Takes one instance as a Part 10 file, its start promptly and the rest in large writes.
+/// Dropped if the transfer breaks off.
 /// After a failed write it is dropped too, and the caller is told "out of resources".
 pub trait Sink: Write + Send {
     /// The last byte has been written. `Ok` is answered as Success, so it must mean "kept".
@@ -45,8 +43,6 @@ pub struct Caller {
     /// Never IPv4-mapped: such an address is given as IPv4.
     pub address: IpAddr,
     pub credentials: Credentials,
-    /// Whether it showed a TLS client certificate that is trusted.
-    pub certified: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

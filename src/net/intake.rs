@@ -11,6 +11,8 @@ use super::{Caller, Failure, Handler, Offer, Sink, Status, part10};
 pub type Syntaxes = BTreeMap<String, Vec<String>>;
 
 const WRITE_BYTES: usize = 256 << 10;
+/// The start of a data set is not held back, because it tells the sink which slide is arriving.
+const PROMPT_BYTES: usize = 64 << 10;
 
 pub fn takes_syntax(syntaxes: &Syntaxes, sop_class_uid: &str, transfer_syntax_uid: &str) -> bool {
     match syntaxes.get(sop_class_uid) {
@@ -39,32 +41,40 @@ pub fn is_storage_class(uid: &str) -> bool {
 
 /// One instance on its way in. After a failure it swallows the rest, because a sender listens
 /// only when it has finished.
-pub struct Intake(Result<BufWriter<Box<dyn Sink>>, Failure>);
+pub struct Intake {
+    writer: Result<BufWriter<Box<dyn Sink>>, Failure>,
+    pushed_bytes: usize,
+}
 
 impl Intake {
     pub fn open(handler: &dyn Handler, caller: &Caller, offer: &Offer) -> Self {
-        Self(handler.open(caller, offer).and_then(|sink| {
+        let writer = handler.open(caller, offer).and_then(|sink| {
             let mut writer = BufWriter::with_capacity(WRITE_BYTES, sink);
             part10::head(offer).and_then(|head| writer.write_all(&head)).map_err(unwritten)?;
             Ok(writer)
-        }))
+        });
+        Self { writer, pushed_bytes: 0 }
     }
 
     pub fn refused(failure: Failure) -> Self {
-        Self(Err(failure))
+        Self { writer: Err(failure), pushed_bytes: 0 }
     }
 
     /// Takes the next bytes of the data set.
     pub fn push(&mut self, bytes: &[u8]) {
-        if let Ok(writer) = &mut self.0
-            && let Err(error) = writer.write_all(bytes)
-        {
-            self.0 = Err(unwritten(error));
+        let Ok(writer) = &mut self.writer else { return };
+        let mut written = writer.write_all(bytes);
+        if self.pushed_bytes < PROMPT_BYTES {
+            written = written.and_then(|()| writer.flush());
+            self.pushed_bytes += bytes.len();
+        }
+        if let Err(error) = written {
+            self.writer = Err(unwritten(error));
         }
     }
 
     pub fn commit(self) -> Result<(), Failure> {
-        self.0?.into_inner().map_err(|error| unwritten(error.into_error()))?.commit()
+        self.writer?.into_inner().map_err(|error| unwritten(error.into_error()))?.commit()
     }
 }
 

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Barrier, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use dicom_dictionary_std::{tags, uids};
 use proptest::prelude::*;
@@ -199,6 +200,28 @@ fn a_transfer_cut_at_any_byte_keeps_the_whole_instance_or_nothing() {
             assert!(kept == contents(&files) || kept.is_empty() && !is_whole, "at {cut}");
         }
     }
+}
+
+#[test]
+fn a_peer_that_stops_reading_is_an_outage() {
+    let folder = tempfile::tempdir().unwrap();
+    // More than the sockets' buffers hold.
+    let files = [file(folder.path(), "1", 24 << 20)];
+    let acceptor = Archive::new().acceptor(|_| {});
+    let request = record(acceptor.address(), |relay| drop(peer(relay).store(&files)));
+    let answers = replay(acceptor.address(), &request);
+    let acceptance = &answers[..6 + usize::from(u16::from_be_bytes([answers[4], answers[5]]))];
+
+    let deaf = TcpListener::bind(any_port()).unwrap();
+    let (address, timeout) = (deaf.local_addr().unwrap(), Duration::from_millis(500));
+    let outcomes = thread::scope(|scope| {
+        let sender = scope.spawn(|| Peer { timeout, ..peer(address) }.store(&files));
+        let (mut tcp, _) = deaf.accept().unwrap();
+        tcp.write_all(acceptance).unwrap();
+        [sender.join().unwrap(), stow::Peer { timeout, ..stow_peer(address) }.store(&files)]
+    });
+    let outage = SendError::Outage(format!("{address}: timed out after 0.5 s"));
+    assert_eq!(outcomes.concat(), vec![Outcome::Failed(outage); 2]);
 }
 
 #[test]

@@ -52,9 +52,8 @@ impl Acceptor {
         let (listen, seats) = (settings.listen, settings.max_associations);
         Listener::start(listen, seats, handler, move |connection| {
             let stream = connection.stream(settings.tls.as_ref(), settings.timeout)?;
-            let certified = stream.is_certified();
             let mut link = Link::new(stream, settings.timeout);
-            associate(connection, certified, &mut link, &settings).inspect_err(|_| link.abort())
+            associate(connection, &mut link, &settings).inspect_err(|_| link.abort())
         })
         .map(Self)
     }
@@ -67,7 +66,6 @@ impl Acceptor {
 
 fn associate(
     connection: &Connection,
-    certified: bool,
     link: &mut Link,
     settings: &AcceptorSettings,
 ) -> io::Result<()> {
@@ -78,7 +76,7 @@ fn associate(
         calling_ae_title: negotiation::ae_title(&request.calling_ae_title),
         called_ae_title: negotiation::ae_title(&request.called_ae_title),
     };
-    let caller = connection.caller(credentials, certified);
+    let caller = connection.caller(credentials);
     let admitted = negotiation::check_protocol(&request)
         .inspect_err(|no| connection.report(Some(&caller), &no.source.to_string(), false))
         .and_then(|()| connection.admit(caller).map_err(negotiation::rejection));

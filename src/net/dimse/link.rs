@@ -327,3 +327,19 @@ impl Write for Fragmenter<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_context_needs_no_transfer_syntax() {
+        let items = b"\x10\0\0\x011\x21\0\0\x04\x01\0\x03\0\x21\0\0\x09\x03\0\0\0\x40\0\0\x012";
+        let header = [ASSOCIATE_AC, 0, 0, 0, 0, 68 + items.len() as u8];
+        let Ok(Pdu::AssociationAC(answer)) = parse_pdu(&[&header[..], &[b' '; 68], items].concat())
+        else {
+            panic!("not read")
+        };
+        assert!(matches!(&answer.presentation_contexts[..], [only] if only.id == 3));
+    }
+}

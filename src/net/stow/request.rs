@@ -19,8 +19,10 @@ use crate::net::transport::Seat;
 use crate::net::{Offer, Status, Syntaxes};
 
 const MAX_PARTS: usize = 20_000;
-/// Read before a sink is opened. It has to reach the Study Instance UID.
-const HEAD_BYTES: usize = 256 << 10;
+/// Read before a sink is opened: enough for the file meta information, or to reach the Study
+/// Instance UID behind a long list of references.
+const META_BYTES: usize = 16 << 10;
+const STUDY_BYTES: usize = 1 << 20;
 /// multer holds a preamble or a part's headers in memory, however long they are.
 const MAX_HELD_BYTES: usize = 4 << 20;
 
@@ -77,7 +79,8 @@ impl Store<'_> {
 
     async fn read_part(&self, mut part: Field<'_>, receipt: &mut Receipt) -> multer::Result<()> {
         let mut head = Vec::new();
-        while head.len() < HEAD_BYTES
+        let wanted_bytes = if self.study_uid.is_some() { STUDY_BYTES } else { META_BYTES };
+        while head.len() < wanted_bytes
             && let Some(chunk) = self.next_chunk(&mut part).await?
         {
             head.extend_from_slice(&chunk);

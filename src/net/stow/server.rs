@@ -64,15 +64,12 @@ async fn exchange(
     watchdog: &Watchdog,
 ) -> io::Result<()> {
     let tcp = asynchronous(connection.tcp().try_clone()?)?;
-    let (certified, io): (bool, Box<dyn Io>) = match &settings.tls {
-        None => (false, Box::new(tcp)),
-        Some(tls) => {
-            let stream = TlsAcceptor::from(tls.config()).accept(tcp).await?;
-            (stream.get_ref().1.peer_certificates().is_some(), Box::new(stream))
-        }
+    let io: Box<dyn Io> = match &settings.tls {
+        None => Box::new(tcp),
+        Some(tls) => Box::new(TlsAcceptor::from(tls.config()).accept(tcp).await?),
     };
     let service = service_fn(|request| async move {
-        Ok::<_, Infallible>(answer(request, connection, certified, settings, watchdog).await)
+        Ok::<_, Infallible>(answer(request, connection, settings, watchdog).await)
     });
     let mut http = http1::Builder::new();
     http.keep_alive(false).half_close(true);
@@ -82,14 +79,13 @@ async fn exchange(
 async fn answer(
     request: Request<Incoming>,
     connection: &Connection<'_>,
-    certified: bool,
     settings: &ServerSettings,
     watchdog: &Watchdog,
 ) -> Response<String> {
     let (head, body) = request.into_parts();
     let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
     let token = header(header::AUTHORIZATION).and_then(Token::from_header);
-    let seat = match connection.admit(connection.caller(Credentials::Stow { token }, certified)) {
+    let seat = match connection.admit(connection.caller(Credentials::Stow { token })) {
         Ok(seat) => seat,
         Err(Denial::Busy) => {
             let response = plain(StatusCode::SERVICE_UNAVAILABLE, "The node is busy.");

@@ -145,8 +145,8 @@ impl Connection<'_> {
         self.hall.stopping.load(Ordering::Relaxed)
     }
 
-    pub fn caller(&self, credentials: Credentials, certified: bool) -> Caller {
-        Caller { address: self.address, credentials, certified }
+    pub fn caller(&self, credentials: Credentials) -> Caller {
+        Caller { address: self.address, credentials }
     }
 
     /// Seats the caller, or reports why not.
@@ -250,7 +250,6 @@ impl Seat<'_> {
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
         self.connection.hall.free_seats.fetch_add(1, Ordering::SeqCst);
-        self.handler().closed(&self.caller);
     }
 }
 

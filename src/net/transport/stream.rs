@@ -57,11 +57,6 @@ impl Stream {
         Ok(Self { socket, tls: Some(Box::new(tls)) })
     }
 
-    /// Whether the peer showed a trusted certificate.
-    pub fn is_certified(&self) -> bool {
-        self.tls.as_ref().is_some_and(|tls| tls.peer_certificates().is_some())
-    }
-
     /// Starts the timeout afresh, for a new message.
     pub fn allow(&mut self, timeout: Duration) {
         self.socket.patience = Patience::new(timeout);

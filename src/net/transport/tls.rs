@@ -149,6 +149,9 @@ fn explain(error: &rustls::Error) -> String {
         InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature) => {
             "the peer's certificate is not trusted, nor is its issuer".into()
         }
+        InvalidCertificate(CertificateError::Expired | CertificateError::ExpiredContext { .. }) => {
+            "the peer's certificate has expired".into()
+        }
         // The verifier's own errors reach us only as text.
         InvalidCertificate(_) if text.contains("CaUsedAsEndEntity") => {
             "the peer's certificate is self-signed or an authority's, and is not trusted".into()
