@@ -8,37 +8,10 @@ use serde::Serialize;
 use super::EvaluateError;
 use super::sheet::{Sheet, words};
 
-const POSITIVE: [&str; 13] = [
-    "1",
-    "1.0",
-    "1,0",
-    "1.00",
-    "1,00",
-    "yes",
-    "y",
-    "true",
-    "positive",
-    "pos",
-    "case",
-    "suspicious",
-    "aberrant",
-];
-const NEGATIVE: [&str; 14] = [
-    "0",
-    "0.0",
-    "0,0",
-    "0.00",
-    "0,00",
-    "no",
-    "n",
-    "false",
-    "negative",
-    "neg",
-    "control",
-    "not suspicious",
-    "normal",
-    "benign",
-];
+const POSITIVE: [&str; 8] =
+    ["yes", "y", "true", "positive", "pos", "case", "suspicious", "aberrant"];
+const NEGATIVE: [&str; 9] =
+    ["no", "n", "false", "negative", "neg", "control", "not suspicious", "normal", "benign"];
 
 /// A site's own words, beside the usual ones.
 #[derive(Clone, Debug, Default)]
@@ -77,12 +50,13 @@ impl Vocabulary {
 
     fn label(&self, cell: &str) -> Option<Label> {
         let word = words(cell);
+        let number = word.replace(',', ".").parse::<f64>().ok();
         let is_among = |list: &[String]| list.iter().any(|listed| words(listed) == word);
         let (name, positive) = match word.as_str() {
             own if is_among(&self.positive) => (own, true),
             own if is_among(&self.negative) => (own, false),
-            usual if POSITIVE.contains(&usual) => ("positive", true),
-            usual if NEGATIVE.contains(&usual) => ("negative", false),
+            usual if number == Some(1.0) || POSITIVE.contains(&usual) => ("positive", true),
+            usual if number == Some(0.0) || NEGATIVE.contains(&usual) => ("negative", false),
             _ => return None,
         };
         Some(Label { name: name.into(), positive })

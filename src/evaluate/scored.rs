@@ -94,7 +94,11 @@ impl Scored {
 pub fn read_all(folder: &Path) -> Result<Vec<Scored>, EvaluateError> {
     let mut results = Vec::new();
     for entry in walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name() {
-        let entry = entry.map_err(|error| EvaluateError::Results(error.to_string()))?;
+        let entry = entry.map_err(|error| {
+            let path = error.path().unwrap_or(folder).to_owned();
+            let cause = error.into_io_error().unwrap_or(io::Error::other("its links form a loop"));
+            EvaluateError::File { path, cause }
+        })?;
         if entry.file_name() == RESULT_FILE {
             results.push(Scored::read(entry.path()).map_err(EvaluateError::file(entry.path()))?);
         }
