@@ -90,6 +90,7 @@ pub fn analyse(
         let mut own = Planes::wanted_of(stage, manifest, *source.grid(), resources.scratch)?;
         let run = StageRun { stage, source, gate: planes.gate_of(stage), resources };
         let report = run.run(network, &mut own)?;
+        source.forget_pixels();
         planes.append(own);
         analysis.stages.push(report.coverage);
         analysis.timings.inference_s += report.inference.as_secs_f64();

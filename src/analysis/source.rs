@@ -14,7 +14,7 @@ use crate::geometry::{Grid, Placement, Rect, SpacingUm};
 use crate::slide::{Colour, Level, LevelReader, Rgb, Slide, Unusable, WHITE};
 
 /// 48 KB each. Holds what one row of windows in a strip shares with the next.
-const CACHED_BLOCKS: NonZeroUsize = NonZeroUsize::new(768).unwrap();
+const CACHED_BLOCKS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 
 /// The sources of a bundle's stages. Stages that want the same pixels share one.
 pub struct Sources {
@@ -124,6 +124,12 @@ impl Source {
             let other = Block { column: block.column + right, row: block.row + down };
             self.blocks.contains(&other) && self.survey(other).reaches(-right, -down)
         })
+    }
+
+    /// Gives back the caches' memory. The next stage starts at the top, where they hold nothing.
+    pub fn forget_pixels(&self) {
+        lock(&self.cache).clear();
+        self.reader.forget_tiles();
     }
 
     pub fn is_surveyed(&self) -> bool {

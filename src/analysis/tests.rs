@@ -100,7 +100,7 @@ proptest! {
     #[test]
     fn each_block_comes_once_with_its_own_pixels(
         core in 40..400_u32, margin in 0..40_u32, overlap in prop::sample::select(vec![0.0, 0.3, 0.5, 0.75]),
-        left in prop::sample::select(vec![0, 5900]),
+        left in prop::sample::select(vec![0, 2900]),
     ) {
         let value = |x: i64, y: i64| ((x * 7 + y * 13) % 256) as f32 / 256.0;
         let image = |rect: Rect| -> Vec<f32> {

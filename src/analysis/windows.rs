@@ -9,7 +9,7 @@ use crate::geometry::Rect;
 
 /// The slide is worked through in vertical strips of about this width, so that the caches and the
 /// unfinished blocks don't grow with it.
-const STRIP_PX: i64 = 6144;
+const STRIP_PX: i64 = 3072;
 
 /// Window `i` keeps pixels `i * stride .. i * stride + core` along each axis, for `i` from 0.
 #[derive(Clone, Copy, Debug)]

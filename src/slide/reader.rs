@@ -13,7 +13,7 @@ use super::resample::Resampler;
 use super::{Level, Rgb, Unusable, WHITE};
 use crate::geometry::{Grid, Rect};
 
-const CACHE_BYTES: usize = 128 << 20;
+const CACHE_BYTES: usize = 64 << 20;
 /// What the cache spends on a tile beside its pixels.
 const CACHE_ENTRY_BYTES: usize = 256;
 /// A rectangle can straddle four tiles, however large they are.
@@ -79,6 +79,11 @@ impl LevelReader {
     pub(super) fn with_note(mut self, sentence: String) -> Self {
         self.level.notes.push(sentence);
         self
+    }
+
+    /// Gives back the memory of the decoded tiles.
+    pub fn forget_tiles(&self) {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
     /// The level, with notes on the choices that opening it made.
