@@ -59,8 +59,8 @@ def part(kind: int, body: bytes) -> bytes:
 def messages() -> Iterator[bytes]:
     store, message = C_STORE(), C_STORE_RQ()
     store.MessageID, store.Priority = 1, 2
-    store.AffectedSOPClassUID = SLIDE_CLASS  # type: ignore[assignment]
-    store.AffectedSOPInstanceUID = "2.25.1"  # type: ignore[assignment]
+    store.AffectedSOPClassUID = SLIDE_CLASS
+    store.AffectedSOPInstanceUID = "2.25.1"
     message.primitive_to_message(store)
     command = encode(message.command_set, True, True) or b""
     yield command
