@@ -11,8 +11,10 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 from pydicom import dcmread
+from pydicom.uid import SecondaryCaptureImageStorage
 
 from node.harness import NEVER_S, Node
 from node.samples import LESION_AT_TOP
@@ -25,12 +27,13 @@ MB = 1_000_000
 TILE = 256
 
 
-def write_repeated(path: Path, tiles_a_side: int, padding_bytes: int = 0) -> Path:
+def write_repeated(path: Path, tiles_a_side: int, padding_bytes: int = 0, **changes: str) -> Path:
     """A level of one JPEG tile over and over, each lengthened by comment segments."""
     (instance,) = build_slide(LESION_AT_TOP.render(1.0), 1.0, levels=(1,)).instances
     dataset, (jpeg,) = instance.dataset, instance.frames
     dataset.TotalPixelMatrixColumns = dataset.TotalPixelMatrixRows = tiles_a_side * TILE
     dataset.NumberOfFrames = tiles_a_side**2
+    dataset.update(dict(changes))
     instance.offset_table = "none"
     comment = b"\xff\xfe\xff\xfe" + bytes(0xFFFC)
     frame = jpeg[:2] + comment * (padding_bytes >> 16) + jpeg[2:] + bytes(len(jpeg) % 2)
@@ -101,6 +104,24 @@ def test_5_gb_are_received_in_under_100_mb(tmp_path: Path, model: Path) -> None:
             assert size_mb > 5000 and peak < 100
     finally:
         path.unlink()
+
+
+def test_the_speed_of_the_wire_alone(tmp_path: Path, model: Path) -> None:
+    """Neither receiver keeps or hashes this instance."""
+    path = write_repeated(
+        tmp_path / "other.dcm", 30, 1 << 20, SOPClassUID=SecondaryCaptureImageStorage
+    )
+    with (
+        storescp(tmp_path, "--max-pdu", "131072", "--ignore") as archive,
+        Node(tmp_path / "node", model, archive.port) as node,
+    ):
+        sends = [partial(storescu, port, [path]) for port in (archive.port, node.port)]
+        runs = [[seconds(send) for send in sends] for _ in range(5)]
+        assert node.ask("summary")["discarded"] == {SecondaryCaptureImageStorage: 5}
+    dcmtk_s, node_s = map(median, zip(*runs, strict=True))
+    print(
+        f"\n{path.stat().st_size / MB:.0f} MB dropped: {node_s:.2f} s, by storescp {dcmtk_s:.2f} s"
+    )
 
 
 def test_a_result_of_200_mb_is_sent(tmp_path: Path, model: Path) -> None:
