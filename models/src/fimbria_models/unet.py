@@ -58,9 +58,12 @@ def start(network: Network, run: Path) -> UNet:
     """The network before its first step."""
     model = UNet(network, imagenet=network.start_from == "imagenet")
     if network.start_from not in ("imagenet", "random"):
-        weights = _read(run, network.start_from)
-        body = {name: value for name, value in weights.items() if not name.startswith(_HEAD)}
-        model.load_state_dict(model.state_dict() | body)
+        fresh, parent = model.state_dict(), _read(run, network.start_from)
+        # The head starts afresh where the number of classes differs.
+        for name, value in fresh.items():
+            if name.startswith(_HEAD) and value.shape != parent[name].shape:
+                parent[name] = value
+        model.load_state_dict(parent)
     return model
 
 
