@@ -45,9 +45,10 @@ def test_a_faulty_recipe_is_refused(
 def test_a_shipped_recipe_trains_its_bundles_stages(name: str) -> None:
     plan = recipe.load(MODELS / "recipes" / f"{name}.toml")
     stages = tomllib.loads((MODELS / name / "bundle.toml").read_text())["stage"]
-    assert {s["name"]: (s["classes"], s["spacing_um"]) for s in stages} == {
-        n.name: (n.classes, plan.data.spacing_um) for n in plan.networks
-    }
+    assert [stage["name"] for stage in stages] == ["epithelium", "lesion"]
+    for stage in stages:
+        assert stage["classes"] == plan.network(stage["name"]).classes
+        assert stage["spacing_um"] == plan.data.spacing_um
 
 
 def test_the_demo_matches_its_hashes_and_is_small() -> None:
