@@ -8,6 +8,8 @@ mod file;
 mod identity;
 mod parser;
 mod pixel_data;
+#[cfg(test)]
+mod tests;
 pub mod uid;
 pub mod write;
 

@@ -14,9 +14,11 @@ use dicom_dictionary_std::StandardDataDictionary;
 use super::dataset::{DataSet, Value};
 
 const MAX_DEPTH: u32 = 32;
-/// Elements and items in a header, or in one frame's functional groups.
-const MAX_ELEMENTS: u32 = 250_000;
-const MAX_LOADED_BYTES: u64 = 16 << 20;
+/// Elements and items in a header, or in one frame's functional groups. Private ones are only walked.
+const MAX_ELEMENTS: u32 = 5_000_000;
+const MAX_LOADED_BYTES: u64 = 32 << 20;
+/// What a loaded element or item is taken to cost beside its value.
+const OVERHEAD_BYTES: u64 = 128;
 /// Longer values stay in the file.
 const MAX_TEXT_BYTES: u32 = 1 << 20;
 const MAX_BINARY_BYTES: u32 = 1 << 10;
@@ -41,7 +43,9 @@ pub enum ParseError {
     Overrun(u64),
     #[error("sequences are nested more than {MAX_DEPTH} deep at element {0}")]
     TooDeep(Tag),
-    #[error("the header holds more than {MAX_ELEMENTS} elements or {MAX_LOADED_BYTES} bytes")]
+    #[error(
+        "the header holds more than {MAX_ELEMENTS} elements, or takes over {MAX_LOADED_BYTES} bytes"
+    )]
     TooLarge,
     #[error("element {tag} at byte {offset} has no valid value representation")]
     BadVr { tag: Tag, offset: u64 },
@@ -258,6 +262,7 @@ impl Parser {
             _ if vr == VR::SQ => {
                 let mut items = Vec::new();
                 self.items(element, |parser, item| {
+                    parser.charge(OVERHEAD_BYTES)?;
                     items.push(parser.dataset(item, |_| true)?);
                     Ok(true)
                 })?;
@@ -271,10 +276,7 @@ impl Parser {
                     self.seek(extent.end)?;
                     Value::InFile(extent)
                 } else {
-                    self.bytes_loaded += u64::from(length);
-                    if self.bytes_loaded > MAX_LOADED_BYTES {
-                        return Err(ParseError::TooLarge);
-                    }
+                    self.charge(length.into())?;
                     let mut bytes = vec![0; length as usize];
                     self.fill(&mut bytes)?;
                     Value::Bytes(vr, bytes)
@@ -282,7 +284,12 @@ impl Parser {
             }
         };
         dataset.push(tag, value);
-        Ok(())
+        self.charge(OVERHEAD_BYTES)
+    }
+
+    fn charge(&mut self, bytes: u64) -> Result<(), ParseError> {
+        self.bytes_loaded += bytes;
+        if self.bytes_loaded > MAX_LOADED_BYTES { Err(ParseError::TooLarge) } else { Ok(()) }
     }
 
     pub fn dataset(

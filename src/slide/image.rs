@@ -10,6 +10,8 @@ use crate::geometry::{Grid, Placement, SlidePointMm, SpacingUm};
 const MAX_MATRIX_SIDE: u32 = 1 << 22;
 const MAX_TILE_SIDE: u32 = 8192;
 pub(super) const MAX_FRAMES: u32 = 10_000_000;
+/// Keeps every ratio of spacings, and so every pixel index, within range.
+const MAX_SPACING_UM: f64 = 1e7;
 const MAX_OPTICAL_PATHS: usize = 256;
 /// That of most scanners, for an instance that states none.
 const USUAL_ORIENTATION: [f64; 6] = [0.0, -1.0, 0.0, -1.0, 0.0, 0.0];
@@ -151,8 +153,9 @@ impl Image {
 
     pub(super) fn spacing_um(&self) -> Option<SpacingUm> {
         // Rounding makes 0.000499 mm 0.499 µm, not 0.49899999999999994.
-        let to_um =
-            |mm: f64| Some((mm * 1e15).round() / 1e12).filter(|um| um.is_normal() && *um > 0.0);
+        let to_um = |mm: f64| {
+            Some((mm * 1e15).round() / 1e12).filter(|um| 0.0 < *um && *um < MAX_SPACING_UM)
+        };
         let [between_rows, between_columns] = numbers(&self.pixel_spacing)?;
         Some(SpacingUm { x: to_um(between_columns)?, y: to_um(between_rows)? })
     }
@@ -175,7 +178,7 @@ impl Image {
         }
         let spacing_um = self.spacing_um().ok_or_else(|| match self.pixel_spacing.join("\\") {
             text if text.is_empty() => "states no pixel spacing".to_string(),
-            text => format!("has the pixel spacing {text:?}, which is not two positive numbers"),
+            text => format!("has the pixel spacing {text:?}, which is not two lengths in mm"),
         })?;
         let orientation = match numbers(&self.orientation).filter(lies_in_the_slide) {
             Some(orientation) => orientation,

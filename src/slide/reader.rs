@@ -206,3 +206,66 @@ fn to_srgb(level: &mut Level) -> Result<Option<ToSrgb>, Unusable> {
     level.notes.push("Colours were converted to sRGB through the slide's ICC profile.".into());
     Ok(Some(transform))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+    use crate::geometry::SpacingUm;
+    use crate::slide::scan;
+
+    fn sample() -> LevelReader {
+        let found = scan(&[concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/sample-slide")]);
+        found.slides[0].open(0.5, Colour::AsScanned).unwrap()
+    }
+
+    #[test]
+    fn blocks_read_by_racing_threads_equal_one_read() {
+        // At 5 µm a block draws on several pieces of the source.
+        for spacing_um in [0.499, 0.5, 5.0] {
+            let (alone, shared) = (sample(), sample());
+            let grid = alone.level().grid.resampled(SpacingUm::square(spacing_um));
+            let rect = Rect::new(
+                i64::from(grid.columns / 2) - 150,
+                i64::from(grid.rows / 2) - 150,
+                300,
+                300,
+            );
+            let whole = alone.read(&grid, rect).pixels;
+            assert!(whole.iter().any(|pixel| pixel[1] < 100));
+            thread::scope(|scope| {
+                for side in [37, 100, 128] {
+                    let (shared, grid, whole) = (&shared, &grid, &whole);
+                    scope.spawn(move || {
+                        let mut pixels = vec![[0; 3]; rect.pixel_count()];
+                        for block in
+                            squares(rect, rect, side).filter_map(|at| square(rect, at, side))
+                        {
+                            block.copy(&shared.read(grid, block).pixels, rect, &mut pixels);
+                        }
+                        assert!(pixels == *whole);
+                    });
+                }
+            });
+        }
+    }
+
+    #[test]
+    fn the_index_finds_what_a_search_of_all_frames_finds() {
+        let reader = sample();
+        for (x, y, side) in [
+            (-9, -9, 9),
+            (-9, -9, 10),
+            (239, 240, 1),
+            (239, 479, 2),
+            (2219, 2966, 50),
+            (2220, 0, 9),
+            (-9, -9, 9999),
+        ] {
+            let rect = Rect::new(x, y, side, side);
+            let touching = reader.frames().filter(|frame| frame.intersection(rect).is_some());
+            assert_eq!(reader.frames_in(rect), touching.collect::<Vec<_>>());
+        }
+    }
+}
