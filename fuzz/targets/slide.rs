@@ -22,7 +22,6 @@ fn run(input: &[u8]) {
         instances.extend(Instance::read(&path));
     }
     for Instance { header, .. } in &instances {
-        header.identity.dataset();
         let stored = serde_json::to_string(header).unwrap();
         assert_eq!(&serde_json::from_str::<Header>(&stored).unwrap(), header);
     }

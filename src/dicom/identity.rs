@@ -4,9 +4,6 @@ use std::collections::BTreeMap;
 
 use dicom_core::{Tag, VR};
 use dicom_dictionary_std::tags;
-use dicom_encoding::text::SpecificCharacterSet;
-use dicom_object::InMemDicomObject;
-use dicom_transfer_syntax_registry::entries::EXPLICIT_VR_LITTLE_ENDIAN;
 use serde::{Deserialize, Serialize};
 
 use super::CharacterSet;
@@ -119,20 +116,6 @@ impl Identity {
         self.elements.iter().map(|Encoded(tag, bytes)| (*tag, bytes.clone())).collect()
     }
 
-    /// The same attributes, to read values from. Text that is not UTF-8 is read as Latin-1.
-    pub fn dataset(&self) -> InMemDicomObject {
-        let syntax = EXPLICIT_VR_LITTLE_ENDIAN.erased();
-        let character_set = match self.is_utf8() {
-            true => SpecificCharacterSet::ISO_IR_192,
-            false => SpecificCharacterSet::ISO_IR_100,
-        };
-        // One at a time, so that an element which the library refuses costs no other.
-        let read = |Encoded(_, bytes): &Encoded| {
-            InMemDicomObject::read_dataset_with_ts_cs(&bytes[..], &syntax, character_set.clone())
-        };
-        InMemDicomObject::from_element_iter(self.elements.iter().flat_map(read).flatten())
-    }
-
     /// Whether `elements` declares UTF-8. If not, only ASCII is safe beside them.
     pub fn is_utf8(&self) -> bool {
         self.elements.first() == Some(&utf8_declaration())
@@ -165,6 +148,8 @@ fn encode_all(
     for (tag, value) in sorted {
         let (vr, bytes) = match (value, recode_from) {
             (Value::InFile(_), _) => continue,
+            // Other parsers lose their place after a number that is cut short.
+            (Value::Bytes(vr, bytes), _) if bytes.len() % number_bytes(*vr) != 0 => continue,
             (_, Some(_)) if tag == tags::SPECIFIC_CHARACTER_SET => continue,
             (Value::Items(items), _) => (VR::SQ, encode_items(items, recode_from)?),
             (Value::Bytes(vr, bytes), Some(character_set)) if is_text(*vr) => {
@@ -194,6 +179,15 @@ fn encode_items(items: &[DataSet], recode_from: Option<&CharacterSet>) -> Option
 
 fn is_text(vr: VR) -> bool {
     matches!(vr, VR::SH | VR::LO | VR::UC | VR::ST | VR::LT | VR::UT | VR::PN)
+}
+
+fn number_bytes(vr: VR) -> usize {
+    match vr {
+        VR::OW | VR::SS | VR::US => 2,
+        VR::AT | VR::FL | VR::OF | VR::OL | VR::SL | VR::UL => 4,
+        VR::FD | VR::OD | VR::OV | VR::SV | VR::UV => 8,
+        _ => 1,
+    }
 }
 
 fn tag_bytes(tag: Tag) -> impl Iterator<Item = u8> {

@@ -83,10 +83,18 @@ fn identity_turns_into_utf8_and_leaves_private_elements_behind() {
     ]);
     assert!(identity.is_utf8());
     assert_eq!(identity.elements()[1].1, name("Müller ".as_bytes()));
-    let dataset = identity.dataset();
-    let item = &dataset.get(tags::SPECIMEN_DESCRIPTION_SEQUENCE).unwrap().items().unwrap()[0];
-    assert_eq!(item.get(tags::SPECIMEN_IDENTIFIER).unwrap().to_str().unwrap(), "ä");
-    assert_eq!(item.iter().count(), 1);
+    let content = item(&short(b"\x40\0\x51\x05", "LO", "ä".as_bytes()));
+    assert_eq!(
+        identity.elements()[2].1,
+        [&b"\x40\0\x60\x05SQ\0\0\x12\0\0\0"[..], &content].concat()
+    );
+}
+
+/// Found by fuzzing: after one, dicom-object took other bytes for a length of gigabytes.
+#[test]
+fn a_number_that_is_cut_short_is_not_copied() {
+    let identity = identity(&[name(b"A "), short(b"\x12\0\x52\0", "FD", &[0; 6])]);
+    assert_eq!(identity.elements().last().unwrap().0, tags::PATIENT_NAME);
 }
 
 #[test]
@@ -95,7 +103,6 @@ fn a_name_that_will_not_decode_keeps_its_bytes_and_declaration() {
     let identity = identity(&source);
     assert!(!identity.is_utf8());
     assert!(identity.elements().into_iter().map(|(_, bytes)| bytes).eq(source));
-    assert!(identity.dataset().get(tags::PATIENT_NAME).is_some());
 }
 
 #[test]
