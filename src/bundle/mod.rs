@@ -20,7 +20,11 @@ use crate::dicom::Sha256;
 const MANIFEST_FILE: &str = "bundle.toml";
 const FORMAT: u32 = 1;
 const DEMO_NAME: &str = "demo";
-const DEMO_FILES: [(&str, &[u8]); 0] = [];
+const DEMO_FILES: [(&str, &[u8]); 3] = [
+    (MANIFEST_FILE, include_bytes!("../../models/demo/bundle.toml")),
+    ("epithelium.onnx", include_bytes!("../../models/demo/epithelium.onnx")),
+    ("lesion.onnx", include_bytes!("../../models/demo/lesion.onnx")),
+];
 
 /// Where a bundle is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
