@@ -1,5 +1,6 @@
 """What a user sees of `analyze`, `inspect` and `demo`: exit codes, messages and files."""
 
+import os
 import re
 import shutil
 
@@ -33,6 +34,11 @@ def test_exit_1_for_an_unreadable_dicom_file(clear_slide, bundle, tmp_path):
     run = analyze([clear_slide.folder, tmp_path / "cut.dcm"], bundle, tmp_path / "out")
     assert (run.only()["verdict"], run.exit_code) == ("not_suspicious", 1)
     assert "cut.dcm" in run.stderr
+
+
+def test_a_folder_whose_name_is_not_utf_8(clear_slide, bundle, tmp_path):
+    folder = shutil.copytree(clear_slide.folder, tmp_path / os.fsdecode(b"Pr\xe4parat"))
+    assert analyze(folder, bundle, tmp_path / "out").only()["verdict"] == "not_suspicious"
 
 
 def test_a_second_run_replaces_only_its_own_files(suspicious_slide, bundle, tmp_path):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from support.bundles import write_bundle
@@ -136,7 +137,33 @@ def vouched_for_by_a_thumbnail(drawing):
     return with_levels(slide, drawing, (), extras=("THUMBNAIL",))
 
 
+def pale(side_um, colour=(240, 222, 236)):
+    return Drawing(side_um, side_um, ((Box(20, 20, side_um - 40, side_um - 40), colour),))
+
+
+def pale_half_lost_and_seen_at_16_um(_):
+    options = {"sparse": True, "parts": 2, "state_total": False}
+    slide = build_slide(pale(512).render(1), 1, levels=(1,), **options)
+    del slide.instances[1]
+    return with_levels(slide, pale(512), (16,))
+
+
+def hole_under_a_level_with_no_spacing(drawing):
+    slide = with_hole(drawing)
+    del measures(slide.instances[1]).PixelSpacing
+    return slide
+
+
+def hole_under_a_level_with_the_same_uid(drawing):
+    slide = with_hole(drawing)
+    slide.instances[1].dataset.SOPInstanceUID = slide.instances[0].dataset.SOPInstanceUID
+    return slide
+
+
 UNCOVERED = {
+    "a small hole in pale tissue": lambda _: with_hole(pale(384), (180, 180), tile=(128, 128)),
+    "a hole in pale tissue, seen at 8 µm": lambda _: with_hole(pale(768), levels=(1, 8)),
+    "a hole in pale tissue, seen at 16 µm": lambda _: with_hole(pale(768), levels=(1, 16)),
     "a hole in the section": with_hole,
     "a hole one small tile wide": lambda drawing: with_hole(drawing, tile=(64, 64)),
     "a lost 50 µm fragment": lambda drawing: with_hole(drawing, IN_FRAGMENT),
@@ -170,6 +197,9 @@ UNCOVERED = {
             hole_in_the_two_finest_levels,
             hole_in_all_but_one_level,
             hole_in_a_pale_section,
+            pale_half_lost_and_seen_at_16_um,
+            hole_under_a_level_with_no_spacing,
+            hole_under_a_level_with_the_same_uid,
             overstated_resolution,
             second_region_with_no_fine_level,
             vouched_for_by_a_broken_level,
@@ -193,6 +223,15 @@ def test_a_lesion_in_the_covered_part_still_counts(name, analysed):
     result = analysed(UNCOVERED[name](LESIONS.only("in one window"))).only()
     assert result["verdict"] == "suspicious"
     assert result["coverage"]["gaps"]
+
+
+@pytest.mark.parametrize("white", ["padding", "the first tile", "the last tile"])
+def test_tinted_glass_beside_white_is_no_tissue(white, analysed):
+    glass = np.full((400, 500, 3), (243, 238, 246), np.uint8)
+    slide = build_slide(glass, 1, levels=(1,), sparse=True, pad_levels=white == "padding")
+    if white != "padding":
+        drop_frame(slide.instances[0], 0 if "first" in white else 3)
+    assert "No tissue" in analysed(slide).only()["reason"]
 
 
 def spoil_frame(level, index):

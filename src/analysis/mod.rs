@@ -105,9 +105,10 @@ pub fn analyse(
     if let Some(first) = sources.iter().next() {
         let tissue = first.tissue();
         analysis.tissue_mm2 = tissue.area_mm2(first.grid());
-        analysis
-            .gaps
-            .extend((!tissue.is_stained()).then(|| "No tissue was found on the slide.".into()));
+        analysis.gaps.extend(
+            (!tissue.is_stained(first.glass_chroma()))
+                .then(|| "No tissue was found on the slide.".into()),
+        );
         analysis.overview = first.take_overview();
     }
     let mut named = std::collections::HashSet::new();

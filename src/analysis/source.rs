@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use lru::LruCache;
 
 use super::overview;
-use super::tissue::{HALO_PX, Survey, Tissue};
+use super::tissue::{self, Cell, HALO_PX, Survey, Tissue};
 use crate::bundle::{Manifest, Stage};
 use crate::findings::{Block, Overview};
 use crate::geometry::{Grid, Placement, Rect, SpacingUm};
@@ -15,6 +15,8 @@ use crate::slide::{Colour, Level, LevelReader, Rgb, Slide, Unusable, WHITE};
 
 /// 48 KB each. Holds what one row of windows in a strip shares with the next.
 const CACHED_BLOCKS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
+
+const GLASS_SAMPLE_PX: u32 = 8;
 
 /// The sources of a bundle's stages. Stages that want the same pixels share one.
 pub struct Sources {
@@ -162,6 +164,17 @@ impl Source {
         let mut tissue = Tissue::default();
         self.learned().surveys.values().for_each(|survey| tissue.add(survey.tissue));
         tissue
+    }
+
+    /// The tint where the scan begins. Elsewhere, the white of padding and absent tiles would pass for glass.
+    pub fn glass_chroma(&self) -> u8 {
+        let Some(first) = self.reader.frames().min_by_key(|frame| (frame.y, frame.x)) else {
+            return 0;
+        };
+        let frame = self.reader.level().grid.cover(first, &self.grid);
+        let corner = Rect::new(frame.x + 1, frame.y + 1, GLASS_SAMPLE_PX, GLASS_SAMPLE_PX);
+        let cells = tissue::cells(&self.read(corner), corner, &self.grid, GLASS_SAMPLE_PX);
+        cells.iter().map(Cell::chroma).max().unwrap_or(0)
     }
 
     pub fn take_overview(&self) -> Option<Overview> {

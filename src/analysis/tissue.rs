@@ -14,6 +14,8 @@ pub const HALO_PX: u32 = 16;
 const STAINED_CHROMA: u8 = 7;
 /// No scanner tints its glass this much.
 const CERTAIN_CHROMA: u8 = 16;
+/// Glass varies by less than this across a slide.
+const ABOVE_GLASS_CHROMA: u8 = 5;
 /// A cell with a channel below this is tissue.
 const DARK_CELL: u8 = 225;
 /// So is a cell that holds one pixel with a channel below this.
@@ -44,10 +46,13 @@ impl Cell {
     }
 }
 
+/// A power of two, so that cells share out a block.
+pub fn cell_side_px(grid: &Grid) -> u32 {
+    1_u32 << (CELL_UM / grid.spacing_um.coarsest()).log2().round().clamp(0.0, 5.0) as u32
+}
+
 /// The cells of `pixels`, an image of `rect` in `grid`, as far as they lie inside the grid.
-pub fn cells(pixels: &[Rgb], rect: Rect, grid: &Grid) -> Vec<Cell> {
-    let side =
-        1_u32 << (CELL_UM / grid.spacing_um.coarsest()).log2().round().clamp(0.0, 5.0) as u32;
+pub fn cells(pixels: &[Rgb], rect: Rect, grid: &Grid, side: u32) -> Vec<Cell> {
     let Some(scanned) = rect.intersection(grid.bounds()) else { return Vec::new() };
     let squares = scanned.tiles(side).map(|(column, row)| {
         Rect::new(column * i64::from(side), row * i64::from(side), side, side)
@@ -78,7 +83,7 @@ pub struct Survey {
 
 impl Survey {
     pub fn of(pixels: &[Rgb], block: Rect, grid: &Grid) -> Self {
-        let cells = cells(pixels, block, grid);
+        let cells = cells(pixels, block, grid, cell_side_px(grid));
         let scanned = cells.iter().map(Cell::darkest_channel).filter(|&value| value < UNSCANNED);
         let darker_than = DARK_CELL.max(scanned.max().unwrap_or(0).saturating_sub(CONTRAST - 1));
         let mut survey = Self::default();
@@ -87,7 +92,7 @@ impl Survey {
                 || cell.darkest_channel() < darker_than
                 || cell.darkest_pixel < DARK_PIXEL;
             let pixels = if is_tissue { cell.rect.pixel_count() as u64 } else { 0 };
-            survey.tissue.add(Tissue { pixels, chroma: Some((cell.chroma(), cell.chroma())) });
+            survey.tissue.add(Tissue { pixels, greatest_chroma: cell.chroma() });
             if is_tissue {
                 let in_block =
                     Rect { x: cell.rect.x - block.x, y: cell.rect.y - block.y, ..cell.rect };
@@ -113,17 +118,13 @@ impl Survey {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tissue {
     pixels: u64,
-    /// The least and the greatest of any cell.
-    chroma: Option<(u8, u8)>,
+    greatest_chroma: u8,
 }
 
 impl Tissue {
     pub fn add(&mut self, other: Self) {
         self.pixels += other.pixels;
-        self.chroma = match (self.chroma, other.chroma) {
-            (Some(own), Some(other)) => Some((own.0.min(other.0), own.1.max(other.1))),
-            (own, other) => own.or(other),
-        };
+        self.greatest_chroma = self.greatest_chroma.max(other.greatest_chroma);
     }
 
     pub fn area_mm2(&self, grid: &Grid) -> f64 {
@@ -132,9 +133,9 @@ impl Tissue {
 
     /// Whether anything is stained. Dim or evenly tinted glass is analysed, in case it is tissue,
     /// but a slide with nothing else on it must not be cleared.
-    pub fn is_stained(&self) -> bool {
-        self.chroma.is_some_and(|(least, greatest)| {
-            greatest >= CERTAIN_CHROMA || (greatest >= STAINED_CHROMA && greatest - least >= 5)
-        })
+    pub fn is_stained(&self, glass_chroma: u8) -> bool {
+        let least =
+            glass_chroma.saturating_add(ABOVE_GLASS_CHROMA).clamp(STAINED_CHROMA, CERTAIN_CHROMA);
+        self.greatest_chroma >= least
     }
 }

@@ -15,7 +15,10 @@ const SHADED_LUMA: u32 = 225;
 const BLUR_PX: f64 = 3.0;
 /// JPEG carries a faint tint this far: one coding unit.
 const RINGING_PX: f64 = 16.0;
-/// More than such a tint.
+/// Over a patch of this side, that tint averages to less than `PATCH_CHROMA`.
+const PATCH_PX: u32 = 4;
+const PATCH_CHROMA: u8 = 10;
+/// More than that tint in any one pixel.
 const STRONG_CHROMA: u8 = 24;
 /// Darker than any glass, yet not the black that some writers pad with.
 const DARK: std::ops::Range<u8> = 24..160;
@@ -29,7 +32,7 @@ pub fn gaps(slide: &Slide, analysed: &LevelReader, progress: OnProgress<'_>) -> 
     let own = analysed.level();
     let is_dense = is_dense(analysed);
     let (mut doubts, mut sound, mut is_vouched_for) = (Vec::new(), Vec::new(), false);
-    for level in slide.levels().iter().filter(|level| name(level) != name(own)) {
+    for level in slide.levels().iter().filter(|level| level.instances != own.instances) {
         let witness = Witness { level, analysed };
         let (matrix, slack) = (witness.in_analysed(level.grid.bounds()), witness.reach(BLUR_PX));
         let testimony = if is_dense && holds(own.grid.bounds().grown(slack), matrix) {
@@ -54,6 +57,9 @@ pub fn gaps(slide: &Slide, analysed: &LevelReader, progress: OnProgress<'_>) -> 
             }
             Testimony::NothingOutside => {}
         }
+    }
+    if !is_dense {
+        doubts.extend(slide.unused().iter().map(|reason| (reason.to_string(), own.grid.bounds())));
     }
     let mut gaps = Vec::new();
     if own.wholeness == Wholeness::Unproven && !is_vouched_for {
@@ -92,7 +98,7 @@ impl Witness<'_> {
         let blocks: std::collections::BTreeSet<_> =
             reader.frames().flat_map(Block::touching).collect();
         let mut doubt = reader.missing().first().cloned();
-        let mut outside_um2 = 0.0;
+        let mut outside_um2 = [0.0; 2];
         for (done, block) in blocks.iter().enumerate() {
             progress(Progress { step: "coverage", done: done as u64, total: blocks.len() as u64 });
             let Some(rect) = block.rect().intersection(grid.bounds()) else { continue };
@@ -101,11 +107,15 @@ impl Witness<'_> {
             }
             let region = reader.read(grid, rect);
             doubt = doubt.or(region.faults.first().map(|fault| fault.reason.clone()));
-            for cell in tissue::cells(&region.pixels, rect, grid) {
-                if self.is_tissue_outside(&cell) {
-                    outside_um2 +=
+            // Small cells show fragments close to a frame, and patches show pale tissue.
+            let side = tissue::cell_side_px(grid);
+            let sides = [side].into_iter().chain((side < PATCH_PX).then_some(PATCH_PX));
+            for (side, outside_um2) in sides.zip(&mut outside_um2) {
+                let cells = tissue::cells(&region.pixels, rect, grid, side);
+                for cell in cells.iter().filter(|cell| self.is_tissue_outside(cell)) {
+                    *outside_um2 +=
                         cell.rect.pixel_count() as f64 * grid.spacing_um.pixel_area_um2();
-                    if outside_um2 >= MIN_AREA_UM2 {
+                    if *outside_um2 >= MIN_AREA_UM2 {
                         let corner = MatrixPoint { x: cell.rect.x as f64, y: cell.rect.y as f64 };
                         return Testimony::TissueAt(self.level.placement.to_slide(corner));
                     }
@@ -115,19 +125,21 @@ impl Witness<'_> {
         doubt.map_or(Testimony::NothingOutside, Testimony::Unsure)
     }
 
-    /// Whether it is fine enough to show one absent frame.
+    /// Whether one absent frame would hold a whole patch, wherever it lies.
     fn is_sharp(&self) -> bool {
         let (columns, rows) = self.analysed.level().tile_size;
-        f64::from(columns.min(rows)) / self.scale() > 2.0 * (BLUR_PX + 1.0)
+        f64::from(columns.min(rows)) / self.scale() >= 2.0 * (BLUR_PX + f64::from(PATCH_PX))
     }
 
     /// The fainter a cell, the farther from every frame it has to lie.
     fn is_tissue_outside(&self, cell: &Cell) -> bool {
         let [red, green, blue] = cell.mean.map(u32::from);
         let luma = (299 * red + 587 * green + 114 * blue) / 1000;
+        let is_patch = cell.rect.width.min(cell.rect.height) >= PATCH_PX;
+        let strong_chroma = if is_patch { PATCH_CHROMA } else { STRONG_CHROMA };
         let reach_px = if cell.is_stained() && luma < SHADED_LUMA && cell.rect.pixel_count() >= 4 {
             EDGE_PX
-        } else if cell.chroma() >= STRONG_CHROMA || DARK.contains(&cell.darkest_channel()) {
+        } else if cell.chroma() >= strong_chroma || DARK.contains(&cell.darkest_channel()) {
             BLUR_PX
         } else if cell.is_stained() {
             RINGING_PX

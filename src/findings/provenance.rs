@@ -1,7 +1,5 @@
 //! What made a result: which pixels, which weights, which software and device.
 
-use std::path::PathBuf;
-
 use serde::{Deserialize, Serialize};
 
 use crate::bundle::Bundle;
@@ -74,7 +72,8 @@ pub struct EngineUsed {
 pub struct Source {
     pub sop_instance_uid: String,
     pub series_uid: String,
-    pub path: PathBuf,
+    /// Where the file was. Bytes that are not UTF-8 are replaced.
+    pub path: String,
     /// Whether its pixels went to a network.
     pub analysed: bool,
     /// Of the file. Always present if it was analysed.

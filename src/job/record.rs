@@ -35,7 +35,7 @@ impl<'a> Record<'a> {
         let sources = slide.instances().iter().map(|instance| Source {
             sop_instance_uid: instance.header.sop_instance_uid.clone(),
             series_uid: instance.header.series_uid.clone(),
-            path: instance.path.clone(),
+            path: instance.path.to_string_lossy().into_owned(),
             analysed: false,
             sha256: job
                 .inputs
@@ -84,8 +84,8 @@ impl<'a> Record<'a> {
             });
         }
         let mut altered = Vec::new();
-        for source in &mut self.provenance.sources {
-            let Some(hash) = hashes.get(&source.path) else { continue };
+        for (source, instance) in self.provenance.sources.iter_mut().zip(self.slide.instances()) {
+            let Some(hash) = hashes.get(&instance.path) else { continue };
             let uid = &source.sop_instance_uid;
             match (hash, source.sha256) {
                 (Err(cause), _) => altered.push(format!("Instance {uid} could not be read to its end: {cause}.")),
