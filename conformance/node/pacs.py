@@ -11,7 +11,7 @@ from pydicom import Dataset, dcmread
 from pydicom.filereader import read_file_meta_info
 from pydicom.uid import Comprehensive3DSRStorage, SegmentationStorage
 from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, _config, evt
-from pynetdicom.events import Event
+from pynetdicom.events import Event, EventHandlerType
 from pynetdicom.transport import ThreadedAssociationServer
 
 from support.processes import LOOPBACK, free_port, wait_for
@@ -39,8 +39,8 @@ def offer(
     metas = map(read_file_meta_info, paths)
     for context in {(meta.MediaStorageSOPClassUID, meta.TransferSyntaxUID) for meta in metas}:
         entity.add_requested_context(*context)
-    handlers = [(evt.EVT_CONN_OPEN, _no_delay)]
-    association = entity.associate(LOOPBACK, port, ae_title=called, evt_handlers=[*handlers])
+    handlers: list[EventHandlerType] = [(evt.EVT_CONN_OPEN, _no_delay)]
+    association = entity.associate(LOOPBACK, port, ae_title=called, evt_handlers=handlers)
     responses = []
     for path in paths:
         if not association.is_established:
@@ -89,9 +89,12 @@ class Archive:
         entity.maximum_associations = 100
         for sop_class in (*self.classes, VERIFICATION):
             entity.add_supported_context(sop_class, ALL_TRANSFER_SYNTAXES)
-        handlers = [(evt.EVT_C_STORE, self._store), (evt.EVT_CONN_OPEN, _no_delay)]
+        handlers: list[EventHandlerType] = [
+            (evt.EVT_C_STORE, self._store),
+            (evt.EVT_CONN_OPEN, _no_delay),
+        ]
         address = (LOOPBACK, self.port)
-        self._server = entity.start_server(address, block=False, evt_handlers=[*handlers])
+        self._server = entity.start_server(address, block=False, evt_handlers=handlers)
         return self
 
     def stop(self) -> None:

@@ -97,7 +97,7 @@ def kills(folder: Path, count: int, seed: int = 1) -> Counter[str]:
                 node.start()
                 sender = threading.Thread(target=laboratory.send, args=(node.port,))
                 sender.start()
-                time.sleep(chance.random() * round_s)
+                time.sleep(chance.random() * 1.5 * round_s)
                 node.kill()
                 sender.join()
                 seen.update({view["status"] for view in node.slides()} - {"done"})

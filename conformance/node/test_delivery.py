@@ -129,6 +129,20 @@ def test_an_overlay_that_always_fails_cannot_silence_the_report(new_node, new_sl
         node.settled(2)
 
 
+def test_a_dismissed_slide_that_comes_again_is_owed_again(new_node, new_slide, archive):
+    slide = new_slide()
+    archive.stop()
+    with new_node() as node:
+        send(node.port, slide.paths)
+        node.until(lambda view: view["status"] == "delivering")
+        node.ask("dismiss", 1)
+        assert set(states(node.slides()[0])) == {"cancelled"}
+        archive.start()
+        send(node.port, slide.paths)
+        (view,) = node.settled()
+    assert (view["status"], set(states(view)), len(view["jobs"])) == ("done", {"stored"}, 1)
+
+
 def test_resend_sends_the_stored_bytes(new_node, new_slide, archive):
     with new_node() as node:
         send(node.port, new_slide().paths)

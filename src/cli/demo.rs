@@ -44,10 +44,7 @@ pub fn run(Arguments { path, out }: Arguments) -> Result<ExitCode, Failure> {
             say(format!("Started a node on {node} and an archive on {archive}."))
         }
         News::Sending { files } => {
-            say(format!(
-                "Sending {files} DICOM file{} by C-STORE.",
-                if files == 1 { "" } else { "s" }
-            ));
+            say(format!("Sending {} by C-STORE.", dicom_files(files)));
             bar.set_message("The node is receiving");
         }
         News::Refused { file, why } => {
@@ -96,7 +93,7 @@ fn find_files(path: &Path) -> Result<(Vec<PathBuf>, bool), Failure> {
 
 /// Returns whether every slide was assessed.
 fn print(trip: &Trip) -> bool {
-    println!("The archive received {} DICOM results: {}", trip.received, trip.archive.display());
+    println!("The archive received {}: {}", dicom_files(trip.received), trip.archive.display());
     let mut all_assessed = true;
     for slide in &trip.slides {
         println!("\nSlide:    {}", printable(slide.container_id.as_deref().unwrap_or("unnamed")));
@@ -111,4 +108,8 @@ fn print(trip: &Trip) -> bool {
             slide.outcome.as_ref().is_ok_and(|it| it.judgement.verdict() != Verdict::NotAssessed);
     }
     all_assessed
+}
+
+fn dicom_files(count: usize) -> String {
+    format!("{count} DICOM file{}", if count == 1 { "" } else { "s" })
 }

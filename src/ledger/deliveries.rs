@@ -76,11 +76,12 @@ pub struct Outage {
 }
 
 impl Tx<'_> {
-    /// Puts the job's DICOM files in the outbox, unless they already stand there.
+    /// Puts the job's DICOM files in the outbox, unless they are under way or past it.
     pub fn owe(&self, job: JobId, summary: &Summary, destination: &str) -> Result<()> {
-        let sql = "INSERT OR IGNORE INTO delivery (job_id, destination, file, sop_class_uid,
+        let sql = "INSERT INTO delivery (job_id, destination, file, sop_class_uid,
                        sop_instance_uid, is_report, state, changed)
-                   VALUES (?, ?, ?, ?, ?, ?, 'pending', ?)";
+                   VALUES (?, ?, ?, ?, ?, ?, 'pending', ?)
+                   ON CONFLICT DO UPDATE SET state = 'pending' WHERE state = 'cancelled'";
         for file in &summary.files {
             let Some(dicom) = &file.dicom else { continue };
             let (class, instance) = (&dicom.sop_class_uid, &dicom.sop_instance_uid);
