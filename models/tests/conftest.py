@@ -32,6 +32,7 @@ phases = [
     { steps = 70, patch = 64, batch = 4 },
     { steps = 10, patch = 128, batch = 2, freeze_norm = true },
 ]
+sums = { aberrant = ["normal", "aberrant"] }
 
 [[network]]
 name = "epithelium"

@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 
 import onnx
+import onnxruntime
 import pytest
 import torch
 
@@ -64,12 +65,33 @@ def test_any_batch_and_window_agree_with_pytorch(
     folder: Path, run: Path, plan: Recipe, shape: tuple[int, ...]
 ) -> None:
     torch.manual_seed(0)
-    model = unet.load(plan.network("lesion"), run)
+    network = plan.network("lesion")
+    model = export.Probabilities(unet.load(network, run), network)
     assert export.check(model, (folder / "lesion.onnx").read_bytes(), torch.rand(shape)) < 0.01
 
 
+def test_the_file_adds_up_the_classes_that_the_recipe_names(
+    folder: Path, run: Path, plan: Recipe, data: Path
+) -> None:
+    images = [field.image[:64, :64] for field in fields.load(data, plan.data, "val")]
+    rgb = torch.stack([torch.from_numpy(image).permute(2, 0, 1) for image in images]) / 255
+    other, normal, aberrant = unet.load(plan.network("lesion"), run)(rgb).softmax(1).unbind(1)
+    assert min(normal.max(), aberrant.max()) > 0.3
+    session = onnxruntime.InferenceSession(folder / "lesion.onnx")
+    (found,) = session.run(None, {"rgb": rgb.numpy()})
+    expected = torch.stack([other, normal, normal + aberrant], 1)
+    torch.testing.assert_close(torch.from_numpy(found), expected, rtol=0, atol=0.01)
+
+
+def test_without_sums_the_channels_are_the_softmax(plan: Recipe) -> None:
+    model = export.Probabilities(torch.nn.Identity(), plan.network("epithelium"))
+    logits = torch.tensor([1.0, 3.0]).log().view(1, 2, 1, 1)
+    assert model(logits).flatten().tolist() == pytest.approx([0.25, 0.75])
+
+
 def test_a_file_that_differs_from_pytorch_is_refused(folder: Path, plan: Recipe) -> None:
-    untrained = unet.UNet(plan.network("lesion"))
+    network = plan.network("lesion")
+    untrained = export.Probabilities(unet.UNet(network), network)
     with pytest.raises(Refusal, match="differs from PyTorch"):
         export.check(untrained, (folder / "lesion.onnx").read_bytes(), torch.ones(1, 3, 64, 64))
 

@@ -29,6 +29,11 @@ MODELS = Path(__file__).parent.parent
         ('start_from = "random"', 'start_from = "epithelium"', "starts from 'epithelium'"),
         ("[16, 16, 16, 16]", "[16, 16, 16, 8]", "differ in architecture"),
         ('name = "epithelium"', 'name = "lesion"', "two networks are named 'lesion'"),
+        ("sums = { aberrant", "sums = { tumour", "sum 'tumour' names ['tumour']"),
+        ('["normal", "aberrant"] }', '["aberrant", "stic"] }', "sum 'aberrant' names ['stic']"),
+        ('["normal", "aberrant"] }', '["aberrant", "aberrant"] }', "counts a class twice"),
+        ('["normal", "aberrant"] }', '["normal"] }', "must list 'aberrant' itself"),
+        ('["normal", "aberrant"] }', "[] }", "sums.aberrant: List should have at least 1"),
         ("patch = 128", "patch = 100", "multiple of 32"),
     ],
 )

@@ -36,7 +36,8 @@ def fill(folder: Path, recipe: Recipe, run: Path, samples: Sequence[Field]) -> l
     stages = manifest.get("stage")
     if not stages:
         raise Refusal(f"{manifest_path} has no stage")
-    models = [unet.load(_network(stage, recipe), run) for stage in stages]
+    networks = [_network(stage, recipe) for stage in stages]
+    models = [export.Probabilities(unet.load(network, run), network) for network in networks]
     files = []
     for stage, model in zip(stages, models, strict=True):
         serialised = export.to_onnx(model)

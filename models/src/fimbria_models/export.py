@@ -1,6 +1,5 @@
 """Turns a network into one ONNX file, and checks that file against PyTorch."""
 
-import copy
 import logging
 
 import numpy as np
@@ -11,6 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from .errors import Refusal
+from .recipe import Network
 
 # The oldest that PyTorch's exporter writes. tract and ONNX Runtime both run it.
 OPSET = 18
@@ -18,13 +18,30 @@ OPSET = 18
 TOLERANCE = 0.05
 
 
-def to_onnx(model: nn.Module) -> bytes:
-    """The network with a softmax, for any N, and any H and W that are multiples of 32."""
+class Probabilities(nn.Module):
+    """What a file computes: the trained model, a softmax, then the recipe's sums."""
+
+    def __init__(self, model: nn.Module, network: Network) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(model, nn.Softmax(1))
+        self.channels = network.channels() if network.sums else None
+        self.eval()
+
+    def forward(self, rgb: Tensor) -> Tensor:
+        trained: Tensor = self.layers(rgb)
+        if self.channels is None:
+            return trained
+        terms = ([trained[:, i : i + 1] for i in channel] for channel in self.channels)
+        return torch.cat([sum(rest, first) for first, *rest in terms], 1)
+
+
+def to_onnx(model: Probabilities) -> bytes:
+    """A file for any N, and any H and W that are multiples of 32."""
     # The exporter logs a line for each optional package that it does not find.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     free = torch.export.Dim.DYNAMIC
     program = torch.onnx.export(
-        _with_softmax(model),
+        model,
         (torch.zeros(2, 3, 64, 96),),
         input_names=["rgb"],
         output_names=["probabilities"],
@@ -42,20 +59,16 @@ def to_onnx(model: nn.Module) -> bytes:
 
 
 @torch.no_grad()
-def check(model: nn.Module, serialised: bytes, images: Tensor) -> float:
+def check(model: Probabilities, serialised: bytes, images: Tensor) -> float:
     """The largest difference from PyTorch on these images. Refuses one above `TOLERANCE`."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(serialised, options, ["CPUExecutionProvider"])
     (found,) = session.run(None, {"rgb": images.numpy()})
-    error = float(np.abs(found - _with_softmax(model)(images).numpy()).max())
+    error = float(np.abs(found - model(images).numpy()).max())
     if not error <= TOLERANCE:
         raise Refusal(f"the ONNX file differs from PyTorch by {error:.4f}; {TOLERANCE} is allowed")
     return error
-
-
-def _with_softmax(model: nn.Module) -> nn.Module:
-    return nn.Sequential(copy.deepcopy(model), nn.Softmax(1)).eval()
 
 
 def _store_as_float16(graph: onnx.GraphProto) -> None:

@@ -111,6 +111,7 @@ class Network(Table):
     shares: dict[str, PositiveFloat]
     targets: dict[str, dict[str, Fraction]]
     phases: Annotated[list[Phase], Field(min_length=1)]
+    sums: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
 
     @model_validator(mode="after")
     def _targets_are_probabilities(self) -> Self:
@@ -120,6 +121,24 @@ class Network(Table):
             if not math.isclose(sum(target.values()), 1, abs_tol=1e-6):
                 raise ValueError(f"target {group!r} sums to {sum(target.values())}, not to 1")
         return self
+
+    @model_validator(mode="after")
+    def _sums_are_probabilities(self) -> Self:
+        for name, terms in self.sums.items():
+            if unknown := {name, *terms} - set(self.classes):
+                raise ValueError(f"sum {name!r} names {sorted(unknown)}, which are not classes")
+            if len(set(terms)) < len(terms):
+                raise ValueError(f"sum {name!r} counts a class twice")
+            if name not in terms:
+                raise ValueError(f"sum {name!r} must list {name!r} itself")
+        return self
+
+    def channels(self) -> list[list[int]]:
+        """For each exported channel, the indices of the trained classes that it adds up."""
+        return [
+            [self.classes.index(term) for term in self.sums.get(name, [name])]
+            for name in self.classes
+        ]
 
 
 class Recipe(Table):
