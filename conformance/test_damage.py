@@ -248,6 +248,14 @@ def test_a_finer_whole_level_stands_in_for_a_broken_one(analysed):
     assert_same(found_in(result), LESIONS.objects(), BLURRED)
 
 
+def test_a_finer_level_stands_in_for_one_whose_spacing_makes_it_too_large(analysed):
+    slide = build_slide(LESIONS.render(0.25), 0.25, levels=(1, 2))
+    measures(slide.instances[1]).PixelSpacing = ["0.001", "0.001"]
+    result = analysed(slide).only()
+    assert_same(found_in(result), LESIONS.objects(), BLURRED)
+    assert slide.instances[1].uid in " ".join(result["levels"][0]["notes"])
+
+
 def spacing(value):
     return lambda slide: assign(measures(slide.instances[0]), PixelSpacing=value)
 
@@ -267,6 +275,30 @@ def lose_an_item(slide):
 
 def lose_a_frames_pixels(slide):
     del slide.instances[0].frames[6]
+
+
+def far_origin(slide):
+    (origin,) = slide.instances[0].dataset.TotalPixelMatrixOriginSequence
+    origin.XOffsetInSlideCoordinateSystem = "1e305"
+
+
+def pile_of_large_frames(slide):
+    """Each a pixel on from the last. The cache holds five of this size."""
+    (level,) = slide.instances
+    assign(level.dataset, Rows=2048, Columns=2048)
+    for index in range(len(level.frames)):
+        assign(
+            plane_position(level, index),
+            RowPositionInTotalImagePixelMatrix=1,
+            ColumnPositionInTotalImagePixelMatrix=index + 1,
+        )
+
+
+def tiny_frames_declared_huge(slide):
+    (level,) = slide.instances
+    level.frames = [b"\xff\xd8" + END] * 80**2
+    assign(level.dataset, Rows=8192, Columns=8192, NumberOfFrames=len(level.frames))
+    assign(level.dataset, TotalPixelMatrixRows=80 * 8192, TotalPixelMatrixColumns=80 * 8192)
 
 
 def grey(rgb):
@@ -301,6 +333,11 @@ BAD_HEADERS = {
     "spacings 12 % apart": fault(spacing(["0.00089", "0.001"]), r"0\.89|0\.00089"),
     "no level fine enough": fault(spacing(["0.00112", "0.00112"]), r"1\.12"),
     "a spacing in µm for mm": fault(spacing(["1", "1"]), r"1000|1,000"),
+    "an origin far off the glass": fault(far_origin, "origin.*1e305"),
+    "a pile of large frames": fault(
+        pile_of_large_frames, "6 that overlap.*limit of 5", sparse=True
+    ),
+    "frames that cover half a square metre": fault(tiny_frames_declared_huge, "429497 mm².*10000"),
     "fluorescence": fault(lit_by_fluorescence, "fluorescence"),
     "greyscale": fault(
         everywhere(SamplesPerPixel=1, PlanarConfiguration=None),

@@ -7,7 +7,7 @@ from pydicom import dcmread
 from pydicom.fileset import FileSet
 
 from support.drawing import CLEAR, LESIONS
-from support.edits import everywhere, identity_of
+from support.edits import everywhere, identity_of, plane_position
 from support.headers import new_uid
 from support.product import analyze
 from support.slides import build_slide, write_slide
@@ -83,6 +83,79 @@ def test_a_rescan_gets_its_own_result(name, pyramid_uids, analysed):
         for slide in (clear, flagged):
             everywhere(PyramidUID=None)(slide)
     assert verdicts(analysed(clear, flagged).results) == ["not_suspicious", "suspicious"]
+
+
+NEXT_DAY = "20240103101010"
+
+
+def scan(drawing, z_offset, attributes, **options):
+    slide = build_slide(drawing.render(1), 1, levels=(1, 2), **options)
+    everywhere(AcquisitionUID=None, **attributes)(slide)
+    for level in slide.instances:
+        places = [level.dataset.TotalPixelMatrixOriginSequence[0]]
+        if slide.options.sparse:
+            places += [plane_position(level, index) for index in range(len(level.frames))]
+        for place in places:
+            place.ZOffsetInSlideCoordinateSystem = z_offset
+    return slide
+
+
+def two_scans(first, second, **options):
+    """The second is clear and a little higher, so it would be taken for the middle plane."""
+    flagged = scan(FLAGGED, "1.2", first, **options)
+    return flagged, scan(CLEAR, "1.5", first | second, **options, **identity_of(flagged))
+
+
+# The attributes of both scans, and those of the second alone.
+LIKE_A_STACK = {
+    "a day later": ({"PyramidUID": None}, {"AcquisitionDateTime": NEXT_DAY}),
+    "two minutes later": ({"PyramidUID": None}, {"AcquisitionDateTime": "20240102030605.5+0100"}),
+    "another frame of reference": ({"PyramidUID": None}, {"FrameOfReferenceUID": new_uid()}),
+    "another pyramid and frame of reference": (
+        {},
+        {"PyramidUID": new_uid(), "FrameOfReferenceUID": new_uid()},
+    ),
+    "another pyramid and no time": ({"AcquisitionDateTime": None}, {"PyramidUID": new_uid()}),
+    "fused, in a later series": (
+        {},
+        {
+            "PyramidUID": new_uid(),
+            "SeriesInstanceUID": new_uid(),
+            "AcquisitionDateTime": NEXT_DAY,
+            "ExtendedDepthOfField": "YES",
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("sparse", [False, True], ids=["full", "sparse"])
+@pytest.mark.parametrize("name", LIKE_A_STACK)
+def test_a_rescan_is_no_focal_plane_or_fused_view(name, sparse, analysed):
+    run = analysed(*two_scans(*LIKE_A_STACK[name], sparse=sparse))
+    assert verdicts(run.results) == ["not_suspicious", "suspicious"]
+
+
+def test_a_sparse_rescan_under_the_same_pyramid_uid_does_not_clear_the_slide(analysed):
+    options = {"sparse": True, "omit_glass": True, "tile": (64, 64)}
+    run = analysed(*two_scans({}, {"AcquisitionDateTime": NEXT_DAY}, **options))
+    assert set(verdicts(run.results)) - {"not_suspicious"}
+
+
+@pytest.mark.parametrize("sparse", [False, True], ids=["full", "sparse"])
+def test_planes_written_seconds_apart_are_one_slide(sparse, analysed):
+    later = {"AcquisitionDateTime": "20240102030409"}
+    assert len(analysed(*two_scans({"PyramidUID": None}, later, sparse=sparse)).results) == 1
+
+
+@pytest.mark.parametrize("sign", ["AcquisitionUID", "FrameOfReferenceUID"])
+def test_a_rescan_at_another_magnification_is_no_level(sign, analysed):
+    flagged = build_slide(FLAGGED.render(0.5), 0.5, levels=(1, 4))
+    clear = build_slide(CLEAR.render(1), 1, levels=(1, 4), **identity_of(flagged))
+    for slide in (flagged, clear):
+        everywhere(PyramidUID=None, AcquisitionUID=None)(slide)
+        everywhere(**{sign: new_uid()})(slide)
+    everywhere(AcquisitionDateTime=NEXT_DAY)(clear)
+    assert verdicts(analysed(flagged, clear).results) == ["not_suspicious", "suspicious"]
 
 
 @pytest.mark.parametrize("second_um", [1, 0.5], ids=["at the same spacing", "at another"])

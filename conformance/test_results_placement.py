@@ -10,8 +10,9 @@ from pydicom import dcmread
 
 from support.bundles import write_bundle
 from support.drawing import EPITHELIUM, LESIONS, Box, Drawing, Lesion
+from support.edits import identity_of, measures
 from support.product import analyze
-from support.slides import write_slide
+from support.slides import build_slide, write_slide
 from support.validators import assert_valid
 
 # The source's spacing and options, and the spacing that the finest Segmentation must have.
@@ -53,8 +54,8 @@ def pyramid(result, series):
 
 
 def spacing_um(dataset):
-    measures = dataset.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
-    return np.array(measures.PixelSpacing, float) * 1000
+    group = dataset.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
+    return np.array(group.PixelSpacing, float) * 1000
 
 
 def in_drawing(slide, points_mm):
@@ -163,6 +164,50 @@ def test_a_viewer_would_keep_every_level_at_its_true_size(analysed, name):
 @pytest.mark.parametrize("name", ["base-alone", "rotated"])
 def test_they_are_valid(analysed, name):
     assert_valid(analysed[name][1].dicom_paths, templates=False)
+
+
+def with_spacing(index, pixel_spacing):
+    slide = build_slide(LESIONS.render(0.5), 0.5, levels=(1, 2, 4))
+    measures(slide.instances[index]).PixelSpacing = pixel_spacing
+    return slide
+
+
+def with_crop(spacing, crop_um):
+    """The crop holds only the slide's first corner."""
+    slide = build_slide(LESIONS.render(spacing), spacing, levels=(1,))
+    corner = LESIONS.render(crop_um)[:40, :40]
+    (crop,) = build_slide(corner, crop_um, levels=(1,), **identity_of(slide)).instances
+    crop.name = "crop.dcm"
+    slide.instances.append(crop)
+    return slide
+
+
+def with_broken_crop():
+    """It is passed over for the base, and has the spacing that the finest mask takes."""
+    slide = with_crop(0.5, 1)
+    slide.instances[1].dataset.TotalPixelMatrixColumns = 300
+    return slide
+
+
+ODD_LEVELS = {
+    "pixels a metre wide": lambda: with_spacing(2, ["1e3", "1e3"]),
+    "a spacing of 1e14 mm": lambda: with_spacing(2, ["1e14", "1e14"]),
+    "a base with very oblong pixels": lambda: with_spacing(0, ["0.00025", "0.00000025"]),
+    "a cropped coarser level": lambda: with_crop(1, 4),
+    "a cropped level at the stage's spacing": with_broken_crop,
+}
+
+
+@pytest.mark.parametrize("name", ODD_LEVELS)
+def test_a_level_that_is_not_analysed_takes_nothing_from_a_mask(name, bundle, tmp_path):
+    slide = ODD_LEVELS[name]().save(tmp_path / "in")
+    levels = pyramid(analyze(slide.folder, bundle, tmp_path / "out").only(), "seg-aberrant")
+    assert spacing_um(levels[0]) == pytest.approx(1)
+    for level in levels:
+        assert spacing_um(level).max() < 10
+        values, x, y = pixels(slide, level)
+        for lesion in (one for one in FLAGGED if one.finding == "aberrant"):
+            assert values[within([lesion], x, y, spacing_um(level)[0])].any()
 
 
 def test_an_object_one_pixel_wide_shows_on_a_coarser_grid_and_at_every_level(tmp_path):

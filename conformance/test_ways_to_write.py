@@ -102,6 +102,16 @@ def misplace_extra(instance):
     instance.dataset.TotalPixelMatrixOriginSequence[0].XOffsetInSlideCoordinateSystem = "3"
 
 
+def thumbnail_apart(instance):
+    assign(instance.dataset, SeriesInstanceUID=new_uid(), ContainerIdentifier=None)
+
+
+def stamped_as_written(slide):
+    everywhere(PyramidUID=None, AcquisitionUID=None, FrameOfReferenceUID=new_uid)(slide)
+    for number, instance in enumerate(slide.instances):
+        instance.dataset.AcquisitionDateTime = f"202401020304{3 * number:02}"
+
+
 def hinted(photometric, subsampling="4:4:4", keep_rgb=False, **hints):
     def encode(rgb):
         return rewrite_jpeg(jpeg(rgb, subsampling, keep_rgb=keep_rgb), **hints)
@@ -136,6 +146,9 @@ LAYOUTS = {
     "sparse, shuffled": sparse(shuffle=True),
     "sparse, off the grid": sparse(grid_shift=37, padding=BLACK),
     "sparse, overlapping": sparse(frame_overlap=26),
+    "sparse, four large frames at a corner": sparse(
+        spacing_um=0.25, levels=(1,), tile=(2400, 2400), frame_overlap=100
+    ),
     "sparse, all at once": sparse(
         spacing_um=0.5, omit_glass=True, shuffle=True, grid_shift=51, frame_overlap=13, parts=3
     ),
@@ -207,6 +220,9 @@ HEADERS = {
     "a broken label, overview and thumbnail": way(extras(spoil_extra), extras=EXTRAS),
     "a misplaced label, overview and thumbnail": way(extras(misplace_extra), extras=EXTRAS),
     "no ImageType": way(everywhere(ImageType=None)),
+    "no ImageType, even on a label": way(everywhere(ImageType=None), extras=EXTRAS),
+    "a thumbnail in a series of its own": way(extras(thumbnail_apart), extras=("THUMBNAIL",)),
+    "a time and a frame of reference for each level": way(stamped_as_written),
     "a misspelt ImageType": way(everywhere(ImageType=["ORGINAL", "PRIMARY", "VOLUME", "NONE"])),
     "a short ImageType": way(everywhere(ImageType=["DERIVED", "PRIMARY"])),
     "an unknown flavour": way(everywhere(ImageType=["ORIGINAL", "PRIMARY", "VOLUME", "SHARP"])),

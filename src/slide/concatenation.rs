@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use super::acquisition::are_rescans;
 use super::{Header, Instance, Unusable, Wholeness};
 
 /// The parts of each matrix, in the order of their frames. None is empty.
@@ -50,10 +51,16 @@ fn share_a_sparse_matrix(a: &Header, b: &Header) -> bool {
         && first.optical_paths == second.optical_paths
 }
 
+/// One that was not scanned together with the first.
+fn rescan_among(peers: &[Instance]) -> Option<&Instance> {
+    peers.iter().find(|peer| are_rescans(&peers[0].header, &peer.header))
+}
+
 /// Read together, one plane can fill a gap in another.
 fn are_focal_planes(peers: &[Instance]) -> bool {
     let heights = peers.iter().filter_map(|peer| peer.header.image.z_offset);
     heights.map(f64::to_bits).collect::<HashSet<_>>().len() == peers.len()
+        && rescan_among(peers).is_none()
 }
 
 /// A writer may split a sparse level without a concatenation. Taken for rescans, its pieces would
@@ -61,12 +68,9 @@ fn are_focal_planes(peers: &[Instance]) -> bool {
 fn are_pieces(peers: &[Instance]) -> bool {
     let first = &peers[0].header.image;
     let frames = peers.iter().map(|peer| u128::from(peer.header.image.frames));
-    let at_once = peers
-        .iter()
-        .all(|peer| peer.header.image.acquisition_date_time == first.acquisition_date_time);
     match first.pyramid_uid {
         Some(_) => frames.max() < Some(first.full_frame_count()),
-        None => at_once && frames.sum::<u128>() <= first.full_frame_count(),
+        None => rescan_among(peers).is_none() && frames.sum::<u128>() <= first.full_frame_count(),
     }
 }
 
@@ -107,6 +111,13 @@ fn shortfall(parts: &[Instance], lead: &Instance) -> Option<String> {
                 lead.uid()
             ));
         }
+    }
+    if let Some(rescan) = rescan_among(parts).filter(|_| image.concatenation.uid.is_none()) {
+        return Some(format!(
+            "Instances {} and {} share a pyramid and a matrix, but were acquired at different times: they may be two scans.",
+            parts[0].uid(),
+            rescan.uid()
+        ));
     }
     let (mut next_number, mut next_frame) = (1, 0);
     for (index, part) in parts.iter().enumerate() {

@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 
+use super::acquisition::{agree, are_other_acquisitions, are_rescans, contradict, times_are_apart};
 use super::concatenation::{join_parts, leading};
 use super::image::Image;
+use super::level::distance_um;
 use super::views::best_view;
 use super::{Header, Instance, Level, Role, Slide};
-use crate::geometry::SlidePointMm;
 
 /// Spacings nearer than this ratio are one resolution.
 const SAME_SPACING: f64 = 1.02;
@@ -48,7 +49,12 @@ fn group_study(instances: Vec<Instance>) -> Vec<Slide> {
         let closeness = |slide: &Slide| {
             let others = slide.instances.iter().map(|instance| &instance.header);
             let related = |other: &&Header| {
-                other.series_uid == header.series_uid || other.container_id == header.container_id
+                let same_scan =
+                    agree(&other.frame_of_reference_uid, &header.frame_of_reference_uid)
+                        || agree(&other.image.acquisition_uid, &header.image.acquisition_uid);
+                other.series_uid == header.series_uid
+                    || other.container_id == header.container_id
+                    || (same_scan && !contradict(&other.container_id, &header.container_id))
             };
             others.filter(related).map(|other| affinity(other, header)).max()
         };
@@ -115,15 +121,6 @@ fn affinity(a: &Header, b: &Header) -> [bool; 6] {
     ]
 }
 
-/// Whether both are stated, and differ.
-fn contradict<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
-    a.is_some() && b.is_some() && a != b
-}
-
-fn distance_um(a: SlidePointMm, b: SlidePointMm) -> f64 {
-    (a.0 - b.0).hypot(a.1 - b.1) * 1000.0
-}
-
 impl Matrix {
     fn new(parts: Vec<Instance>) -> Self {
         let header = leading(&parts).header.clone();
@@ -161,12 +158,10 @@ impl Matrix {
     fn is_other_view_of(&self, other: &Self) -> bool {
         let (a, b) = (self.image(), other.image());
         let paths = |image: &Image| image.optical_paths.first().cloned();
-        let rescanned = contradict(&a.pyramid_uid, &b.pyramid_uid)
-            && contradict(&a.acquisition_date_time, &b.acquisition_date_time);
-        let one_scan = a.acquisition_uid.is_some() || (self.same_series(other) && !rescanned);
+        let one_scan = agree(&a.acquisition_uid, &b.acquisition_uid) || self.same_series(other);
         a.matrix_size == b.matrix_size
             && a.origin_mm == b.origin_mm
-            && !contradict(&a.acquisition_uid, &b.acquisition_uid)
+            && !are_rescans(&self.header, &other.header)
             && (a.fused != b.fused
                 || (one_scan
                     && (contradict(&paths(a), &paths(b)) || contradict(&a.z_offset, &b.z_offset))))
@@ -223,9 +218,11 @@ impl Matrix {
         let another_container = pyramid
             .iter()
             .any(|member| contradict(&member.header.container_id, &self.header.container_id));
+        let another_acquisition =
+            pyramid.iter().any(|member| are_other_acquisitions(&member.header, &self.header));
         let second_image =
             !peers().all(|peer| self.is_other_view_of(peer) || self.is_scaled_copy_of(peer));
-        if another_pyramid || another_container || second_image {
+        if another_pyramid || another_container || another_acquisition || second_image {
             return None;
         }
         let field = self.same_field(pyramid.first()?);
@@ -236,7 +233,8 @@ impl Matrix {
         // Where all else is equal, it continues the pyramid that reaches nearest to it.
         let spacings = pyramid.last()?.spacing_um.zip(self.spacing_um);
         let nearness = spacings.map(|(last, own)| (4.0 * (last / own).log2()).round() as i64);
-        Some((shared, field, nearness))
+        let near_in_time = linked().any(|member| !times_are_apart(&member.header, &self.header));
+        Some((shared, field, near_in_time, nearness))
     }
 }
 

@@ -37,7 +37,7 @@ pub struct Header {
     pub image: Image,
 }
 
-/// The third value of Image Type.
+/// The third value of Image Type or, where that is absent, of the shared Frame Type.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     /// Also where the value is missing or unknown: tissue must not be passed over.
@@ -115,8 +115,14 @@ pub fn pixel_digest(path: &Path) -> Result<Sha256, HeaderError> {
 
 impl Role {
     fn of(dataset: &DataSet) -> Self {
-        let values = dataset.ascii_values(tags::IMAGE_TYPE);
-        match values.get(2).map(|value| value.to_ascii_uppercase()).as_deref() {
+        let third =
+            |values: Vec<String>| values.into_iter().nth(2).filter(|value| !value.is_empty());
+        let value = third(dataset.ascii_values(tags::IMAGE_TYPE)).or_else(|| {
+            let shared = dataset.item(tags::SHARED_FUNCTIONAL_GROUPS_SEQUENCE)?;
+            let group = shared.item(tags::WHOLE_SLIDE_MICROSCOPY_IMAGE_FRAME_TYPE_SEQUENCE)?;
+            third(group.ascii_values(tags::FRAME_TYPE))
+        });
+        match value.map(|value| value.to_ascii_uppercase()).as_deref() {
             Some("THUMBNAIL") => Self::Thumbnail,
             Some("LABEL") => Self::Label,
             Some("OVERVIEW" | "LOCALIZER") => Self::Overview,

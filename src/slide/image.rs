@@ -12,6 +12,8 @@ const MAX_TILE_SIDE: u32 = 8192;
 pub(super) const MAX_FRAMES: u32 = 10_000_000;
 /// Keeps every ratio of spacings, and so every pixel index, within range.
 const MAX_SPACING_UM: f64 = 1e7;
+/// Far off any glass, even for a writer that states micrometres.
+const MAX_ORIGIN_MM: f64 = 1e6;
 const MAX_OPTICAL_PATHS: usize = 256;
 /// That of most scanners, for an instance that states none.
 const USUAL_ORIENTATION: [f64; 6] = [0.0, -1.0, 0.0, -1.0, 0.0, 0.0];
@@ -191,6 +193,12 @@ impl Image {
             }
         };
         let origin = self.origin_mm.unwrap_or(SlidePointMm(0.0, 0.0));
+        let SlidePointMm(x, y) = origin;
+        if ![x, y].iter().all(|offset| offset.abs() <= MAX_ORIGIN_MM) {
+            return Err(format!(
+                "has its origin at X {x:?} mm, Y {y:?} mm, beyond the limit of {MAX_ORIGIN_MM} mm"
+            ));
+        }
         let (columns, rows) = self.matrix_size;
         Ok((Grid { columns, rows, spacing_um }, Placement { origin, orientation, spacing_um }))
     }

@@ -4,10 +4,12 @@ use super::codec::Decoder;
 use super::concatenation::{leading, wholeness};
 use super::image::Image;
 use super::{Instance, Unusable};
-use crate::geometry::{Grid, Placement, SpacingUm};
+use crate::geometry::{Grid, Placement, SlidePointMm, SpacingUm};
 
 /// Finer than light resolves: such a spacing is in the wrong unit.
 const MIN_SPACING_UM: f64 = 0.05;
+/// Some pyramids go down to one pixel, but none that shows anything is as coarse.
+const MAX_SPACING_UM: f64 = 10_000.0;
 const MAX_SPACING_RATIO: f64 = 1.1;
 /// Keeps a value that is exactly at a limit inside it.
 pub(super) const ROUNDING: f64 = 1.0 + 1e-9;
@@ -38,6 +40,10 @@ pub enum Wholeness {
     Unproven,
     /// A sentence that names what is missing.
     Incomplete(String),
+}
+
+pub(super) fn distance_um(a: SlidePointMm, b: SlidePointMm) -> f64 {
+    (a.0 - b.0).hypot(a.1 - b.1) * 1000.0
 }
 
 impl Level {
@@ -75,6 +81,33 @@ impl Level {
         &self.lead().header.image
     }
 
+    /// Give or take two pixels of the coarser, since writers place the first pixel differently.
+    pub fn has_corner_of(&self, other: &Self) -> bool {
+        let pixel_um = self.grid.spacing_um.coarsest().max(other.grid.spacing_um.coarsest());
+        distance_um(self.placement.origin, other.placement.origin) <= 2.0 * pixel_um
+    }
+
+    /// Whether, from the same corner, it reaches further than padding to whole tiles explains.
+    pub(super) fn overreaches(&self, finer: &Self) -> bool {
+        let (own, other) = (self.grid, finer.grid);
+        let past = |pixels: u32, tile: u32, finer_pixels: u32, scale: f64| {
+            (f64::from(pixels) - f64::from(finer_pixels) * scale) * ROUNDING
+                >= f64::from(tile.max(2))
+        };
+        self.has_corner_of(finer)
+            && (past(
+                own.columns,
+                self.tile_size.0,
+                other.columns,
+                other.spacing_um.x / own.spacing_um.x,
+            ) || past(
+                own.rows,
+                self.tile_size.1,
+                other.rows,
+                other.spacing_um.y / own.spacing_um.y,
+            ))
+    }
+
     /// Whether its pixels are brightfield colour, in an encoding that this build reads.
     pub(super) fn check_pixels(&self) -> Result<(), Unusable> {
         let lead = self.lead();
@@ -86,10 +119,12 @@ impl Level {
     }
 
     /// Whether its spacing is one that a scanner could have.
-    pub(super) fn check_spacing(&self) -> Result<(), Unusable> {
+    pub fn check_spacing(&self) -> Result<(), Unusable> {
         let SpacingUm { x, y } = self.grid.spacing_um;
         let fault = if x.min(y) * ROUNDING < MIN_SPACING_UM {
             format!("under the least that is believed, {MIN_SPACING_UM} µm")
+        } else if x.max(y) > MAX_SPACING_UM {
+            format!("over the most that is believed, {MAX_SPACING_UM} µm")
         } else if x.max(y) > x.min(y) * MAX_SPACING_RATIO * ROUNDING {
             "which are more than 10 % apart".into()
         } else {

@@ -1,5 +1,6 @@
 //! Instances → RGB at a spacing. docs/slides.md says what is read and what is refused.
 
+mod acquisition;
 mod codec;
 mod concatenation;
 mod frames;
@@ -91,11 +92,31 @@ impl Slide {
                 || one(volumes.filter_map(|header| header.identity.patient_name())))
     }
 
-    /// The levels that are fine enough for a stage, the best first.
-    fn candidates(&self, stage_spacing_um: f64) -> Vec<&Level> {
+    /// Coarsest first.
+    fn fine_enough(&self, stage_spacing_um: f64) -> impl Iterator<Item = &Level> {
         let limit_um = stage_spacing_um * MAX_UPSAMPLING * level::ROUNDING;
-        let fine_enough = |level: &&Level| level.grid.spacing_um.coarsest() <= limit_um;
-        let mut levels: Vec<&Level> = self.levels.iter().rev().filter(fine_enough).collect();
+        self.levels.iter().rev().filter(move |level| level.grid.spacing_um.coarsest() <= limit_um)
+    }
+
+    /// A sentence, if a level's size and spacing make it larger than the finest level. Its spacing
+    /// may be wrong, and with it every position and area.
+    fn doubt_of_spacing(&self, level: &Level) -> Option<String> {
+        let finest = self.levels.iter().find(|level| level.check_spacing().is_ok())?;
+        let is_coarser = level.grid.spacing_um.coarsest() > finest.grid.spacing_um.coarsest();
+        (is_coarser && level.overreaches(finest)).then(|| {
+            format!(
+                "Instance {} was passed over: at its stated spacing of {} µm, it is larger than the finest level, instance {}.",
+                level.lead().uid(),
+                level.grid.spacing_um.coarsest(),
+                finest.lead().uid()
+            )
+        })
+    }
+
+    /// The levels that a stage may read, the best first.
+    fn candidates(&self, stage_spacing_um: f64) -> Vec<&Level> {
+        let believed = |level: &&Level| self.doubt_of_spacing(level).is_none();
+        let mut levels: Vec<&Level> = self.fine_enough(stage_spacing_um).filter(believed).collect();
         levels.sort_by_key(|level| match level.wholeness {
             Wholeness::Whole => 0,
             Wholeness::Unproven => 1,
@@ -129,6 +150,12 @@ impl Slide {
     /// Opens the level to analyse. It is that of `level_for`, unless that one's files prove cut
     /// and a finer one is whole.
     pub fn open(&self, stage_spacing_um: f64, colour: Colour) -> Result<LevelReader, Unusable> {
+        let doubts =
+            self.fine_enough(stage_spacing_um).filter_map(|level| self.doubt_of_spacing(level));
+        Ok(doubts.fold(self.open_best(stage_spacing_um, colour)?, LevelReader::with_note))
+    }
+
+    fn open_best(&self, stage_spacing_um: f64, colour: Colour) -> Result<LevelReader, Unusable> {
         let first = LevelReader::open(self.level_for(stage_spacing_um)?, colour);
         if !self.patients_agree() {
             let clause = "and the slide's other instances name more than one patient";

@@ -63,16 +63,14 @@ impl LevelReader {
     /// Indexes the level's frames, and decodes none. Fails if there is none to read.
     pub fn open(level: &Level, colour: Colour) -> Result<Self, Unusable> {
         level.check_pixels()?;
-        let (index, mut opened) = FrameIndex::open(level)?;
+        let tiles = cached_tiles(level.tile_size);
+        let (index, mut opened) = FrameIndex::open(level, tiles.get())?;
         let mut level = level.clone();
         level.notes.append(&mut opened.notes);
         let to_srgb = match colour {
             Colour::AsScanned => None,
             Colour::Srgb => to_srgb(&mut level)?,
         };
-        let tile_bytes = level.tile_size.0 as usize * level.tile_size.1 as usize * size_of::<Rgb>();
-        let tiles = NonZeroUsize::new(CACHE_BYTES / (tile_bytes + CACHE_ENTRY_BYTES));
-        let tiles = tiles.map_or(MIN_CACHED_TILES, |tiles| tiles.max(MIN_CACHED_TILES));
         Ok(Self { level, index, opened, to_srgb, cache: Mutex::new(LruCache::sparse(tiles)) })
     }
 
@@ -181,6 +179,12 @@ impl LevelReader {
             reason: format!("{} can't be decoded: {cause}.", self.opened.name(frame)),
         })
     }
+}
+
+fn cached_tiles((columns, rows): (u32, u32)) -> NonZeroUsize {
+    let tile_bytes = columns as usize * rows as usize * size_of::<Rgb>();
+    let tiles = NonZeroUsize::new(CACHE_BYTES / (tile_bytes + CACHE_ENTRY_BYTES));
+    tiles.map_or(MIN_CACHED_TILES, |tiles| tiles.max(MIN_CACHED_TILES))
 }
 
 /// With `whole` cut into squares from its corner: the row and column of each that `part` touches.

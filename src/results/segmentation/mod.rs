@@ -54,7 +54,7 @@ impl Series<'_> {
 
     /// Starts at the stage's spacing or, if that many frames would not fit Pixel Data, a coarser one.
     fn matrices(&self, layer: &Layer<u8>) -> Vec<Matrix> {
-        let sources: Vec<_> = self.common.inputs.slide.levels().iter().map(Matrix::from).collect();
+        let sources = pyramid::sources(self.common.inputs.slide.levels(), self.level);
         let mut coarsest_um = SPACING_TOLERANCE * layer.grid().spacing_um.coarsest();
         loop {
             let matrices = pyramid::plan(&self.level.into(), &sources, coarsest_um);

@@ -41,6 +41,20 @@ impl From<&Level> for Matrix {
     }
 }
 
+/// The matrices that a slide's levels lend. One that does not span the analysed level lends only its
+/// spacing, since its size would clip the mask.
+pub fn sources(levels: &[Level], analysed: &Level) -> Vec<Matrix> {
+    let lent = |level: &Level| {
+        let needed = analysed.grid.resampled(level.grid.spacing_um);
+        // Scanners round a level's size down.
+        let spans = level.has_corner_of(analysed)
+            && level.grid.columns + 1 >= needed.columns
+            && level.grid.rows + 1 >= needed.rows;
+        Matrix { grid: if spans { level.grid } else { needed }, ..Matrix::from(level) }
+    };
+    levels.iter().filter(|level| level.check_spacing().is_ok()).map(lent).collect()
+}
+
 /// The levels, finest first, down to one that fits a frame. `sources` are finest first too. The finest
 /// is the analysed level, unless a grid of twice its spacing stays within `coarsest_um`.
 pub fn plan(analysed: &Matrix, sources: &[Matrix], coarsest_um: f64) -> Vec<Matrix> {

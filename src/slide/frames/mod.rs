@@ -10,6 +10,8 @@ use crate::geometry::Rect;
 
 /// Frames that start within one tile's width and height. Each is decoded to read that spot.
 const MAX_PILE: usize = 256;
+/// Five times a whole glass of 75 × 25 mm. The work follows this area, whatever the file's size.
+const MAX_AREA_MM2: f64 = 10_000.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Frame {
@@ -54,8 +56,8 @@ pub struct FrameIndex {
 }
 
 impl FrameIndex {
-    /// Opens a level's files. Fails if no frame at all can be read.
-    pub fn open(level: &Level) -> Result<(Self, Opened), Unusable> {
+    /// Opens a level's files. Fails if no frame at all can be read, or they are past a limit.
+    pub fn open(level: &Level, cached_tiles: usize) -> Result<(Self, Opened), Unusable> {
         let image = level.image();
         let mut opened = Opened::default();
         if let Wholeness::Incomplete(sentence) = &level.wholeness {
@@ -89,19 +91,54 @@ impl FrameIndex {
         }
 
         let mut index = Self { frames, tile_size: level.tile_size, bounds: level.grid.bounds() };
-        let (width, height) = (level.tile_size.0 as i32, level.tile_size.1 as i32);
+        let height = level.tile_size.1 as i32;
         index.frames.sort_by_key(|frame| (frame.y.div_euclid(height), frame.x));
-        let cell = |frame: &Frame| (frame.y.div_euclid(height), frame.x.div_euclid(width));
-        if let Some(pile) =
-            index.frames.chunk_by(|a, b| cell(a) == cell(b)).find(|pile| pile.len() > MAX_PILE)
-        {
+        let pixels: f64 =
+            index.frames.iter().map(|&frame| index.visible(frame).pixel_count() as f64).sum();
+        let area_mm2 = pixels * level.grid.spacing_um.pixel_area_um2() / 1e6;
+        if area_mm2 > MAX_AREA_MM2 {
+            let clause = format_args!(
+                "has frames that cover {area_mm2:.0} mm², over the limit of {MAX_AREA_MM2} mm²"
+            );
+            return Err(Unusable::of(level.lead(), clause));
+        }
+        if let Some((frame, count, limit)) = index.excess_overlap(cached_tiles) {
             return Err(Unusable(format!(
-                "{} is one of {} that overlap in one place, over the limit of {MAX_PILE}.",
-                opened.name(pile[0]),
-                pile.len()
+                "{} is one of {count} that overlap in one place, over the limit of {limit}.",
+                opened.name(frame)
             )));
         }
         Ok((index, opened))
+    }
+
+    /// A frame where too many overlap, how many do, and the limit. With more over one pixel than
+    /// the cache holds, every read there would decode them all again.
+    fn excess_overlap(&self, cached_tiles: usize) -> Option<(Frame, usize, usize)> {
+        let (width, height) = (self.tile_size.0 as i32, self.tile_size.1 as i32);
+        let cell = |frame: &Frame| (frame.y.div_euclid(height), frame.x.div_euclid(width));
+        let pile = self.frames.chunk_by(|a, b| cell(a) == cell(b)).max_by_key(|pile| pile.len())?;
+        if pile.len() > MAX_PILE {
+            return Some((pile[0], pile.len(), MAX_PILE));
+        }
+        // The frames over a pixel start in at most four cells.
+        if 4 * pile.len() <= cached_tiles {
+            return None;
+        }
+        self.frames.iter().find_map(|&frame| {
+            let depth = self.depth_at_left_edge(frame);
+            (depth > cached_tiles).then_some((frame, depth, cached_tiles))
+        })
+    }
+
+    /// The most frames over any one pixel there. The deepest place of all is on some frame's left edge.
+    fn depth_at_left_edge(&self, frame: Frame) -> usize {
+        let edge = Rect { width: 1, ..self.visible(frame) };
+        let mut tops: Vec<i32> = self.touching(edge).iter().map(|frame| frame.y).collect();
+        tops.sort_unstable();
+        let height = self.tile_size.1 as i32;
+        let depths = (0..tops.len())
+            .map(|first| tops[first..].partition_point(|&top| top < tops[first] + height));
+        depths.max().unwrap_or(0)
     }
 
     pub fn all(&self) -> &[Frame] {
