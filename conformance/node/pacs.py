@@ -145,9 +145,18 @@ def verdict(report: Dataset) -> str:
     return word
 
 
+def predecessors(report: Dataset) -> set[str]:
+    """The SOP Instance UIDs of the reports that this one supersedes."""
+    return {
+        str(instance.ReferencedSOPInstanceUID)
+        for study in report.get("PredecessorDocumentsSequence", [])
+        for series in study.ReferencedSeriesSequence
+        for instance in series.ReferencedSOPSequence
+    }
+
+
 def predecessor(report: Dataset) -> str | None:
-    """The SOP Instance UID of the report that this one supersedes."""
-    if "PredecessorDocumentsSequence" not in report:
-        return None
-    series = report.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0]
-    return str(series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID)
+    """For a report that supersedes one other at most."""
+    cited = predecessors(report)
+    assert len(cited) <= 1
+    return min(cited, default=None)

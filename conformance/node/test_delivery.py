@@ -166,3 +166,28 @@ def test_sigterm_stops_the_node_during_a_stalled_send(new_node, new_slide, archi
                 node.restart(destination=[destination(archive.port)])
             node.settled()
     assert len(archive.reports()) == 1
+
+
+@pytest.mark.parametrize("status", [0x0110, 0xC000, 0x0111], ids=hex)
+def test_a_hiccup_or_a_duplicate_is_no_refusal(status, new_node, new_slide, archive):
+    once = [status]
+    archive.answer = lambda dataset: once.pop() if once and dataset.Modality == "SR" else SUCCESS
+    with new_node() as node:
+        send(node.port, new_slide().paths)
+        (view,) = node.settled()
+    assert view["status"] == "done"
+    tries = sum(arrival.dataset.Modality == "SR" for arrival in archive.arrivals)
+    assert tries == (1 if status == 0x0111 else 2)
+
+
+def test_results_for_a_renamed_destination_can_be_redirected(new_node, new_slide, archive, model):
+    with new_node(destination=[destination(free_port())]) as node:
+        send(node.port, new_slide().paths)
+        node.until(lambda view: view["status"] == "delivering")
+        node.restart(destination=[destination(archive.port, "new")], route=[route(model, ["new"])])
+        assert "not in the configuration" in node.slides()[0]["reason"]
+        assert "not in the configuration" in node.command("check").stdout
+        assert "--to" in node.command("slides", "resend", 1).stderr
+        node.ask("resend", 1, "--to", "new")
+        assert node.settled()[0]["status"] == "done"
+    assert len(archive.reports()) == 1

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from node.harness import destination, route
-from node.pacs import Archive, predecessor, send, verdict
+from node.pacs import Archive, predecessors, send, verdict
 from node.samples import small_bundle
 from support.edits import everywhere
 from support.headers import HAEMATOXYLIN
@@ -109,4 +109,37 @@ def test_a_job_keeps_its_bundle_and_a_new_one_reruns_nothing_unasked(
         assert len(node.audit("bundle_changed")) == 3
     reports = archive.reports()
     assert list(map(verdict, reports)) == ["suspicious", "suspicious", "not_suspicious"]
-    assert predecessor(reports[2]) == reports[1].SOPInstanceUID
+    assert predecessors(reports[2]) == {report.SOPInstanceUID for report in reports[:2]}
+
+
+def test_a_trial_result_never_follows_the_one_in_service_unasked(
+    new_node, new_slide, archive, model, tmp_path
+):
+    on_trial = small_bundle(tmp_path / "next", {"threshold": 0.99}, version="2.0.0")
+    base, level, coarse = new_slide(spacing_um=0.5, levels=(1, 2, 4)).paths
+    with new_node(route=[route(model), route(on_trial, [])]) as node:
+        send(node.port, [base, level])
+        node.settled()
+        node.ask("resend", 1, "--to", "pacs")
+        node.settled()
+        node.restart(route=[route(on_trial)])
+        send(node.port, [coarse])
+        node.settled()
+        assert list(map(verdict, archive.reports())) == ["suspicious"] * 2
+        node.ask("rerun", 1)
+        node.settled()
+    first, _, promoted = archive.reports()
+    assert (verdict(promoted), predecessors(promoted)) == ("not_suspicious", {first.SOPInstanceUID})
+
+
+def test_a_successor_under_another_name_waits_to_be_asked(new_node, new_slide, archive, tmp_path):
+    sources = [{"ae_title": title, "address": "127.0.0.1"} for title in ("PACS", "VNA")]
+    slide = new_slide()
+    with new_node(source=sources) as node:
+        send(node.port, slide.paths)
+        node.settled()
+        node.restart(route=[route(small_bundle(tmp_path / "successor", name="successor"))])
+        send(node.port, slide.paths, calling="VNA")
+        assert len(node.settled()[0]["jobs"]) == 1
+        node.ask("rerun", 1)
+        assert [job["bundle"] for job in node.settled()[0]["jobs"]] == ["drawn", "successor"]

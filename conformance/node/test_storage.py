@@ -194,3 +194,17 @@ def test_a_data_folder_of_format_1_is_taken_up_where_it_stopped(new_node, archiv
     stored, new = archive.reports()
     assert (verdict(stored), verdict(new)) == ("not_suspicious", "suspicious")
     assert any(file.endswith(archive.arrivals[0].content) for file in frozen)
+
+
+def test_a_damaged_file_is_healed_by_a_copy_with_other_bytes(new_node, new_slide, archive):
+    slide = new_slide(CLEAR)
+    with new_node() as node:
+        send(node.port, slide.paths)
+        node.settled()
+        (path,) = node.spooled()
+        path.write_bytes(path.read_bytes()[:-900])
+        everywhere(StationName="ARCHIVE")(slide)
+        send(node.port, slide.save(slide.folder).paths)
+        node.ask("rerun", 1)
+        node.settled()
+    assert list(map(verdict, archive.reports())) == ["not_suspicious"] * 2

@@ -23,7 +23,7 @@ def test_results_arrive_whole_under_each_pdu_limit(new_node, heavy_slide, max_pd
         send(node.port, heavy_slide.paths)
         assert results(node) == archive.received
     assert archive.received[-1].Modality == "SR"
-    assert len(archive.requests) == 1
+    assert len(archive.requests) == 2
     longest = max(archive.pdu_lengths)
     assert longest <= (max_pdu or longest)
     # The limit is used, not merely kept.

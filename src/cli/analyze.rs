@@ -95,6 +95,7 @@ fn analyse(
         uid_seed: uuid::Uuid::new_v4(),
         time: jiff::Timestamp::now(),
         predecessor: None,
+        also_superseded: Vec::new(),
     };
     let show = |Progress { step, done, total }: Progress<'_>| {
         if bar.message() != step {

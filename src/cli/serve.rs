@@ -3,6 +3,8 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::Args;
 use rustix::fs::Mode;
@@ -50,6 +52,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     if config.web.is_some() {
         tracing::warn!("[web] is ignored: this version serves no console");
     }
+    // Loading may take minutes, and until it ends there is nothing to wind down.
+    let is_loading = Arc::new(AtomicBool::new(true));
+    for signal in [SIGTERM, SIGINT] {
+        signal_hook::flag::register_conditional_shutdown(signal, 0, is_loading.clone())?;
+    }
+    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let prepared = Prepared::new(config).map_err(|error| match error {
         NodeError::Ledger(_) => Failure::from(error),
         _ => Failure::usage(error),
@@ -57,7 +65,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     if let Some(advice) = &prepared.advice {
         tracing::info!("{advice}");
     }
-    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
+    is_loading.store(false, Ordering::SeqCst);
     let node = prepared.start()?;
     while signals.forever().next() == Some(SIGHUP) {
         tracing::warn!("SIGHUP is ignored: restart the node to apply a new configuration");

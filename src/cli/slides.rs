@@ -119,8 +119,9 @@ fn ask(
     }
     let user = operator();
     let answers = ledger.write(|tx| {
-        let answer =
-            |number: &i64| Ok((*number, requests::apply(tx, SlideId(*number), request, &user)?));
+        let answer = |number: &i64| {
+            Ok((*number, requests::apply(tx, config, SlideId(*number), request, &user)?))
+        };
         numbers.iter().map(answer).collect::<Result<BTreeMap<_, _>, RequestError>>()
     })?;
     if !ledger.folder().is_in_use() {

@@ -144,7 +144,11 @@ fn send(node: &Node, files: &[PathBuf], tell: &dyn Fn(News<'_>)) -> Result<(), D
                 tell(News::Refused { file, why: &why })
             }
             net::Outcome::Failed(error) => return Err(DemoError::Send(error)),
-            net::Outcome::Stored | net::Outcome::StoredWithWarning(_) => {}
+            // The node gives no warnings: that is its answer to other pixels under a known UID.
+            net::Outcome::Faltered(status) | net::Outcome::StoredWithWarning(status) => {
+                tell(News::Refused { file, why: &format!("the node answered with {status}") });
+            }
+            net::Outcome::Stored => {}
         }
     }
     Ok(())

@@ -21,6 +21,9 @@ pub struct Provenance {
     pub levels: Vec<AnalysedLevel>,
     /// The report that this one supersedes.
     pub predecessor: Option<Reference>,
+    /// The reports before that one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also_superseded: Vec<Reference>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -30,6 +30,8 @@ pub struct Job {
     pub time: jiff::Timestamp,
     /// The report that this job's supersedes.
     pub predecessor: Option<Reference>,
+    /// The reports before that one. An archive may never have got the one that superseded them.
+    pub also_superseded: Vec<Reference>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

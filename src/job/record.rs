@@ -51,6 +51,7 @@ impl<'a> Record<'a> {
             sources: sources.collect(),
             levels: Vec::new(),
             predecessor: job.predecessor.clone(),
+            also_superseded: job.also_superseded.clone(),
         };
         Ok(Self {
             job,

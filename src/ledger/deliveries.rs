@@ -7,6 +7,18 @@ use super::columns::words;
 use super::{JobId, Result, Summary, Time, Tx};
 use crate::findings::ResultKind;
 
+/// A condition on `job`, `task` and `slide`. Results stay while they may name the wrong patient,
+/// and all but a flag also while a level has come that no analysis has seen.
+const MAY_LEAVE: &str = "job.state = 'current' AND slide.state != 'held'
+    AND NOT EXISTS (SELECT 1 FROM json_each(job.inputs) CROSS JOIN instance ON instance.id = key
+                    WHERE instance.revision != value)
+    AND (job.summary ->> 'verdict' = 'suspicious' OR NOT EXISTS (
+        SELECT 1 FROM instance WHERE instance.slide_id = slide.id AND CASE
+            WHEN EXISTS (SELECT 1 FROM job AS seen WHERE seen.task_id = task.id
+                         AND seen.id >= job.id AND seen.state IN ('current', 'withheld')
+                         AND seen.inputs -> ('$.' || instance.id) IS NOT NULL) THEN 0
+            ELSE instance.header ->> 'role' = 'Volume' END))";
+
 words! {
     DeliveryState {
         Pending = "pending",
@@ -97,20 +109,28 @@ impl Tx<'_> {
     }
 
     /// One job's files in that state, of which one at least is due. Results that have failed
-    /// stand back, so that they can't block the others. Those whose instances have since been
-    /// corrected are never due: they may name the wrong patient.
+    /// stand back, so that they can't block the others.
     pub fn next_parcel(&self, destination: &str, state: DeliveryState) -> Result<Vec<Delivery>> {
-        let sql = "SELECT * FROM delivery WHERE +destination = ?1 AND +state = ?2 AND job_id = (
-                       SELECT job_id FROM delivery
-                       JOIN job ON job.id = job_id JOIN task ON task.id = task_id
-                       WHERE destination = ?1 AND delivery.state = ?2
-                       GROUP BY job_id HAVING min(delivery.not_before) <= ?3 AND NOT EXISTS (
-                           SELECT 1 FROM json_each(inputs) CROSS JOIN instance ON instance.id = key
-                           WHERE instance.slide_id = task.slide_id AND revision != value)
-                       ORDER BY max(failures) > 0, priority DESC, min(delivery.not_before), job_id
-                       LIMIT 1)
-                   ORDER BY id";
-        self.rows(sql, (destination, state, self.now), Delivery::read)
+        let sql = format!(
+            "SELECT * FROM delivery WHERE +destination = ?1 AND +state = ?2 AND job_id = (
+                 SELECT job_id FROM delivery JOIN job ON job.id = job_id
+                 JOIN task ON task.id = task_id JOIN slide ON slide.id = slide_id
+                 WHERE destination = ?1 AND delivery.state = ?2
+                 GROUP BY job_id HAVING min(delivery.not_before) <= ?3 AND {MAY_LEAVE}
+                 ORDER BY max(failures) > 0, priority DESC, min(delivery.not_before), job_id
+                 LIMIT 1)
+             ORDER BY id"
+        );
+        self.rows(&sql, (destination, state, self.now), Delivery::read)
+    }
+
+    /// Whether the job's results are current, and no news casts doubt on them.
+    pub fn may_leave(&self, job: JobId) -> Result<bool> {
+        let sql = format!(
+            "SELECT 1 FROM job JOIN task ON task.id = task_id JOIN slide ON slide.id = slide_id
+             WHERE job.id = ? AND {MAY_LEAVE}"
+        );
+        self.exists(&sql, [job])
     }
 
     pub fn save_delivery(&self, delivery: &Delivery) -> Result<()> {

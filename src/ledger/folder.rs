@@ -87,7 +87,15 @@ impl DataFolder {
     pub(super) fn lock(&self) -> Result<File> {
         make_private_folder(&self.0)?;
         let lock = open_private(&self.0.join(LOCK))?;
-        lock.try_lock().map_err(|error| match error {
+        // A command that asks whether a node is running holds the lock for a moment.
+        let mut taken = lock.try_lock();
+        for _ in 0..20 {
+            if taken.is_err() {
+                std::thread::sleep(std::time::Duration::from_millis(50));
+                taken = lock.try_lock();
+            }
+        }
+        taken.map_err(|error| match error {
             TryLockError::WouldBlock => LedgerError::InUse(self.0.clone()),
             TryLockError::Error(cause) => at(&self.0.join(LOCK))(cause),
         })?;

@@ -50,6 +50,8 @@ words! {
         Cancelled = "cancelled",
         Current = "current",
         Superseded = "superseded",
+        /// Issued for a slide that has since been joined with another. The next result supersedes it.
+        Doubled = "doubled",
         /// Finished but not issued, so that the result before it stands.
         Withheld = "withheld",
     }
@@ -118,6 +120,11 @@ impl Summary {
 }
 
 impl Task {
+    /// Whether its results stay on the node.
+    pub fn is_trial(&self) -> bool {
+        self.destinations.is_empty()
+    }
+
     const SELECT: &str = "SELECT task.*, name FROM task JOIN bundle ON sha256 = bundle_sha256";
 
     fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
@@ -192,6 +199,14 @@ impl Tx<'_> {
         let destinations = Json(&task.destinations);
         self.run(sql, (task.bundle_sha256, task.priority, destinations, task.rerun, task.id))
             .map(drop)
+    }
+
+    /// Hands `gone`'s jobs to `kept`. Neither may have one that is unfinished.
+    pub fn merge_task(&self, gone: TaskId, kept: TaskId) -> Result<()> {
+        let sql = "UPDATE job SET task_id = ?, state = iif(state = 'current', 'doubled', state)
+                   WHERE task_id = ?";
+        self.run(sql, [kept, gone])?;
+        self.run("DELETE FROM task WHERE id = ?", [gone]).map(drop)
     }
 
     pub fn job(&self, id: JobId) -> Result<JobRecord> {

@@ -76,7 +76,7 @@ CREATE TABLE job (
     cause TEXT NOT NULL,                   -- first, late_instance, correction, rerun
     inputs TEXT NOT NULL,                  -- JSON object: instance id to revision
     uid_seed TEXT NOT NULL UNIQUE,
-    state TEXT NOT NULL,                   -- queued, running, cancelled, current, superseded, withheld
+    state TEXT NOT NULL,                   -- queued, running, cancelled, current, superseded, doubled, withheld
     crashes INTEGER NOT NULL DEFAULT 0,
     faults INTEGER NOT NULL DEFAULT 0,
     interruptions INTEGER NOT NULL DEFAULT 0,

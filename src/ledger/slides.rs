@@ -126,8 +126,9 @@ impl Tx<'_> {
         self.run("UPDATE slide SET active = ? WHERE id = ?", (self.now, id)).map(drop)
     }
 
-    /// Removes a slide whose instances have all gone to others. `heir` takes its results.
+    /// Removes a slide whose levels have all gone to others. `heir` takes what is left.
     pub fn dissolve_slide(&self, id: SlideId, heir: SlideId) -> Result<()> {
+        self.run("UPDATE instance SET slide_id = ? WHERE slide_id = ?", [heir, id])?;
         self.run("UPDATE task SET slide_id = ? WHERE slide_id = ?", [heir, id])?;
         self.run("DELETE FROM slide WHERE id = ?", [id]).map(drop)
     }

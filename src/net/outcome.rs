@@ -10,6 +10,9 @@ pub enum Outcome {
     Stored,
     /// Stored: it must not be sent again.
     StoredWithWarning(Status),
+    /// A processing failure or "cannot understand", which archives also answer when their own
+    /// database is at fault. The files after it are still sent.
+    Faltered(Status),
     Failed(SendError),
 }
 
@@ -36,6 +39,11 @@ impl Outcome {
     /// What a status says of the instance that it answers.
     pub(super) fn of_status(status: Status) -> Self {
         match SendError::check(status) {
+            // The answer to a repeat, from an archive whose first answer was lost.
+            Err(_) if status == Status::DUPLICATE_SOP_INSTANCE => Self::StoredWithWarning(status),
+            Err(SendError::Refused(_)) if matches!(status.0, 0x0110 | 0xC000..=0xCFFF) => {
+                Self::Faltered(status)
+            }
             Err(error) => Self::Failed(error),
             Ok(()) if status.is_warning() => Self::StoredWithWarning(status),
             Ok(()) => Self::Stored,

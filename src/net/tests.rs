@@ -174,7 +174,7 @@ fn a_refusal_lets_the_rest_go_and_an_outage_holds_it_back() {
         [peer(acceptor.address()).store(&files), stow_peer(server.address()).store(&files)]
     {
         use {Outcome::*, SendError::*};
-        let [Failed(Refused(_)), Failed(Refused(_)), Stored, Failed(Outage(_)), Failed(Outage(_))] =
+        let [Faltered(_), Failed(Refused(_)), Stored, Failed(Outage(_)), Failed(Outage(_))] =
             &outcomes[..]
         else {
             panic!("{outcomes:?}")

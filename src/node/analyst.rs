@@ -10,7 +10,7 @@ use crate::findings::Outcome;
 use crate::job::{self, Input, Job};
 use crate::ledger::{Event, EventKind, Failures, JobRecord, JobState, Result, SlideId, Tx};
 use crate::runner::{RunError, Runner};
-use crate::slide::Role;
+use crate::slide::{Role, Slide};
 
 pub struct Analyst {
     pub runner: Runner,
@@ -93,6 +93,12 @@ fn claim(shared: &Shared, tx: &Tx<'_>) -> Result<Option<Claim>> {
     let mut instances = tx.instances_of(slide)?;
     instances
         .retain(|it| record.inputs.contains_key(&it.id) || it.header().role == Role::Thumbnail);
+    // A thumbnail that a correction has left behind is no part of it.
+    if Slide::group(instances.iter().map(|it| tx.in_spool(it)).collect()).len() > 1 {
+        instances.retain(|it| record.inputs.contains_key(&it.id));
+    }
+    let mut earlier = tx.jobs_of(record.task)?;
+    earlier.retain(|job| matches!(job.state, JobState::Superseded | JobState::Doubled));
     let input = |it| Input { instance: tx.in_spool(it), sha256: Some(it.received.file_sha256) };
     let current = tx.current_job(record.task)?.and_then(|job| job.summary);
     let job = Job {
@@ -103,6 +109,10 @@ fn claim(shared: &Shared, tx: &Tx<'_>) -> Result<Option<Claim>> {
         uid_seed: record.uid_seed,
         time: tx.now.0,
         predecessor: current.and_then(|summary| summary.report().cloned()),
+        also_superseded: earlier
+            .iter()
+            .filter_map(|job| job.summary.as_ref()?.report().cloned())
+            .collect(),
     };
     Ok(Some(Claim { slide, record, job }))
 }

@@ -51,6 +51,12 @@ pub fn run(config: &Config, mut report: impl FnMut(Check)) {
     for destination in &config.destinations {
         check(format!("destination {}", destination.name), echo(config, destination));
     }
+    let backlog = Ledger::visit(&config.data_dir).and_then(|mut it| it.read(|tx| tx.backlog()));
+    for (name, _) in backlog.unwrap_or_default() {
+        if config.destination(&name).is_none() {
+            check(format!("destination {name}"), Err(super::NOT_CONFIGURED.into()));
+        }
+    }
     if let Some(collector) = wiring::collector(config).transpose() {
         let probe = |collector: Collector| match collector.probe() {
             Ok(()) => Ok("no sign of trouble".into()),

@@ -1,5 +1,7 @@
 //! Empties one destination's outbox. Each destination has its own, so none holds up another.
 
+use std::path::Path;
+
 use super::commitment;
 use super::rules::retry::{self, Try};
 use super::shared::{Next, POLL, Shared};
@@ -38,13 +40,8 @@ impl Courier {
         let folder = shared.folder.results(shared.read(|tx| tx.job(job))?.uid_seed);
         let mut next = Next::Now;
         while !parcel.is_empty() && !shared.is_stopping() {
-            let files: Vec<_> = parcel.iter().map(|delivery| folder.join(&delivery.file)).collect();
-            let outcomes = self.peer.store(&files);
-            let hindrance = outcomes.iter().find_map(|outcome| match outcome {
-                Outcome::Failed(SendError::Refused(_)) => None,
-                Outcome::Failed(error) => Some(error),
-                _ => None,
-            });
+            let outcomes = self.store(shared, job, &folder, parcel)?;
+            let hindrance = hindrance(&outcomes);
             let outage = hindrance.filter(|error| !self.is_up_despite(error));
             if hindrance.is_some() && outage.is_none() {
                 // It answers but can't store: don't rush through the whole backlog.
@@ -66,6 +63,29 @@ impl Courier {
             parcel = rest.and_then(|from| parcel.get(from..)).unwrap_or_default();
         }
         Ok(next)
+    }
+
+    /// Overlays may take minutes, so the report goes only if it still holds once they are there.
+    /// If not, it gets no outcome.
+    fn store(
+        &self,
+        shared: &Shared,
+        job: JobId,
+        folder: &Path,
+        parcel: &[Delivery],
+    ) -> Result<Vec<Outcome>> {
+        let mut outcomes = Vec::new();
+        for batch in parcel.chunk_by(|a, b| a.is_report == b.is_report) {
+            if let Some(error) = hindrance(&outcomes).cloned() {
+                outcomes.resize(parcel.len(), Outcome::Failed(error));
+                break;
+            } else if !shared.read(|tx| tx.may_leave(job))? {
+                break;
+            }
+            let files: Vec<_> = batch.iter().map(|delivery| folder.join(&delivery.file)).collect();
+            outcomes.extend(self.peer.store(&files));
+        }
+        Ok(outcomes)
     }
 
     /// An archive that refuses C-ECHO has answered all the same.
@@ -125,6 +145,14 @@ impl Courier {
         let warning = delivered.iter().find_map(|delivery| delivery.note.as_deref());
         tell(tx, &self.destination, EventKind::Delivered, warning.unwrap_or("stored"), &delivered)
     }
+}
+
+/// The error that kept a file and those after it from being sent.
+fn hindrance(outcomes: &[Outcome]) -> Option<&SendError> {
+    outcomes.iter().find_map(|outcome| match outcome {
+        Outcome::Failed(error @ (SendError::Denied(_) | SendError::Outage(_))) => Some(error),
+        _ => None,
+    })
 }
 
 /// Logs and audits what has become of some of one job's files.

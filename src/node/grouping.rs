@@ -2,28 +2,74 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ledger::{Event, EventKind, InstanceRecord, Result, SlideId, Tx};
-use crate::slide::{Header, Slide};
+use crate::findings::Verdict;
+use crate::ledger::{Event, EventKind, InstanceRecord, Result, SlideId, Task, Tx};
+use crate::slide::{Header, Role, Slide};
 
-/// Sorts the instances around a slide afresh, since one more can join two slides or show that a
-/// series holds two. A slide's number stays with its earliest instance. `arrival` is the UID of a
-/// new instance that was put in `start` for the moment; the slide where it ends up is returned.
-pub fn regroup(tx: &Tx<'_>, start: SlideId, arrival: Option<&str>) -> Result<SlideId> {
+/// Why a slide is sorted afresh.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion<'a> {
+    /// The instance with this UID is new, and was put in the slide for the moment.
+    Arrival(&'a str),
+    /// Its instances have been corrected, and may now belong with others.
+    Correction,
+    /// The rest of a correction has not come. Only now is a half-corrected slide split.
+    Deadline,
+}
+
+/// The slides that the records form. A thumbnail that a correction has left behind forms none.
+pub fn slides<'a>(
+    tx: &Tx<'_>,
+    records: impl IntoIterator<Item = &'a InstanceRecord>,
+) -> Vec<Slide> {
+    let mut slides = Slide::group(records.into_iter().map(|record| tx.in_spool(record)).collect());
+    let has_level = |slide: &Slide| slide.header().role == Role::Volume;
+    if slides.iter().any(has_level) {
+        slides.retain(has_level);
+    }
+    slides
+}
+
+/// Sorts the instances around a slide afresh, since news can join two slides or show that a series
+/// holds two. A slide's number stays with its earliest level. Returns the slide of an arrival.
+pub fn regroup(tx: &Tx<'_>, start: SlideId, occasion: Occasion<'_>) -> Result<SlideId> {
     let records = neighbourhood(tx, start)?;
+    let is_arrival =
+        |it: &InstanceRecord| occasion == Occasion::Arrival(&it.header().sop_instance_uid);
     let by_uid: BTreeMap<_, _> =
         records.iter().map(|it| (&it.header().sop_instance_uid, it)).collect();
-    let groups = Slide::group(records.iter().map(|record| tx.in_spool(record)).collect());
-    let mut groups: Vec<(Vec<&InstanceRecord>, &Header)> = (groups.iter())
-        .map(|group| {
-            let uids = group.instances().iter().map(|instance| &instance.header.sop_instance_uid);
-            let mut members: Vec<_> = uids.filter_map(|uid| by_uid.get(uid).copied()).collect();
-            members.sort_by_key(|member| member.id);
-            (members, group.header())
-        })
-        .collect();
-    groups.sort_by_key(|(members, _)| members.first().map(|first| first.id));
+    let sorted = Slide::group(records.iter().map(|record| tx.in_spool(record)).collect());
+    let members = |slide: &Slide| -> Vec<&InstanceRecord> {
+        let uids = slide.instances().iter().map(|instance| &instance.header.sop_instance_uid);
+        uids.filter_map(|uid| by_uid.get(uid).copied()).collect()
+    };
+    let mut groups: Vec<_> = sorted.iter().map(|slide| (members(slide), slide.header())).collect();
 
-    let is_arrival = |record: &InstanceRecord| arrival == Some(&record.header().sop_instance_uid);
+    let is_left_behind = |it: &InstanceRecord| {
+        let mut levels = records
+            .iter()
+            .filter(|level| level.slide == it.slide && is_level(level) && !is_arrival(level));
+        !is_level(it)
+            && levels
+                .any(|level| !is_arrival(it) || level.header().series_uid == it.header().series_uid)
+    };
+    groups.retain(|(members, _)| !members.iter().all(|member| is_left_behind(member)));
+
+    let corrected = records.iter().filter(|record| record.revision > 0).map(|record| record.slide);
+    for slide in corrected.collect::<BTreeSet<_>>() {
+        let is_own = |it: &&InstanceRecord| it.slide == slide && !is_arrival(it);
+        let may_split = occasion == Occasion::Deadline && slide == start;
+        if !may_split && slides(tx, records.iter().filter(is_own)).len() > 1 {
+            let torn: Vec<_> =
+                groups.extract_if(.., |(members, _)| members.iter().any(is_own)).collect();
+            groups
+                .extend(torn.into_iter().reduce(|(a, speaker), (b, _)| ([a, b].concat(), speaker)));
+        }
+    }
+    let seniority = |it: &InstanceRecord| (is_arrival(it), !is_level(it), it.id);
+    groups.iter_mut().for_each(|(members, _)| members.sort_by_key(|member| seniority(member)));
+    groups.sort_by_key(|(members, _)| members.first().map(|first| seniority(first)));
+
     let mut home = start;
     let mut taken = BTreeSet::new();
     let mut heirs = BTreeMap::new();
@@ -47,8 +93,18 @@ pub fn regroup(tx: &Tx<'_>, start: SlideId, arrival: Option<&str>) -> Result<Sli
             }
         }
     }
-    heirs.into_iter().try_for_each(|(old, heirs)| settle_move(tx, old, &heirs))?;
+    for (old, heirs) in heirs {
+        settle_move(tx, old, &heirs)?;
+        if let Some(heir) = heirs.first().filter(|_| !taken.contains(&old)) {
+            dissolve(tx, old, *heir)?;
+            home = if home == old { *heir } else { home };
+        }
+    }
     Ok(home)
+}
+
+pub fn is_level(record: &InstanceRecord) -> bool {
+    record.header().role == Role::Volume
 }
 
 /// The instances of every slide that a chain of shared identifiers reaches.
@@ -82,8 +138,29 @@ fn settle_move(tx: &Tx<'_>, old: SlideId, heirs: &BTreeSet<SlideId>) -> Result<(
         let detail = format!("Instances that were part of slide {old} belong to this one.");
         tx.audit(Event::about(*heir, EventKind::Regrouped, detail))?;
     }
-    match (tx.holdings(old)?, heirs.first()) {
-        ((0, _), Some(heir)) => tx.dissolve_slide(old, *heir),
-        _ => Ok(()),
+    Ok(())
+}
+
+/// Where both slides have a task for one bundle, the two become one, and a flag prevails.
+fn dissolve(tx: &Tx<'_>, old: SlideId, heir: SlideId) -> Result<()> {
+    let weight = |task: &Task| {
+        let summary = tx.current_job(task.id)?.and_then(|job| job.summary);
+        Result::<_>::Ok(summary.map(|summary| summary.verdict == Verdict::Suspicious))
+    };
+    for task in tx.tasks_of(old)? {
+        let is_twin = |it: &Task| {
+            it.bundle_sha256 == task.bundle_sha256
+                || (it.bundle_name == task.bundle_name && it.is_trial() == task.is_trial())
+        };
+        let Some(twin) = tx.tasks_of(heir)?.into_iter().find(is_twin) else { continue };
+        let (mut kept, gone) =
+            if weight(&task)? > weight(&twin)? { (task, twin) } else { (twin, task) };
+        if let Some(doubled) = tx.current_job(gone.id)? {
+            tx.cancel_deliveries(doubled.id)?;
+        }
+        tx.merge_task(gone.id, kept.id)?;
+        kept.destinations.extend(gone.destinations);
+        tx.save_task(&kept)?;
     }
+    tx.dissolve_slide(old, heir)
 }

@@ -36,7 +36,7 @@ use std::time::{Duration, Instant};
 
 use crate::bundle::BundleError;
 use crate::dicom::Sha256;
-use crate::ledger::{Event, EventKind, Ledger, LedgerError, SlideId, Tx};
+use crate::ledger::{Event, EventKind, Ledger, LedgerError, Outage, SlideId, Tx};
 use crate::net::{TlsError, dimse, stow};
 use crate::runner::{RunError, Runner, Step};
 use analyst::Analyst;
@@ -52,6 +52,8 @@ use status::SlideView;
 pub type Config = crate::config::Config<crate::engine::Settings>;
 
 const CONFIGURATION_SHA256: &str = "configuration_sha256";
+const NOT_CONFIGURED: &str = "results wait for it, but it is not in the configuration. Put it \
+     back, or use `fimbria slides resend --to` or `dismiss`";
 const LOOK_UP_INTERVAL: Duration = Duration::from_secs(30);
 /// A send that is still stuck after this is left to be repeated at the next start.
 const STOPPING_LIMIT: Duration = Duration::from_secs(5);
@@ -188,11 +190,14 @@ fn adopt(config: &Config, tx: &Tx<'_>) -> Result<(), LedgerError> {
         match config.destination(&name) {
             Some(destination) if destination.asks_commitment() => {}
             Some(_) => tx.waive_commitment(&name)?,
-            None => tracing::warn!(
-                destination = name,
-                files,
-                "results wait for a destination that is not configured"
-            ),
+            None => {
+                tracing::warn!(destination = name, files, "{NOT_CONFIGURED}");
+                let (since, not_before) = (tx.now, tx.now);
+                tx.save_outage(
+                    &name,
+                    &Outage { problem: NOT_CONFIGURED.into(), since, failures: 0, not_before },
+                )?;
+            }
         }
     }
     // Whatever was wrong may be what the restart has put right.

@@ -1,16 +1,16 @@
 //! Applies the rules to one waiting slide: it ends up with jobs, held, unrouted, or waiting on.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::grouping;
+use super::grouping::{self, Occasion, is_level};
 use super::rules::calm::{Readiness, Wait};
+use super::rules::receipt;
 use super::rules::results::{self, Need};
 use super::rules::routing::{self, Facts, Wanted};
 use super::shared::Shared;
 use crate::ledger::{Cause, Event, EventKind, Inputs, InstanceRecord, Result, SlideId};
 use crate::ledger::{SlideState, Task, Tx};
-use crate::slide::{Role, Slide, Wholeness};
+use crate::slide::{Slide, Wholeness};
 
 const PATIENTS_DISAGREE: &str =
     "Its instances disagree on the patient. Correct them in the archive, and send them again.";
@@ -47,17 +47,21 @@ pub fn slide(
     calm: Duration,
 ) -> Result<Option<Duration>> {
     let records = tx.instances_of(id)?;
-    let groups = Slide::group(records.iter().map(|record| tx.in_spool(record)).collect());
+    if records.iter().any(|record| record.revision > 0) && regroup(tx, id, Occasion::Correction)? {
+        return Ok(None);
+    }
+    let groups = grouping::slides(tx, &records);
     let is_whole = groups.iter().flat_map(Slide::levels).all(|it| it.wholeness == Wholeness::Whole);
     tx.set_slide_whole(id, is_whole)?;
-    let volumes = records.iter().map(InstanceRecord::header).filter(|it| it.role == Role::Volume);
-    let patients: BTreeSet<_> = volumes.filter_map(|header| header.patient_id.as_ref()).collect();
-    if patients.len() > 1 || !groups.iter().all(Slide::patients_agree) {
+    let levels = records.iter().filter(|record| is_level(record)).map(InstanceRecord::header);
+    if !receipt::name_one_patient(&Vec::from_iter(levels))
+        || !groups.iter().all(Slide::patients_agree)
+    {
         return set_aside(tx, id, SlideState::Held, PATIENTS_DISAGREE);
     }
     let [slide] = groups.as_slice() else { return split(shared, tx, id, calm) };
     tx.describe_slide(id, slide.header())?;
-    let facts = Facts::of(records.iter().map(InstanceRecord::header), tx.origins_of(id)?);
+    let facts = Facts::of(slide.instances().iter().map(|it| &it.header), tx.origins_of(id)?);
     let wanted = routing::wanted(&shared.shelf.routes, &facts);
     let mut plan = Plan {
         shared,
@@ -71,7 +75,19 @@ pub fn slide(
     };
 
     let (mut is_owed, mut waits, mut held) = (false, Vec::new(), None);
-    for (task, wanted) in routing::pair(tx.tasks_of(id)?, wanted.clone().unwrap_or_default()) {
+    let mut pairs = routing::pair(tx.tasks_of(id)?, wanted.clone().unwrap_or_default());
+    // A bundle that has taken another's place runs on that one's slides only if it is asked to.
+    let in_service = shared.shelf.in_service();
+    for (task, _) in pairs.clone().into_iter().filter(|(_, wanted)| wanted.is_none()) {
+        let is_replaced =
+            |it: &Task| !it.is_trial() && !it.rerun && !in_service.contains(&it.bundle_sha256);
+        if let Some(task) = task.filter(is_replaced)
+            && !tx.jobs_of(task.id)?.is_empty()
+        {
+            pairs.retain(|(task, _)| task.is_some());
+        }
+    }
+    for (task, wanted) in pairs {
         match plan.bundle(task, wanted)? {
             Standing::Dropped => continue,
             Standing::Settled => {}
@@ -100,12 +116,18 @@ fn split(shared: &Shared, tx: &Tx<'_>, id: SlideId, calm: Duration) -> Result<Op
         let reason = "Only some of its instances have been corrected.".into();
         return keep_waiting(tx, id, Wait { calm: deadline, reason });
     }
-    let before = tx.holdings(id)?;
-    grouping::regroup(tx, id, None)?;
-    if tx.holdings(id)? == before {
+    if !regroup(tx, id, Occasion::Deadline)? {
         return set_aside(tx, id, SlideState::Held, "Its instances are not one slide.");
     }
     Ok(None)
+}
+
+/// Returns whether that is news for the slide, which is then looked at afresh.
+fn regroup(tx: &Tx<'_>, id: SlideId, occasion: Occasion<'_>) -> Result<bool> {
+    let revision = || tx.slide(id).map(|slide| slide.map(|slide| slide.revision));
+    let before = revision()?;
+    grouping::regroup(tx, id, occasion)?;
+    Ok(revision()? != before)
 }
 
 fn keep_waiting(tx: &Tx<'_>, id: SlideId, Wait { calm, reason }: Wait) -> Result<Option<Duration>> {
@@ -176,7 +198,7 @@ impl Plan<'_> {
 
     /// A thumbnail changes no result.
     fn present(&self) -> Inputs {
-        let levels = self.records.iter().filter(|record| record.header().role == Role::Volume);
+        let levels = self.records.iter().filter(|record| is_level(record));
         levels.map(|record| (record.id, record.revision)).collect()
     }
 
@@ -191,7 +213,7 @@ impl Plan<'_> {
         let is_deleted = self.records.iter().any(|it| inputs.contains_key(&it.id) && !it.spooled);
         let identity = &self.slide.header().identity;
         let is_half_corrected = cause == Cause::Correction
-            && self.records.iter().any(|record| record.header().identity != *identity);
+            && self.records.iter().any(|it| is_level(it) && it.header().identity != *identity);
         let mut wait = readiness.wait(timers);
         if is_half_corrected {
             wait =

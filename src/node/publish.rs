@@ -45,7 +45,11 @@ pub fn finish(
             format!(" Not issued. {why}")
         }
         (Issue::Publish, Some(old)) => {
-            tx.set_job_state(old.id, JobState::Superseded)?;
+            for job in tx.jobs_of(task.id)? {
+                if matches!(job.state, JobState::Current | JobState::Doubled) {
+                    tx.set_job_state(job.id, JobState::Superseded)?;
+                }
+            }
             // What has not left yet is outdated, and may name the wrong patient.
             tx.cancel_deliveries(old.id)?;
             tx.finish_job(id, JobState::Current, &summary, None)?;

@@ -1,7 +1,7 @@
 //! What an operator can ask for. Each request only writes to the ledger: a running node acts on it
 //! within a second, and a stopped one when it starts.
 
-use super::plan;
+use super::{Config, plan};
 use crate::findings::Verdict;
 use crate::ledger::{Delivery, DeliveryState, Event, EventKind, JobState, LedgerError, SlideId};
 use crate::ledger::{SlideState, Task, Tx};
@@ -33,6 +33,7 @@ const NO_PIXELS: &str = "its pixels have been deleted. Send the slide again firs
 /// Returns a sentence on what will happen.
 pub fn apply(
     tx: &Tx<'_>,
+    config: &Config,
     id: SlideId,
     request: &Request,
     user: &str,
@@ -41,7 +42,9 @@ pub fn apply(
     let (kind, detail) = match request {
         Request::Retry => (EventKind::RetryAsked, retry(tx, id, state)?),
         Request::Rerun => (EventKind::RerunAsked, rerun(tx, id)?),
-        Request::Resend { to } => (EventKind::ResendAsked, resend(tx, id, state, to.as_deref())?),
+        Request::Resend { to } => {
+            (EventKind::ResendAsked, resend(tx, config, id, state, to.as_deref())?)
+        }
         Request::Dismiss => (EventKind::Dismissed, dismiss(tx, id)?),
     };
     tx.touch_slide(id)?;
@@ -108,6 +111,7 @@ fn rerun(tx: &Tx<'_>, id: SlideId) -> Result<String, RequestError> {
 
 fn resend(
     tx: &Tx<'_>,
+    config: &Config,
     id: SlideId,
     state: SlideState,
     to: Option<&str>,
@@ -119,15 +123,33 @@ fn resend(
         ));
     }
     let mut files = 0;
-    for mut task in tx.tasks_of(id)? {
+    let mut tasks = tx.tasks_of(id)?;
+    // A trial's result must not stand in the archive beside that of the bundle in service.
+    if !tasks.iter().all(Task::is_trial) {
+        tasks.retain(|task| !task.is_trial());
+    }
+    for mut task in tasks {
         let Some(current) = tx.current_job(task.id)? else { continue };
+        if !tx.may_leave(current.id)? {
+            return Err(RequestError::Pointless(id, "its results are outdated. See `rerun`"));
+        }
+        let is_gone = |name: &String| config.destination(name).is_none();
+        if to.is_none() && task.destinations.iter().any(is_gone) {
+            return Err(RequestError::Pointless(
+                id,
+                "its destination is no longer configured. See --to",
+            ));
+        }
+        task.destinations.retain(|name| !is_gone(name));
         task.destinations.extend(to.map(Into::into));
         tx.save_task(&task)?;
         plan::owe_current(tx, &task)?;
         for delivery in tx.deliveries_of(current.id)? {
-            if to.is_none_or(|to| to == delivery.destination) {
+            if !is_gone(&delivery.destination) && to.is_none_or(|to| to == delivery.destination) {
                 renew(tx, Delivery { state: DeliveryState::Pending, ..delivery })?;
                 files += 1;
+            } else if is_gone(&delivery.destination) && delivery.state.is_under_way() {
+                tx.save_delivery(&Delivery { state: DeliveryState::Cancelled, ..delivery })?;
             }
         }
     }

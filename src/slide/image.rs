@@ -210,7 +210,7 @@ impl Image {
     }
 
     /// How many frames fill every tile of every focal plane and optical path.
-    pub(super) fn full_frame_count(&self) -> u128 {
+    pub fn full_frame_count(&self) -> u128 {
         let (across, down) = self.tile_counts();
         [across, down, self.focal_planes, self.optical_path_count]
             .into_iter()

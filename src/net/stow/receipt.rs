@@ -93,7 +93,12 @@ pub fn outcome(status: StatusCode, media_type: &str, body: &[u8]) -> Result<Outc
         u16::try_from(number).ok().map(Status).filter(|&status| status != Status::SUCCESS)
     };
     if let Some(item) = first_item(FAILED_SOP_SEQUENCE).or(first_item(OTHER_FAILURES_SEQUENCE)) {
-        SendError::check(reason(item, FAILURE_REASON).unwrap_or(Status::PROCESSING_FAILURE))?;
+        let failure = reason(item, FAILURE_REASON).unwrap_or(Status::PROCESSING_FAILURE);
+        match Outcome::of_status(failure) {
+            Outcome::Failed(error) => return Err(error),
+            outcome if !failure.is_warning() => return Ok(outcome),
+            _ => {}
+        }
         return Err(SendError::Refused("the service lists the instance as failed".into()));
     }
     let stored = first_item(REFERENCED_SOP_SEQUENCE);
@@ -129,10 +134,11 @@ mod tests {
             (200, format!("[{}]", listed("00081199", "00081196", 0)), "Ok(Stored)"),
             (200, String::new(), "Ok(Stored)"),
             (202, listed("00081199", "00081196", 0xB000), "Ok(StoredWithWarning(Status(45056)))"),
-            (200, listed("00081198", "00081197", 0x0110), "Err(Refused"),
+            (200, listed("00081198", "00081197", 0x0110), "Ok(Faltered"),
             (202, listed("00081198", "00081197", 0x0122), "Err(Refused"),
             (202, listed("00081198", "00081197", 0xB000), "Err(Refused"),
-            (202, listed("0008119A", "00081197", 0xC000), "Err(Refused"),
+            (202, listed("0008119A", "00081197", 0xC000), "Ok(Faltered"),
+            (409, listed("00081198", "00081197", 0x0111), "Ok(StoredWithWarning"),
             (202, String::new(), "Err(Refused"),
             (409, listed("00081198", "00081197", 0xA700), "Err(Outage"),
             (415, String::new(), "Err(Refused"),

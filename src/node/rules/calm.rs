@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use crate::config::Dicom;
-use crate::slide::{Slide, Wholeness};
+use crate::slide::{Level, Slide, Wholeness};
 
 /// A level finer than this share of the stage's spacing suggests a coarser one yet to come.
 const FINEST_EXPECTED: f64 = 0.55;
@@ -23,6 +23,7 @@ impl Readiness {
     /// That of the stage that is worst off.
     pub fn of(slide: &Slide, stage_spacings_um: impl Iterator<Item = f64>) -> Self {
         let of_stage = |stage_um| match slide.level_for(stage_um) {
+            Ok(level) if may_be_a_piece(slide, level) => Self::MoreMightCome,
             Ok(level) => {
                 Self::of_level(&level.wholeness, level.grid.spacing_um.coarsest(), stage_um)
             }
@@ -48,11 +49,23 @@ impl Readiness {
         let (calm, reason) = match self {
             Self::Whole => (timers.settle, "It is whole."),
             Self::OnlyFinerIsWhole => (timers.quiet, "A coarser level may still come."),
-            Self::MoreMightCome => (timers.quiet, "More parts of a concatenation may come."),
+            Self::MoreMightCome => (timers.quiet, "More parts of a sparse level may come."),
             Self::Incomplete(missing) => (timers.deadline, missing.as_str()),
         };
         Wait { calm, reason: reason.into() }
     }
+}
+
+/// A writer may split a sparse level with no word of a concatenation. Only a coarser level could
+/// show that tissue is missing from the first piece.
+fn may_be_a_piece(slide: &Slide, level: &Level) -> bool {
+    let [only] = level.instances.as_slice() else { return false };
+    let image = &only.header.image;
+    let is_coarser = |other: &Level| other.grid.columns < level.grid.columns;
+    level.wholeness == Wholeness::Whole
+        && image.concatenation.uid.is_none()
+        && u128::from(image.frames) < image.full_frame_count()
+        && !slide.levels().iter().any(is_coarser)
 }
 
 /// How long nothing new must have come, and why.

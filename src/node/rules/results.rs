@@ -24,12 +24,15 @@ pub fn need(jobs: &[JobRecord], rerun: bool, present: &Inputs) -> Need {
     }
     let mut as_corrected = present.clone();
     as_corrected.retain(|id, _| current.inputs.contains_key(id));
-    let is_corrected = as_corrected.iter().any(|(id, now)| current.inputs.get(id) != Some(now));
+    let is_corrected =
+        as_corrected != current.inputs || jobs.iter().any(|job| job.state == JobState::Doubled);
     let is_flagged = current.summary.as_ref().is_some_and(is_flagged);
 
     // A flag goes to the right patient from the very instances that raised it: with later ones
     // the analysis might not raise it again.
-    let candidates = (is_corrected && is_flagged).then_some(&as_corrected).into_iter();
+    let candidates = (is_corrected && is_flagged && !as_corrected.is_empty())
+        .then_some(&as_corrected)
+        .into_iter();
     let since_current = || jobs.iter().filter(|job| job.id >= current.id);
     let is_untried = |inputs: &&Inputs| since_current().all(|job| job.inputs != **inputs);
     match (candidates.chain([present]).find(is_untried), is_corrected) {

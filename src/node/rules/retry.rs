@@ -15,6 +15,7 @@ const INTERRUPTIONS_ALLOWED: u32 = 20;
 const INTERRUPTIONS_FREE: u32 = 3;
 /// After so many failures of one file, the files behind it no longer wait for it.
 const FAILURES_BEFORE_OVERTAKING: u32 = 5;
+const FALTERS_ALLOWED: u32 = 6;
 const LOSSES_ALLOWED: u32 = 3;
 
 /// Doubles with each failure.
@@ -84,6 +85,15 @@ pub fn after_sending(
             Outcome::Stored => (file.state, file.note) = (stored, None),
             Outcome::StoredWithWarning(status) => {
                 (file.state, file.note) = (stored, Some(format!("stored with {status}")));
+            }
+            Outcome::Faltered(status) => {
+                file.failures = file.failures.saturating_add(1);
+                file.note = Some(format!("the peer answered with {status}"));
+                file.not_before =
+                    tried.now.plus(back_off(file.failures, settings.retry, settings.retry_max));
+                if file.failures >= FALTERS_ALLOWED {
+                    file.state = DeliveryState::Refused;
+                }
             }
             Outcome::Failed(SendError::Refused(why)) => {
                 (file.state, file.note) = (DeliveryState::Refused, Some(why.clone()));

@@ -123,18 +123,17 @@ fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 /// a task's bundle counts as that bundle, so that an upgrade re-runs nothing; but a trial run and a
 /// version in service stay apart.
 pub fn pair(tasks: Vec<Task>, mut wanted: Vec<Wanted>) -> Vec<(Option<Task>, Option<Wanted>)> {
-    let mut take =
-        |fits: &dyn Fn(&Wanted) -> bool| wanted.iter().position(fits).map(|at| wanted.remove(at));
-    let exact: Vec<_> =
-        tasks.iter().map(|task| take(&|it| it.bundle_sha256 == task.bundle_sha256)).collect();
-    let mut pairs = Vec::new();
-    for (task, exact) in tasks.into_iter().zip(exact) {
-        let is_other_version = |it: &Wanted| {
-            it.bundle_name == task.bundle_name
-                && it.destinations.is_empty() == task.destinations.is_empty()
-        };
-        let partner = exact.or_else(|| take(&is_other_version));
-        pairs.push((Some(task), partner));
+    let mut pairs: Vec<_> = tasks.into_iter().map(|task| (Some(task), None)).collect();
+    for (same_hash, same_use) in [(true, true), (false, true), (true, false)] {
+        for pair in &mut pairs {
+            let (Some(task), partner @ None) = pair else { continue };
+            let fits = |it: &Wanted| {
+                it.bundle_name == task.bundle_name
+                    && same_hash == (it.bundle_sha256 == task.bundle_sha256)
+                    && same_use == (it.destinations.is_empty() == task.is_trial())
+            };
+            *partner = wanted.iter().position(fits).map(|at| wanted.remove(at));
+        }
     }
     pairs.extend(wanted.into_iter().map(|new| (None, Some(new))));
     pairs

@@ -58,8 +58,12 @@ pub fn write(
         .merged(content::following("1500", content::container(codes::MEASUREMENT_REPORT)))
         .items(tags::CONTENT_SEQUENCE, children);
     if let Some(predecessor) = &inputs.outcome.provenance.predecessor {
-        data_set = data_set
-            .items(tags::PREDECESSOR_DOCUMENTS_SEQUENCE, common::study_items([predecessor]));
+        data_set = data_set.items(
+            tags::PREDECESSOR_DOCUMENTS_SEQUENCE,
+            common::study_items(
+                inputs.outcome.provenance.also_superseded.iter().chain([predecessor]),
+            ),
+        );
     }
     let groups = inputs.level.into_iter().flat_map(|level| groups::all(common, level));
     Part10File::create(&folder.join(FILE), &data_set, groups)?.finish()?;

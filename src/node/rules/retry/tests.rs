@@ -65,6 +65,21 @@ fn a_refusal_is_final_and_a_warning_counts_as_stored() {
 }
 
 #[test]
+fn a_processing_failure_is_tried_for_half_a_minute() {
+    let mut parcel = parcel();
+    let faltered = [Outcome::Faltered(Status::PROCESSING_FAILURE)];
+    for seconds in [1, 2, 4, 8, 16] {
+        send(&mut parcel[..1], &faltered, true);
+        assert_eq!(
+            (parcel[0].state, parcel[0].not_before.since(NOW).as_secs()),
+            (Pending, seconds)
+        );
+    }
+    send(&mut parcel[..1], &faltered, true);
+    assert_eq!(parcel[0].state, Refused);
+}
+
+#[test]
 fn an_outage_is_not_held_against_the_files() {
     let mut parcel = parcel();
     for _ in 0..100 {
