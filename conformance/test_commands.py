@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 
+import numpy as np
 import pytest
 from PIL import Image
 from pydicom import dcmread
@@ -39,6 +40,22 @@ def test_exit_1_for_an_unreadable_dicom_file(clear_slide, bundle, tmp_path):
 def test_a_folder_whose_name_is_not_utf_8(clear_slide, bundle, tmp_path):
     folder = shutil.copytree(clear_slide.folder, tmp_path / os.fsdecode(b"Pr\xe4parat"))
     assert analyze(folder, bundle, tmp_path / "out").only()["verdict"] == "not_suspicious"
+
+
+def test_each_flagged_object_has_a_picture_of_itself(suspicious_slide, bundle, tmp_path):
+    result = analyze(suspicious_slide.folder, bundle, tmp_path).only()
+    flagged = [place for place, found in enumerate(result["objects"], 1) if found["flagged"]]
+    pictures = [file["name"] for file in result["files"] if file["kind"] == "close_up"]
+    assert pictures and pictures == [f"object-{place}.png" for place in flagged[:10]]
+    for place, name in zip(flagged, pictures, strict=False):
+        pixels = np.asarray(Image.open(result.folder / name))
+        rows, columns = np.nonzero((pixels == (0, 200, 0)).all(axis=2))
+        assert rows.min() < 256 < rows.max() and columns.min() < 256 < columns.max()
+        box = pixels[rows.min() : rows.max(), columns.min() : columns.max()]
+        # The drawn networks find a lesion where green or blue is under 120.
+        lesion = (box[..., 1:].min(axis=2) < 120) & (box[..., 0] > 0)
+        area_um2 = result["objects"][place - 1]["area_um2"]
+        assert area_um2 - len(rows) <= lesion.sum() <= 1.2 * area_um2
 
 
 def test_a_second_run_replaces_only_its_own_files(suspicious_slide, bundle, tmp_path):

@@ -1,6 +1,7 @@
 //! Computes findings: tissue → windows → stages → layers → objects.
 
 mod assembly;
+mod close_up;
 mod components;
 mod objects;
 mod outline;
@@ -23,7 +24,9 @@ pub use source::Sources;
 
 use crate::bundle::Manifest;
 use crate::engine::{Network, NetworkError};
-use crate::findings::{FindingLayers, FindingTotal, Object, Overview, StageCoverage, Timings};
+use crate::findings::{
+    CloseUp, FindingLayers, FindingTotal, Object, Overview, StageCoverage, Timings,
+};
 use crate::slide::Slide;
 use planes::Planes;
 use stage::StageRun;
@@ -66,6 +69,7 @@ pub struct Analysis {
     /// In the order of the bundle's findings.
     pub layers: Vec<FindingLayers>,
     pub overview: Option<Overview>,
+    pub close_ups: Vec<CloseUp>,
     pub stages: Vec<StageCoverage>,
     pub tissue_mm2: f64,
     /// Sentences on what was not seen.
@@ -117,6 +121,7 @@ pub fn analyse(
 
     let started = Instant::now();
     objects::measure(planes, sources, manifest, resources, &mut analysis)?;
+    analysis.close_ups = close_up::of_best(&analysis.objects, sources, manifest);
     analysis.timings.objects_s = started.elapsed().as_secs_f64();
     Ok(analysis)
 }

@@ -3,7 +3,7 @@
 mod coverage;
 mod layer;
 mod outcome;
-mod overview;
+mod pictures;
 mod provenance;
 #[cfg(test)]
 mod tests;
@@ -14,7 +14,7 @@ pub use layer::{BLOCK_PIXELS, BLOCK_SIDE, Block, Layer};
 pub use outcome::{
     FindingTotal, OVERLAY_FILE, Object, Outcome, RESULT_FILE, ResultFile, ResultKind,
 };
-pub use overview::Overview;
+pub use pictures::{CloseUp, Overview};
 pub use provenance::{
     AnalysedLevel, EngineUsed, Model, ModelStage, Provenance, Reference, Source, Timings,
 };

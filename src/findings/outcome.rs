@@ -75,6 +75,7 @@ pub enum ResultKind {
     Segmentation,
     Report,
     Overlay,
+    CloseUp,
 }
 
 impl Outcome {

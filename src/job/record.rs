@@ -147,6 +147,7 @@ impl<'a> Record<'a> {
             level,
             layers,
             overview: analysis.overview.as_ref(),
+            close_ups: &analysis.close_ups,
             uid_seed: self.job.uid_seed,
         };
         outcome.files = results::write(&inputs, folder)?;

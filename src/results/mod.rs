@@ -1,4 +1,4 @@
-//! Writes findings as Segmentations, a Structured Report and a picture. docs/results.md describes them.
+//! Writes findings as Segmentations, a Structured Report and pictures. docs/results.md describes them.
 
 mod codes;
 mod colour;
@@ -17,7 +17,7 @@ use std::io;
 use std::path::Path;
 
 use crate::bundle::{Finding, Manifest};
-use crate::findings::{FindingLayers, Outcome, Overview, ResultFile, Verdict};
+use crate::findings::{CloseUp, FindingLayers, Outcome, Overview, ResultFile, Verdict};
 use crate::slide::{Level, Slide};
 use common::Common;
 use segmentation::{Kind, Series};
@@ -32,6 +32,7 @@ pub struct Inputs<'a> {
     /// Each finding's pixels, with the level that its stage read. Empty if no network ran.
     pub layers: &'a [(FindingLayers, &'a Level)],
     pub overview: Option<&'a Overview>,
+    pub close_ups: &'a [CloseUp],
     /// Every UID derives from it, so that a job run twice writes the same objects.
     pub uid_seed: uuid::Uuid,
 }
@@ -52,6 +53,9 @@ pub fn write(inputs: &Inputs<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> 
     let report = report::write(&common, &files, folder)?;
     if let Some(overview) = inputs.overview {
         files.push(overlay::write(inputs, overview, folder)?);
+    }
+    for close_up in inputs.close_ups {
+        files.push(overlay::close_up::write(inputs, close_up, folder)?);
     }
     files.push(report);
     Ok(files)

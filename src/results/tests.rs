@@ -71,6 +71,7 @@ fn written(seed: u128, source_count: usize) -> BTreeMap<String, Vec<u8>> {
         FindingLayers { finding: "a".into(), mask: layer(), probability: Some(probability) };
     let manifest = toml::from_str(MANIFEST).unwrap();
     let inputs = Inputs {
+        close_ups: &[],
         slide: &slide,
         manifest: &manifest,
         outcome: &outcome(&manifest, source_count),

@@ -1,6 +1,7 @@
 //! `overlay.png`: the slide with its findings, for a reader with no DICOM viewer. It names no patient.
 
 mod canvas;
+pub mod close_up;
 mod page;
 mod tissue;
 
