@@ -51,6 +51,20 @@ def test_a_new_level_in_the_middle_of_a_correction(new_node, new_slide, archive)
     assert [it.PatientID for it in archive.reports()[1:]] == ["RIGHT"]
 
 
+def test_a_slide_of_a_thumbnail_alone_follows_its_correction(new_node, new_slide, archive):
+    slide = new_slide(extras=("THUMBNAIL",))
+    with new_node(dicom=HASTY) as node:
+        send(node.port, slide.paths[1:])
+        node.settled()
+        level, thumbnail = corrected(slide, PatientID="RIGHT")
+        for path in (thumbnail, level):
+            send(node.port, [path])
+            node.settled()
+    _, *later = archive.reports()
+    found = [(report.PatientID, verdict(report).lower()) for report in later]
+    assert found == [("RIGHT", "not_assessed"), ("RIGHT", "suspicious")]
+
+
 @pytest.mark.parametrize("order", [1, -1], ids=["thumbnail last", "thumbnail first"])
 def test_a_thumbnail_that_is_not_corrected_gets_no_report(order, new_node, new_slide, archive):
     slide = new_slide(extras=("THUMBNAIL",))

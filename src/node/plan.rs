@@ -196,9 +196,10 @@ impl Plan<'_> {
         task.destinations.extend(wanted.destinations);
     }
 
-    /// A thumbnail changes no result.
+    /// A thumbnail changes no result, unless it is all that names the patient.
     fn present(&self) -> Inputs {
-        let levels = self.records.iter().filter(|record| is_level(record));
+        let has_level = self.records.iter().any(is_level);
+        let levels = self.records.iter().filter(|record| !has_level || is_level(record));
         levels.map(|record| (record.id, record.revision)).collect()
     }
 

@@ -98,7 +98,9 @@ fn enter(
         slide = grouping::regroup(tx, slide, Occasion::Arrival(sop_instance_uid))?;
     }
     let state = tx.slide(slide)?.map(|record| record.state);
-    let bears_on_results = new.header.role == Role::Volume || state != Some(SlideState::Routed);
+    let bears_on_results = new.header.role == Role::Volume
+        || state != Some(SlideState::Routed)
+        || !tx.instances_of(slide)?.iter().any(grouping::is_level);
     let is_news = (receipt != Receipt::Repeated || is_damaged) && bears_on_results;
     if is_news {
         tx.cancel_unfinished_jobs(slide)?;
