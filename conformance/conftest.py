@@ -4,6 +4,7 @@ from itertools import count
 
 import pytest
 
+from support import browser
 from support.bundles import write_bundle
 from support.drawing import CLEAR, LESIONS
 from support.product import analyze
@@ -28,6 +29,13 @@ def clear_slide(tmp_path_factory):
     """The same section with no lesion."""
     folder = tmp_path_factory.mktemp("clear")
     return write_slide(folder, CLEAR.render(0.5), 0.5, container_id="DRAWN-CLEAR")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    """Open pages in it with `support.browser.new_page`."""
+    with browser.launch() as running:
+        yield running
 
 
 @pytest.fixture

@@ -9,5 +9,6 @@
 | `reference`, `objects` | The right objects by NumPy and SciPy; comparing objects |
 | `product`, `cost` | Runs `fimbria`, reads its results, measures it |
 | `dcmtk`, `orthanc`, `processes` | Other programs as peers |
+| `browser` | Chromium |
 | `needs` | Tools and data that may be missing |
 """
