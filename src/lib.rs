@@ -17,6 +17,7 @@ pub mod node;
 pub mod results;
 pub mod runner;
 pub mod slide;
+mod sync;
 
 /// Property tests draw the same cases in every run.
 #[cfg(test)]

@@ -1,10 +1,12 @@
 //! Puts windows' answers together into blocks, the same in any order.
 
 use std::collections::HashMap;
+use std::sync::Mutex;
 
 use super::windows::Tiling;
 use crate::findings::{BLOCK_PIXELS, BLOCK_SIDE, Block};
 use crate::geometry::Rect;
+use crate::sync::lock;
 
 /// Overlapping answers are rounded to multiples of one over this. Their sums are then exact in
 /// f32, whatever the order.
@@ -13,7 +15,7 @@ const STEPS: f32 = 65536.0;
 pub struct Assembly {
     tiling: Tiling,
     channel_count: usize,
-    open: HashMap<Block, Partial>,
+    open: Mutex<HashMap<Block, Partial>>,
 }
 
 struct Partial {
@@ -24,14 +26,23 @@ struct Partial {
 
 impl Assembly {
     pub fn new(tiling: Tiling, channel_count: usize) -> Self {
-        Self { tiling, channel_count, open: HashMap::new() }
+        Self { tiling, channel_count, open: Mutex::default() }
     }
 
     /// Adds a window's answer, if it has one. After the block's last window, returns its mean
     /// probabilities, channel after channel, or an empty list if no window had an answer.
-    pub fn add(&mut self, block: Block, core: Rect, answer: Option<&[f32]>) -> Option<Vec<f32>> {
+    pub fn add(&self, block: Block, core: Rect, answer: Option<&[f32]>) -> Option<Vec<f32>> {
         let (tiling, rect) = (self.tiling, block.rect());
-        let partial = (self.open.entry(block)).or_insert_with(|| Partial {
+        if !tiling.overlaps() && core.intersection(rect) == Some(rect) {
+            let mut whole =
+                Vec::with_capacity(answer.map_or(0, |_| self.channel_count * BLOCK_PIXELS));
+            for plane in answer.unwrap_or_default().chunks_exact(core.pixel_count()) {
+                core.rows_of(rect).for_each(|row| whole.extend_from_slice(&plane[row]));
+            }
+            return Some(whole);
+        }
+        let mut open = lock(&self.open);
+        let partial = open.entry(block).or_insert_with(|| Partial {
             windows_to_come: tiling.count_over(block),
             sums: Vec::new(),
         });
@@ -54,7 +65,8 @@ impl Assembly {
         if partial.windows_to_come > 0 {
             return None;
         }
-        let mut sums = self.open.remove(&block)?.sums;
+        let mut sums = open.remove(&block)?.sums;
+        drop(open);
         if tiling.overlaps() {
             let depths = |start: i64| -> Vec<f32> {
                 (start..start + i64::from(BLOCK_SIDE))

@@ -1,58 +1,10 @@
 //! 8-connected components of a layer, found in one sweep down the whole slide. Runs are joined
 //! wherever they touch, so the seams of blocks and windows play no part.
 
-use std::collections::{BTreeMap, HashMap};
-use std::io;
+use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::findings::{BLOCK_SIDE, Block, Layer};
-
-const SIDE: usize = BLOCK_SIDE as usize;
-
-/// One row of blocks, left to right.
-pub struct Band {
-    pub blocks: Vec<(Block, Vec<f32>)>,
-}
-
-/// Pixels that are not zero, side by side in one row of one block.
-pub struct Run<'a> {
-    pub y: i64,
-    pub columns: Range<i64>,
-    pub values: &'a [f32],
-    /// Which of the band's blocks it lies in, and where in that block's pixels.
-    pub place: (usize, Range<usize>),
-}
-
-pub fn bands(layer: &Layer<f32>) -> impl ExactSizeIterator<Item = io::Result<Band>> {
-    let mut rows: BTreeMap<i64, Vec<Block>> = BTreeMap::new();
-    layer.blocks().for_each(|block| rows.entry(block.row).or_default().push(block));
-    rows.into_values().map(|row| {
-        let read = |block| Ok((block, layer.block(block)?.unwrap_or_default()));
-        Ok(Band { blocks: row.into_iter().map(read).collect::<io::Result<_>>()? })
-    })
-}
-
-impl Band {
-    /// Visits the runs row by row, left to right.
-    pub fn for_each_run(&self, mut visit: impl FnMut(Run<'_>)) {
-        for line in 0..SIDE {
-            for (index, (block, values)) in self.blocks.iter().enumerate() {
-                let (corner, row) = (block.rect(), &values[line * SIDE..(line + 1) * SIDE]);
-                let mut end = 0;
-                while let Some(skipped) = row[end..].iter().position(|&value| value != 0.0) {
-                    let start = end + skipped;
-                    end = start + row[start..].iter().take_while(|&&value| value != 0.0).count();
-                    visit(Run {
-                        y: corner.y + line as i64,
-                        columns: corner.x + start as i64..corner.x + end as i64,
-                        values: &row[start..end],
-                        place: (index, line * SIDE + start..line * SIDE + end),
-                    });
-                }
-            }
-        }
-    }
-}
+use super::runs::{Band, Run};
 
 pub type Label = u32;
 
@@ -161,15 +113,15 @@ impl Sweep {
                 let absorbed = self.growing.remove(&given_up).unwrap_or_default();
                 self.growing.entry(kept).or_default().absorb(absorbed);
             });
-            let length = run.values.len() as f64;
+            let length = run.bytes.len() as f64;
             let first = (run.columns.start, run.y);
             self.growing
                 .entry(label)
                 .or_insert(Component { first, ..Component::default() })
                 .absorb(Component {
                     first,
-                    pixels: run.values.len() as u64,
-                    value_sum: run.values.iter().copied().map(f64::from).sum(),
+                    pixels: run.bytes.len() as u64,
+                    value_sum: run.probability_sum,
                     x_sum: (run.columns.start + run.columns.end) as f64 / 2.0 * length,
                     y_sum: (run.y as f64 + 0.5) * length,
                     last_row: run.y,

@@ -6,7 +6,9 @@ mod components;
 mod objects;
 mod outline;
 mod overview;
+mod pass;
 mod planes;
+mod runs;
 mod source;
 mod stage;
 #[cfg(test)]
@@ -22,14 +24,15 @@ use std::time::Instant;
 
 pub use source::Sources;
 
-use crate::bundle::Manifest;
-use crate::engine::{Network, NetworkError};
+use crate::bundle::{Manifest, Stage};
+use crate::engine::{NetworkError, Networks};
 use crate::findings::{
     CloseUp, FindingLayers, FindingTotal, Object, Overview, StageCoverage, Timings,
 };
 use crate::slide::Slide;
 use planes::Planes;
 use stage::StageRun;
+use windows::Tiling;
 
 /// How far a job is.
 #[derive(Clone, Copy, Debug)]
@@ -82,24 +85,32 @@ pub fn analyse(
     slide: &Slide,
     sources: &Sources,
     manifest: &Manifest,
-    networks: &mut [Network],
+    networks: &Networks,
     resources: Resources<'_>,
 ) -> Result<Analysis, AnalysisError> {
     let mut analysis = Analysis::default();
     let started = Instant::now();
-    let mut planes = Planes::default();
+    let (stages, busy_before) = (&manifest.stages, networks.busy());
+    let planes = stages.iter().map(|stage| {
+        Planes::wanted_of(stage, manifest, *sources.named(&stage.name).grid(), resources.scratch)
+    });
+    let planes = planes.collect::<io::Result<Vec<_>>>()?;
     let mut network_gaps = Vec::new();
-    for (stage, network) in manifest.stages.iter().zip(networks) {
-        let source = sources.named(&stage.name);
-        let mut own = Planes::wanted_of(stage, manifest, *source.grid(), resources.scratch)?;
-        let run = StageRun { stage, source, gate: planes.gate_of(stage), resources };
-        let report = run.run(network, &mut own)?;
+    let source_of = |stage: &Stage| sources.named(&stage.name);
+    for together in stages.chunk_by(|a, b| std::ptr::eq(source_of(a), source_of(b))) {
+        let runs: Vec<_> = (analysis.stages.len()..)
+            .zip(Tiling::of(together))
+            .map(|(index, tiling)| StageRun::new(index, stages, &planes, sources, tiling))
+            .collect();
+        let source = source_of(&together[0]);
+        pass::run(&runs, source, networks, resources)?;
         source.forget_pixels();
-        planes.append(own);
-        analysis.stages.push(report.coverage);
-        analysis.timings.inference_s += report.inference.as_secs_f64();
-        network_gaps.extend(report.gaps);
+        for (coverage, gaps) in runs.iter().map(StageRun::report) {
+            analysis.stages.push(coverage);
+            network_gaps.extend(gaps);
+        }
     }
+    analysis.timings.inference_s = (networks.busy() - busy_before).as_secs_f64();
     for source in sources.iter() {
         analysis.gaps.extend(source.gaps());
         analysis.gaps.extend(witness::gaps(slide, source.reader(), resources.progress));

@@ -1,73 +1,82 @@
 //! From a finding's plane to its objects, totals and the layers that results draw.
 
+use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::components::{self, Component, Label, Labeller, Sweep};
+use super::components::{Component, Label, Labeller, Sweep};
 use super::outline::Tracer;
 use super::planes::{FindingPlane, Planes};
+use super::runs::RunLayer;
 use super::{Analysis, AnalysisError, Progress, Resources, Sources};
 use crate::bundle::{Finding, Manifest};
 use crate::findings::{BLOCK_PIXELS, FindingLayers, FindingTotal, Layer, Object};
 use crate::geometry::{MatrixPoint, Placement, SlidePointMm};
+use crate::sync::in_parallel;
 
 const MAX_OBJECTS: usize = 500_000;
 /// Specks under the least area count too, at 4 bytes each.
 const MAX_FRAGMENTS: usize = 50_000_000;
 
+/// What became of one finding.
+struct Measured {
+    total: FindingTotal,
+    layers: FindingLayers,
+    /// Best first, the flagged ones with outlines up to the limit.
+    objects: Vec<Object>,
+}
+
+/// `planes` has those of every stage.
 pub fn measure(
-    mut planes: Planes,
+    mut planes: Vec<Planes>,
     sources: &Sources,
     manifest: &Manifest,
     resources: Resources<'_>,
     analysis: &mut Analysis,
 ) -> Result<(), AnalysisError> {
-    let mut finders = Vec::new();
-    // Each object with its finder and its first pixel, which also settle ties in the ranking.
-    let mut ranked = Vec::new();
-    for finding in &manifest.findings {
+    let taken = manifest
+        .findings
+        .iter()
+        .map(|finding| (finding, planes.iter_mut().find_map(|planes| planes.take(&finding.name))));
+    let bands = BandCount::default();
+    let measured = in_parallel(taken, |(finding, plane)| {
         let placement = sources.named(&finding.stage).placement();
-        let (total, mask, probability) = match planes.take(&finding.name) {
+        match plane {
             Some(FindingPlane::Area { pixels, layer, .. }) => {
-                let area_um2 = pixels as f64 * placement.spacing_um.pixel_area_um2();
-                (FindingTotal { count: None, area_um2 }, layer, None)
+                let area_um2 = pixels.into_inner() as f64 * placement.spacing_um.pixel_area_um2();
+                Ok(Measured {
+                    total: FindingTotal { count: None, area_um2 },
+                    layers: FindingLayers {
+                        finding: finding.name.clone(),
+                        mask: layer,
+                        probability: None,
+                    },
+                    objects: Vec::new(),
+                })
             }
             Some(FindingPlane::Objects { layer, .. }) => {
                 let threshold = manifest.threshold_of(&finding.name);
-                let finder = Finder { finding, threshold, placement, layer, resources };
-                let (components, labeller) = finder.components()?;
-                let objects: Vec<_> =
-                    components.iter().map(|(_, found)| finder.object(found)).collect();
-                let in_mask = objects.iter().map(|object| object.flagged || threshold.is_none());
-                let (mask, probability) = finder.paint(
-                    components.iter().map(|(label, _)| *label).zip(in_mask).collect(),
-                    labeller,
-                )?;
-                let area_um2 = objects.iter().fold(0.0, |sum, object| sum + object.area_um2);
-                let total = FindingTotal { count: Some(objects.len() as u64), area_um2 };
-                let firsts = components.iter().map(|(_, found)| (finders.len(), found.first));
-                ranked.extend(objects.into_iter().zip(firsts));
-                finders.push(finder);
-                (total, mask, Some(probability))
+                Finder { finding, threshold, placement, layer, resources, bands: &bands }.measure()
             }
             None => unreachable!("every finding names a stage, and every stage has run"),
-        };
-        analysis.totals.insert(finding.name.clone(), total);
-        analysis.layers.push(FindingLayers { finding: finding.name.clone(), mask, probability });
-    }
-
-    ranked.sort_by(|(a, _), (b, _)| {
-        b.probability.total_cmp(&a.probability).then(b.area_um2.total_cmp(&a.area_um2))
+        }
     });
-    let mut tracers: Vec<_> = finders.iter().map(|finder| Tracer::new(&finder.layer)).collect();
-    let flagged = ranked.iter_mut().filter(|(object, _)| object.flagged);
-    for (object, (finder, first)) in flagged.take(Object::MAX_OUTLINED) {
-        let corners = tracers[*finder].outline(*first, Object::MAX_OUTLINE_POINTS)?;
-        object.outline_mm =
-            corners.into_iter().map(|corner| finders[*finder].placement.to_slide(corner)).collect();
+    for measured in measured {
+        let Measured { total, layers, objects } = measured?;
+        analysis.totals.insert(layers.finding.clone(), total);
+        analysis.layers.push(layers);
+        analysis.objects.extend(objects);
     }
-    analysis.objects = ranked.into_iter().map(|(object, _)| object).collect();
+    // The sort is stable, so ties go by finding and then by first pixel.
+    analysis.objects.sort_by(best_first);
+    let flagged = analysis.objects.iter_mut().filter(|object| object.flagged);
+    flagged.skip(Object::MAX_OUTLINED).for_each(|object| object.outline_mm = Vec::new());
     Ok(())
+}
+
+fn best_first(a: &Object, b: &Object) -> Ordering {
+    b.probability.total_cmp(&a.probability).then(b.area_um2.total_cmp(&a.area_um2))
 }
 
 /// Finds the objects of one finding.
@@ -75,11 +84,50 @@ struct Finder<'a> {
     finding: &'a Finding,
     threshold: Option<f64>,
     placement: Placement,
-    layer: Layer<f32>,
+    layer: RunLayer,
     resources: Resources<'a>,
+    bands: &'a BandCount,
+}
+
+/// The progress of all findings together. Each band is swept twice.
+#[derive(Default)]
+struct BandCount {
+    done: AtomicU64,
+    total: AtomicU64,
 }
 
 impl Finder<'_> {
+    fn measure(&self) -> Result<Measured, AnalysisError> {
+        let (components, labeller) = self.components()?;
+        let mut found: Vec<_> =
+            components.iter().map(|(_, found)| (self.object(found), found.first)).collect();
+        let in_mask = found.iter().map(|(object, _)| object.flagged || self.threshold.is_none());
+        let labels = components.iter().map(|(label, _)| *label);
+        let (mask, probability) = self.paint(labels.zip(in_mask).collect(), labeller)?;
+        let area_um2 = found.iter().fold(0.0, |sum, (object, _)| sum + object.area_um2);
+
+        found.sort_by(|(a, _), (b, _)| best_first(a, b));
+        let flagged = found.iter_mut().filter(|(object, _)| object.flagged);
+        let mut outlined: Vec<_> = flagged.take(Object::MAX_OUTLINED).collect();
+        // From the top down, so that neighbours find their blocks in the tracer's cache.
+        outlined.sort_by_key(|(_, (x, y))| (*y, *x));
+        let mut tracer = Tracer::new(&mask);
+        for (object, first) in outlined {
+            let corners = tracer.outline(*first, Object::MAX_OUTLINE_POINTS)?;
+            object.outline_mm =
+                corners.into_iter().map(|corner| self.placement.to_slide(corner)).collect();
+        }
+        Ok(Measured {
+            total: FindingTotal { count: Some(found.len() as u64), area_um2 },
+            layers: FindingLayers {
+                finding: self.finding.name.clone(),
+                mask,
+                probability: Some(probability),
+            },
+            objects: found.into_iter().map(|(object, _)| object).collect(),
+        })
+    }
+
     /// The components that are large enough, in raster order, and what resolves their runs' labels.
     fn components(&self) -> Result<(Vec<(Label, Component)>, Labeller), AnalysisError> {
         let min_area_um2 = self.finding.min_area_um2.unwrap_or(0.0);
@@ -90,9 +138,9 @@ impl Finder<'_> {
             what,
         };
         let (mut sweep, mut components) = (Sweep::default(), Vec::new());
-        let bands = components::bands(&self.layer);
-        let total = bands.len();
-        for (done, band) in bands.enumerate() {
+        let bands = self.layer.bands();
+        self.bands.total.fetch_add(2 * bands.len() as u64, Relaxed);
+        for band in bands {
             components.extend(sweep.add(&band?).filter(is_large));
             if components.len() > MAX_OBJECTS {
                 return Err(too_many(MAX_OBJECTS, "objects"));
@@ -100,7 +148,7 @@ impl Finder<'_> {
             if sweep.labeller.label_count() > MAX_FRAGMENTS {
                 return Err(too_many(MAX_FRAGMENTS, "fragments"));
             }
-            self.report(done, total * 2);
+            self.report_band();
         }
         components.extend(sweep.finish().filter(is_large));
         components.sort_unstable_by_key(|(label, _)| *label);
@@ -131,29 +179,25 @@ impl Finder<'_> {
         mut finished: Labeller,
     ) -> io::Result<(Layer<u8>, Layer<u8>)> {
         let new_layer = || Layer::new(*self.layer.grid(), self.resources.scratch);
-        let (mut mask, mut probability) = (new_layer()?, new_layer()?);
+        let (mask, probability) = (new_layer()?, new_layer()?);
         let mut labeller = Labeller::default();
-        let bands = components::bands(&self.layer);
-        let total = bands.len();
-        for (done, band) in bands.enumerate() {
+        for band in self.layer.bands() {
             let band = band?;
             let mut painted =
-                vec![(vec![0; BLOCK_PIXELS], vec![0; BLOCK_PIXELS]); band.blocks.len()];
+                vec![(vec![0; BLOCK_PIXELS], vec![0; BLOCK_PIXELS]); band.blocks().len()];
             band.for_each_run(|run| {
                 let label = finished.resolve(labeller.label(&run, |_, _| {}));
                 let Some(&is_in_mask) = objects.get(&label) else { return };
                 let (index, pixels) = run.place;
                 let (mask, probability) = &mut painted[index];
                 mask[pixels.clone()].fill(is_in_mask.into());
-                for (byte, value) in probability[pixels].iter_mut().zip(run.values) {
-                    *byte = ((value * 255.0 + 0.5) as u8).max(1);
-                }
+                probability[pixels].copy_from_slice(run.bytes);
             });
-            for ((block, _), (mask_block, probability_block)) in band.blocks.iter().zip(painted) {
-                mask.put(*block, &mask_block)?;
-                probability.put(*block, &probability_block)?;
+            for (block, (mask_block, probability_block)) in band.blocks().zip(painted) {
+                mask.put(block, &mask_block)?;
+                probability.put(block, &probability_block)?;
             }
-            self.report(total + done, total * 2);
+            self.report_band();
         }
         Ok((mask, probability))
     }
@@ -162,9 +206,10 @@ impl Finder<'_> {
         rounded(found.pixels as f64 * self.placement.spacing_um.pixel_area_um2())
     }
 
-    fn report(&self, done: usize, total: usize) {
-        let step = &format!("{} objects", self.finding.name);
-        (self.resources.progress)(Progress { step, done: done as u64 + 1, total: total as u64 });
+    fn report_band(&self) {
+        let (done, total) =
+            (self.bands.done.fetch_add(1, Relaxed) + 1, self.bands.total.load(Relaxed));
+        (self.resources.progress)(Progress { step: "objects", done, total });
     }
 }
 

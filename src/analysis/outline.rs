@@ -8,19 +8,19 @@ use lru::LruCache;
 use crate::findings::{BLOCK_SIDE, Block, Layer};
 use crate::geometry::MatrixPoint;
 
-const CACHED_BLOCKS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+const CACHED_BLOCKS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 /// An outline with no more corners than this is kept exactly.
 const EXACT_CORNERS: usize = 200;
 /// Just enough to straighten a diagonal staircase.
 const TOLERANCE_PX: f64 = 0.75;
 
 pub struct Tracer<'a> {
-    layer: &'a Layer<f32>,
-    blocks: LruCache<Block, Option<Vec<f32>>>,
+    layer: &'a Layer<u8>,
+    blocks: LruCache<Block, Option<Vec<u8>>>,
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(layer: &'a Layer<f32>) -> Self {
+    pub fn new(layer: &'a Layer<u8>) -> Self {
         Self { layer, blocks: LruCache::new(CACHED_BLOCKS) }
     }
 
@@ -74,7 +74,7 @@ impl<'a> Tracer<'a> {
         let block = Block { column: x.div_euclid(side), row: y.div_euclid(side) };
         let values = self.blocks.try_get_or_insert(block, || self.layer.block(block))?;
         let index = (y.rem_euclid(side) * side + x.rem_euclid(side)) as usize;
-        Ok(values.as_ref().is_some_and(|values| values[index] != 0.0))
+        Ok(values.as_ref().is_some_and(|values| values[index] != 0))
     }
 }
 

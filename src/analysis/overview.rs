@@ -1,10 +1,12 @@
 //! Shrinks blocks into the overview as they are read, so that it costs no decoding.
 
+use super::tissue::mean_of;
 use crate::findings::{BLOCK_SIDE, Block, Overview};
 use crate::geometry::{Grid, Rect, SpacingUm};
 use crate::slide::{Rgb, WHITE};
 
 const MAX_SIDE_PX: u32 = 2560;
+const ROW_SAMPLES: usize = 3 * BLOCK_SIDE as usize;
 
 /// A white overview, smaller than `grid` by a power of two.
 pub fn blank(grid: &Grid) -> Overview {
@@ -18,17 +20,19 @@ pub fn blank(grid: &Grid) -> Overview {
 pub fn shrink(pixels: &[Rgb], block: Block, grid: &Grid, overview: &Grid) -> (Rect, Vec<Rgb>) {
     let rect = grid.cover(block.rect(), overview);
     let (side, factor) = (rect.width as usize, (BLOCK_SIDE / rect.width) as usize);
-    let mut sums = vec![[0_u32; 3]; side * side];
-    for (y, row) in pixels.chunks_exact(BLOCK_SIDE as usize).enumerate() {
-        for (sum, run) in sums[y / factor * side..].iter_mut().zip(row.chunks_exact(factor)) {
-            for pixel in run {
-                *sum =
-                    std::array::from_fn(|channel| sum[channel].wrapping_add(pixel[channel].into()));
-            }
-        }
+    if factor == 1 {
+        return (rect, pixels.to_vec());
     }
-    let count = (factor * factor) as u32;
-    (rect, sums.iter().map(|sum| sum.map(|sum| ((sum + count / 2) / count) as u8)).collect())
+    let mut shrunk = Vec::with_capacity(side * side);
+    for rows in pixels.as_flattened().chunks_exact(factor * ROW_SAMPLES) {
+        let mut sums = [0_u16; ROW_SAMPLES];
+        for row in rows.as_chunks::<ROW_SAMPLES>().0 {
+            sums.iter_mut().zip(row).for_each(|(sum, sample)| *sum += u16::from(*sample));
+        }
+        let columns = sums.as_chunks().0.chunks_exact(factor);
+        shrunk.extend(columns.map(|columns| mean_of(columns, (factor * factor) as u32)));
+    }
+    (rect, shrunk)
 }
 
 /// The darker value wins, so that blocks that share a pixel may come in any order.

@@ -3,7 +3,11 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use multiversion::multiversion;
+
+use super::runs::RunLayer;
 use crate::bundle::{FindingKind, Manifest, Stage};
 use crate::findings::{BLOCK_PIXELS, Block, Layer};
 use crate::geometry::Grid;
@@ -16,10 +20,10 @@ struct GatePlane {
 }
 
 pub enum FindingPlane {
-    /// The probabilities that exceed the pixel threshold; 0 elsewhere.
-    Objects { channel: usize, above: f32, layer: Layer<f32> },
+    /// The pixels that exceed the pixel threshold.
+    Objects { channel: usize, above: f32, layer: RunLayer },
     /// 1 where the class is the likeliest.
-    Area { channel: usize, pixels: u64, layer: Layer<u8> },
+    Area { channel: usize, pixels: AtomicU64, layer: Layer<u8> },
 }
 
 #[derive(Default)]
@@ -61,11 +65,15 @@ impl Planes {
                 FindingKind::Objects => {
                     planes.channels.push(channel);
                     let above = finding.pixel_threshold.unwrap_or(0.0) as f32;
-                    FindingPlane::Objects { channel, above, layer: Layer::new(grid, scratch)? }
+                    FindingPlane::Objects { channel, above, layer: RunLayer::new(grid, scratch)? }
                 }
                 FindingKind::Area => {
                     planes.channels.extend(0..stage.classes.len());
-                    FindingPlane::Area { channel, pixels: 0, layer: Layer::new(grid, scratch)? }
+                    FindingPlane::Area {
+                        channel,
+                        pixels: 0.into(),
+                        layer: Layer::new(grid, scratch)?,
+                    }
                 }
             };
             planes.findings.insert(finding.name.clone(), plane);
@@ -81,52 +89,32 @@ impl Planes {
 
     /// Takes a block's probabilities, one plane for each of [`Self::channels`]. They count where
     /// `open` is 1.
-    pub fn put(&mut self, block: Block, probabilities: &[f32], open: &[u8]) -> io::Result<()> {
+    pub fn put(&self, block: Block, probabilities: &[f32], open: &[u8]) -> io::Result<()> {
         let planes = || self.channels.iter().copied().zip(probabilities.chunks_exact(BLOCK_PIXELS));
         let plane = |wanted: usize| {
             planes().find(|(channel, _)| *channel == wanted).map_or(&[][..], |(_, plane)| plane)
         };
-        for GatePlane { channel, above, layer } in self.gates.values_mut() {
-            let exceeds = plane(*channel)
-                .iter()
-                .zip(open)
-                .map(|(value, open)| u8::from(value > above) & open);
-            layer.put(block, &exceeds.collect::<Vec<_>>())?;
+        for GatePlane { channel, above, layer } in self.gates.values() {
+            layer.put(block, &exceeding(plane(*channel), *above, open))?;
         }
-        for finding in self.findings.values_mut() {
+        for finding in self.findings.values() {
             match finding {
                 FindingPlane::Objects { channel, above, layer } => {
-                    let keep = |(&value, &open): (&f32, &u8)| {
-                        if (value > *above) & (open != 0) { value } else { 0.0 }
-                    };
-                    layer.put(
-                        block,
-                        &plane(*channel).iter().zip(open).map(keep).collect::<Vec<_>>(),
-                    )?;
+                    layer.put(block, plane(*channel), open, *above)?;
                 }
                 FindingPlane::Area { channel, pixels, layer } => {
                     let mut likeliest = open.to_vec();
                     for (rival, rivals) in planes().filter(|(rival, _)| rival != channel) {
                         // A tie goes to the class that the bundle lists first.
-                        let wins_ties = *channel < rival;
-                        for ((flag, own), rival) in
-                            likeliest.iter_mut().zip(plane(*channel)).zip(rivals)
-                        {
-                            *flag &= u8::from((own > rival) | (wins_ties & (own == rival)));
-                        }
+                        keep_winners(&mut likeliest, plane(*channel), rivals, *channel < rival);
                     }
-                    *pixels += likeliest.iter().filter(|&&flag| flag != 0).count() as u64;
+                    let count: u32 = likeliest.iter().map(|&flag| u32::from(flag)).sum();
+                    pixels.fetch_add(count.into(), Relaxed);
                     layer.put(block, &likeliest)?;
                 }
             }
         }
         Ok(())
-    }
-
-    /// Adds the planes of a stage that has finished.
-    pub fn append(&mut self, finished: Self) {
-        self.gates.extend(finished.gates);
-        self.findings.extend(finished.findings);
     }
 
     pub fn gate_of(&self, stage: &Stage) -> Option<&Layer<u8>> {
@@ -135,5 +123,21 @@ impl Planes {
 
     pub fn take(&mut self, finding: &str) -> Option<FindingPlane> {
         self.findings.remove(finding)
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn exceeding(probabilities: &[f32], above: f32, open: &[u8]) -> Vec<u8> {
+    let mut flags = open.to_vec();
+    for (flag, value) in flags.iter_mut().zip(probabilities) {
+        *flag &= u8::from(*value > above);
+    }
+    flags
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn keep_winners(flags: &mut [u8], own: &[f32], rivals: &[f32], wins_ties: bool) {
+    for ((flag, own), rival) in flags.iter_mut().zip(own).zip(rivals) {
+        *flag &= u8::from((own > rival) | (wins_ties & (own == rival)));
     }
 }

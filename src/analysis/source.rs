@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use lru::LruCache;
 
@@ -12,9 +12,10 @@ use crate::bundle::{Manifest, Stage};
 use crate::findings::{Block, Overview};
 use crate::geometry::{Grid, Placement, Rect, SpacingUm};
 use crate::slide::{Colour, Level, LevelReader, Rgb, Slide, Unusable, WHITE};
+use crate::sync::lock;
 
 /// 48 KB each. Holds what one row of windows in a strip shares with the next.
-const CACHED_BLOCKS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
+const CACHED_BLOCKS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 const GLASS_SAMPLE_PX: u32 = 8;
 
@@ -128,14 +129,10 @@ impl Source {
         })
     }
 
-    /// Gives back the caches' memory. The next stage starts at the top, where they hold nothing.
+    /// Gives back the caches' memory. The next pass starts at the top, where they hold nothing.
     pub fn forget_pixels(&self) {
         lock(&self.cache).clear();
         self.reader.forget_tiles();
-    }
-
-    pub fn is_surveyed(&self) -> bool {
-        self.learned().surveys.len() == self.blocks.len()
     }
 
     pub fn is_unreadable(&self, block: Block) -> bool {
@@ -220,9 +217,4 @@ impl Source {
     fn learned(&self) -> MutexGuard<'_, Learned> {
         lock(&self.learned)
     }
-}
-
-/// A thread that panics ends the job, so what it left behind is never relied on.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

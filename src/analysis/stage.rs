@@ -1,187 +1,181 @@
-//! Runs one stage over the slide. Reading, inference and assembly overlap:
-//!
-//! ```text
-//! readers ─▶ windows with tissue ─▶ network ─▶ answers ─▶ blocks ─▶ planes
-//!        └────── windows with none ─────────────┘
-//! ```
+//! One stage's books: which windows it needs, and what became of each block.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
+use std::io;
 use std::sync::Mutex;
-use std::time::Duration;
-use std::{io, panic, thread};
 
-use crossbeam_channel::{Receiver, Sender, bounded};
-
+use super::AnalysisError;
 use super::assembly::Assembly;
 use super::planes::Planes;
-use super::source::{Source, lock};
-use super::windows::{Tiling, Window};
-use super::{AnalysisError, Progress, Resources};
+use super::source::Source;
+use super::windows::{Readiness, Tiling, Window};
 use crate::bundle::Stage;
-use crate::engine::{Answer, Network, NetworkError};
+use crate::engine::{Answer, NetworkError};
 use crate::findings::{BLOCK_PIXELS, Block, BlockState, Layer, StageCoverage};
 use crate::geometry::{MatrixPoint, Rect, SlidePointMm};
-use crate::slide::Rgb;
+use crate::sync::lock;
+
+static ALL_OPEN: [u8; BLOCK_PIXELS] = [1; BLOCK_PIXELS];
 
 pub struct StageRun<'a> {
+    /// Its place in the bundle.
+    pub index: usize,
     pub stage: &'a Stage,
-    pub source: &'a Source,
-    pub gate: Option<&'a Layer<u8>>,
-    pub resources: Resources<'a>,
+    pub tiling: Tiling,
+    pub planes: &'a Planes,
+    source: &'a Source,
+    gate: Option<&'a Layer<u8>>,
+    /// Whether an earlier stage has read every block of this source.
+    is_surveyed: bool,
+    readiness: Mutex<Readiness>,
+    assembly: Assembly,
+    books: Mutex<Books>,
 }
 
-pub struct StageReport {
-    pub coverage: StageCoverage,
-    /// Sentences on windows that got no valid answer.
-    pub gaps: Vec<String>,
-    pub inference: Duration,
+#[derive(Default)]
+struct Books {
+    states: HashMap<Block, BlockState>,
+    /// By their windows' places, which threads don't change.
+    gaps: BTreeMap<(i64, i64), String>,
+    windows_run: u64,
 }
 
-/// A window on its way, with what each of its blocks will end as if all goes well.
-struct Ticket {
-    core: Rect,
-    blocks: Vec<(Block, BlockState)>,
+/// A window on its way.
+pub struct Ticket {
+    pub core: Rect,
+    /// Whether the network has to see it.
+    pub is_needed: bool,
+    blocks: Vec<PlannedBlock>,
 }
 
-/// `None` for a window that was not run.
-type Reply = (Ticket, Option<Answer>);
+struct PlannedBlock {
+    block: Block,
+    /// What it will end as if all goes well.
+    state: BlockState,
+    /// 1 for each pixel that lies inside the slide and passes the gate. Empty if none does.
+    open: Cow<'static, [u8]>,
+}
 
-impl StageRun<'_> {
-    pub fn run(
-        &self,
-        network: &mut Network,
-        planes: &mut Planes,
-    ) -> Result<StageReport, AnalysisError> {
-        let channels = planes.channels().to_vec();
-        let windows = Mutex::new(Tiling::of(self.stage).windows(self.source.blocks()));
-        let next_window = || lock(&windows).next();
-        thread::scope(|scope| {
-            // A thread that ends drops its end of the queues, which ends the others in turn.
-            let (to_network, inputs) = bounded(2 * network.capacity());
-            let (to_assembly, replies) = bounded(2 * network.capacity());
-            let readers: Vec<_> = (0..self.resources.threads)
-                .map(|_| {
-                    let (to_network, to_assembly) = (to_network.clone(), to_assembly.clone());
-                    scope.spawn(move || {
-                        self.read(std::iter::from_fn(next_window), to_network, to_assembly)
-                    })
-                })
-                .collect();
-            drop(to_network);
-            let engine = scope.spawn(|| network.serve(&channels, inputs, to_assembly));
-
-            let report = self.assemble(replies, planes);
-            let inference = engine.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
-            for reader in readers {
-                reader.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?;
-            }
-            Ok(StageReport { inference, ..report? })
-        })
+impl<'a> StageRun<'a> {
+    /// `stages` and `planes` are the whole bundle's.
+    pub fn new(
+        index: usize,
+        stages: &'a [Stage],
+        planes: &'a [Planes],
+        sources: &'a super::Sources,
+        tiling: Tiling,
+    ) -> Self {
+        let (stage, source) = (&stages[index], sources.named(&stages[index].name));
+        let has_surveyed = |earlier: &Stage| {
+            earlier.within.is_none() && std::ptr::eq(sources.named(&earlier.name), source)
+        };
+        Self {
+            index,
+            stage,
+            tiling,
+            planes: &planes[index],
+            source,
+            gate: planes.iter().find_map(|planes| planes.gate_of(stage)),
+            is_surveyed: stages[..index].iter().any(has_surveyed),
+            readiness: Mutex::new(Readiness::new(tiling)),
+            assembly: Assembly::new(tiling, planes[index].channels().len()),
+            books: Mutex::default(),
+        }
     }
 
-    fn read(
-        &self,
-        windows: impl Iterator<Item = Window>,
-        to_network: Sender<(Ticket, Vec<Rgb>)>,
-        to_assembly: Sender<Reply>,
-    ) -> io::Result<()> {
-        for Window { core, blocks } in windows {
-            let mut ticket = Ticket { core, blocks: Vec::with_capacity(blocks.len()) };
-            let mut is_needed = false;
-            for block in blocks {
-                let open = self.open_pixels(block)?;
-                let is_open_in = |part: Rect| {
-                    let mut rows = part
-                        .intersection(block.rect())
-                        .into_iter()
-                        .flat_map(|shared| block.rect().rows_of(shared));
-                    rows.any(|row| open[row].contains(&1))
-                };
-                let is_open = is_open_in(block.rect());
-                // What the gate shuts is not decoded merely to learn whether it is glass.
-                let state =
-                    if (is_open || self.source.is_surveyed()) && !self.source.has_tissue(block) {
-                        BlockState::Glass
-                    } else if is_open {
-                        is_needed |= is_open_in(core);
-                        BlockState::Analysed
-                    } else {
-                        BlockState::GatedOut
-                    };
-                ticket.blocks.push((block, state));
-            }
-            let is_sent = if is_needed {
-                to_network.send((ticket, self.source.read(core.grown(self.stage.margin)))).is_ok()
+    /// The windows that waited for nothing but the stage before to finish `blocks`.
+    pub fn ready_after(&self, blocks: &[Block]) -> Vec<Window> {
+        lock(&self.readiness).after(blocks, self.source.blocks())
+    }
+
+    pub fn plan(&self, Window { core, blocks }: Window) -> io::Result<Ticket> {
+        let mut ticket =
+            Ticket { core, is_needed: false, blocks: Vec::with_capacity(blocks.len()) };
+        for block in blocks {
+            let open = self.open_pixels(block)?;
+            let is_open = !open.is_empty();
+            // What the gate shuts is not decoded merely to learn whether it is glass.
+            let state = if (is_open || self.is_surveyed) && !self.source.has_tissue(block) {
+                BlockState::Glass
+            } else if is_open {
+                let kept = core.intersection(block.rect());
+                let mut rows = kept.into_iter().flat_map(|kept| block.rect().rows_of(kept));
+                ticket.is_needed = ticket.is_needed || rows.any(|row| open[row].contains(&1));
+                BlockState::Analysed
             } else {
-                to_assembly.send((ticket, None)).is_ok()
+                BlockState::GatedOut
             };
-            if !is_sent {
-                break;
-            }
+            ticket.blocks.push(PlannedBlock { block, state, open });
         }
-        Ok(())
+        Ok(ticket)
     }
 
-    fn assemble(
+    /// Takes a window's answer, or `None` if it was not run. Returns the blocks that it finished.
+    pub fn record(
         &self,
-        replies: Receiver<Reply>,
-        planes: &mut Planes,
-    ) -> Result<StageReport, AnalysisError> {
-        let mut states: HashMap<Block, BlockState> =
-            self.source.blocks().iter().map(|&block| (block, BlockState::Unseen)).collect();
-        let mut assembly = Assembly::new(Tiling::of(self.stage), planes.channels().len());
-        let mut gaps = BTreeMap::new();
-        let (mut windows_run, mut done) = (0, 0);
-        for (Ticket { core, blocks }, answer) in replies {
-            windows_run += u64::from(answer.is_some());
-            let probabilities = match answer.transpose() {
-                Ok(probabilities) => probabilities,
-                // Other windows may be sound, and what they find must still be reported.
-                Err(cause @ NetworkError::NotAProbability(_)) => {
-                    gaps.insert((core.y, core.x), self.describe(core, &cause));
-                    blocks.iter().for_each(|(block, _)| self.source.mark_unanswered(*block));
-                    None
-                }
-                Err(cause) => {
-                    return Err(AnalysisError::Network { stage: self.stage.name.clone(), cause });
-                }
-            };
-            for (block, state) in blocks {
-                let wanted = probabilities.as_deref().filter(|_| state == BlockState::Analysed);
-                let Some(means) = assembly.add(block, core, wanted) else { continue };
-                if !means.is_empty() {
-                    planes.put(block, &means, &self.open_pixels(block)?)?;
-                }
-                let is_unreadable = self.source.is_unreadable(block);
-                states.insert(block, if is_unreadable { BlockState::Unreadable } else { state });
-                done += 1;
+        ticket: Ticket,
+        answer: Option<Answer>,
+    ) -> Result<Vec<Block>, AnalysisError> {
+        let Ticket { core, blocks, .. } = ticket;
+        lock(&self.books).windows_run += u64::from(answer.is_some());
+        let probabilities = match answer.transpose() {
+            Ok(probabilities) => probabilities,
+            // Other windows may be sound, and what they find must still be reported.
+            Err(cause @ NetworkError::NotAProbability(_)) => {
+                lock(&self.books).gaps.insert((core.y, core.x), self.describe(core, &cause));
+                blocks.iter().for_each(|planned| self.source.mark_unanswered(planned.block));
+                None
             }
-            (self.resources.progress)(Progress {
-                step: &self.stage.name,
-                done,
-                total: states.len() as u64,
-            });
+            Err(cause) => {
+                return Err(AnalysisError::Network { stage: self.stage.name.clone(), cause });
+            }
+        };
+        let mut finished = Vec::with_capacity(blocks.len());
+        for PlannedBlock { block, state, open } in blocks {
+            let wanted = probabilities.as_deref().filter(|_| state == BlockState::Analysed);
+            let Some(means) = self.assembly.add(block, core, wanted) else { continue };
+            if !means.is_empty() {
+                self.planes.put(block, &means, &open)?;
+            }
+            lock(&self.books).states.insert(block, state);
+            finished.push(block);
         }
-        let blocks = states.into_values().collect();
-        Ok(StageReport {
-            coverage: StageCoverage { stage: self.stage.name.clone(), blocks, windows_run },
-            gaps: gaps.into_values().collect(),
-            inference: Duration::ZERO,
-        })
+        Ok(finished)
     }
 
-    /// 1 for each pixel of the block that lies inside the slide and passes the gate.
-    fn open_pixels(&self, block: Block) -> io::Result<Vec<u8>> {
+    /// Once the pass is over: its coverage, and sentences on windows that got no valid answer.
+    pub fn report(&self) -> (StageCoverage, Vec<String>) {
+        let Books { states, gaps, windows_run } = std::mem::take(&mut *lock(&self.books));
+        let blocks = self.source.blocks().iter().map(|block| match states.get(block) {
+            None => BlockState::Unseen,
+            Some(_) if self.source.is_unreadable(*block) => BlockState::Unreadable,
+            Some(state) => *state,
+        });
+        let stage = self.stage.name.clone();
+        (
+            StageCoverage { stage, blocks: blocks.collect(), windows_run },
+            gaps.into_values().collect(),
+        )
+    }
+
+    fn open_pixels(&self, block: Block) -> io::Result<Cow<'static, [u8]>> {
         let (grid, rect) = (self.source.grid(), block.rect());
         let passed = match self.gate {
-            Some(gate) => gate.sample(grid, rect)?,
-            None => Some(vec![1; BLOCK_PIXELS]),
+            Some(gate) => gate.sample(grid, rect)?.map(Cow::Owned),
+            None => Some(Cow::Borrowed(&ALL_OPEN[..])),
         };
-        let mut open = vec![0; BLOCK_PIXELS];
-        if let (Some(passed), Some(inside)) = (passed, rect.intersection(grid.bounds())) {
-            rect.rows_of(inside).for_each(|row| open[row.clone()].copy_from_slice(&passed[row]));
-        }
-        Ok(open)
+        let open = match (passed, rect.intersection(grid.bounds())) {
+            (Some(passed), Some(inside)) if inside == rect => passed,
+            (Some(passed), Some(inside)) => {
+                let mut open = vec![0; BLOCK_PIXELS];
+                rect.rows_of(inside)
+                    .for_each(|row| open[row.clone()].copy_from_slice(&passed[row]));
+                open.into()
+            }
+            _ => Cow::default(),
+        };
+        Ok(if open.contains(&1) { open } else { Cow::default() })
     }
 
     fn describe(&self, core: Rect, cause: &NetworkError) -> String {

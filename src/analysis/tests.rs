@@ -5,9 +5,10 @@ use std::collections::{BTreeSet, HashMap};
 use proptest::prelude::*;
 
 use super::assembly::Assembly;
-use super::components::{self, Component, Sweep};
+use super::components::{Component, Sweep};
 use super::outline::Tracer;
-use super::windows::Tiling;
+use super::runs::RunLayer;
+use super::windows::{Readiness, Tiling};
 use crate::bundle::Stage;
 use crate::findings::{BLOCK_PIXELS, Block, Layer};
 use crate::geometry::{Grid, MatrixPoint, Rect, SpacingUm};
@@ -15,20 +16,25 @@ use crate::geometry::{Grid, MatrixPoint, Rect, SpacingUm};
 /// A patch that lies on the corner where four blocks meet.
 const PATCH: Rect = Rect::new(112, 240, 32, 32);
 
-fn layer_with(rect: Rect, values: &[f32]) -> Layer<f32> {
+/// The values as runs, and as a mask.
+fn layers_with(rect: Rect, values: &[f32]) -> (RunLayer, Layer<u8>) {
     let grid = Grid { columns: 4096, rows: 4096, spacing_um: SpacingUm::square(1.0) };
-    let mut layer = Layer::new(grid, &std::env::temp_dir()).unwrap();
+    let scratch = std::env::temp_dir();
+    let (runs, mask) =
+        (RunLayer::new(grid, &scratch).unwrap(), Layer::new(grid, &scratch).unwrap());
     for block in Block::touching(rect) {
         let mut pixels = vec![0.0; BLOCK_PIXELS];
         rect.copy(values, block.rect(), &mut pixels);
-        layer.put(block, &pixels).unwrap();
+        runs.put(block, &pixels, &[1; BLOCK_PIXELS], 0.0).unwrap();
+        mask.put(block, &pixels.iter().map(|value| u8::from(*value > 0.0)).collect::<Vec<_>>())
+            .unwrap();
     }
-    layer
+    (runs, mask)
 }
 
-fn swept(layer: &Layer<f32>) -> Vec<Component> {
+fn swept(layer: &RunLayer) -> Vec<Component> {
     let (mut sweep, mut found) = (Sweep::default(), Vec::new());
-    for band in components::bands(layer) {
+    for band in layer.bands() {
         found.extend(sweep.add(&band.unwrap()));
     }
     found.extend(sweep.finish());
@@ -80,8 +86,8 @@ proptest! {
     fn components_and_outlines_ignore_block_seams(values in speckles()) {
         let places = (PATCH.y..PATCH.bottom()).flat_map(|y| (PATCH.x..PATCH.right()).map(move |x| (y, x)));
         let set: HashMap<_, _> = places.zip(values.iter().copied()).filter(|(_, value)| *value > 0.0).collect();
-        let (layer, expected) = (layer_with(PATCH, &values), flooded(set.keys().copied().collect()));
-        let found = swept(&layer);
+        let ((runs, layer), expected) = (layers_with(PATCH, &values), flooded(set.keys().copied().collect()));
+        let found = swept(&runs);
         prop_assert_eq!(found.len(), expected.len());
         for (found, pixels) in found.iter().zip(&expected) {
             prop_assert_eq!(Some(&(found.first.1, found.first.0)), pixels.first());
@@ -100,15 +106,15 @@ proptest! {
     #[test]
     fn each_block_comes_once_with_its_own_pixels(
         core in 40..400_u32, margin in 0..40_u32, overlap in prop::sample::select(vec![0.0, 0.3, 0.5, 0.75]),
-        left in prop::sample::select(vec![0, 2900]),
+        left in prop::sample::select(vec![0, 5950]),
     ) {
         let value = |x: i64, y: i64| ((x * 7 + y * 13) % 256) as f32 / 256.0;
         let image = |rect: Rect| -> Vec<f32> {
             (rect.y..rect.bottom()).flat_map(|y| (rect.x..rect.right()).map(move |x| value(x, y))).collect()
         };
-        let tiling = Tiling::of(&stage(core + 2 * margin, margin, overlap));
+        let tiling = Tiling::of(&[stage(core + 2 * margin, margin, overlap)])[0];
         let mut blocks: BTreeSet<_> = Block::touching(Rect::new(left, 0, 400, 200)).collect();
-        let mut assembly = Assembly::new(tiling, 1);
+        let assembly = Assembly::new(tiling, 1);
         for window in tiling.windows(&blocks).collect::<Vec<_>>().into_iter().rev() {
             let answer = image(window.core);
             for block in window.blocks {
@@ -120,6 +126,27 @@ proptest! {
         }
         prop_assert!(blocks.is_empty());
     }
+
+    #[test]
+    fn a_later_stage_gets_each_window_once_and_only_after_its_blocks(
+        cores in (100..900_u32, 100..900_u32), overlap in prop::sample::select(vec![0.0, 0.5]),
+        order in Just(Vec::from_iter(Block::touching(Rect::new(0, 0, 9600, 500)))).prop_shuffle(),
+    ) {
+        let tiling = Tiling::of(&[stage(cores.0, 0, 0.0), stage(cores.1, 0, overlap)])[1];
+        let order = &order[..200];
+        let all = BTreeSet::from_iter(order.iter().copied());
+        let (mut readiness, mut released) = (Readiness::new(tiling), Vec::new());
+        for (index, block) in order.iter().enumerate() {
+            for window in readiness.after(&[*block], &all) {
+                prop_assert!(window.blocks.iter().all(|block| order[..=index].contains(block)));
+                released.push((window.core.y, window.core.x, window.blocks));
+            }
+        }
+        let mut expected: Vec<_> = tiling.windows(&all).map(|window| (window.core.y, window.core.x, window.blocks)).collect();
+        released.sort();
+        expected.sort();
+        prop_assert_eq!(released, expected);
+    }
 }
 
 #[test]
@@ -128,8 +155,8 @@ fn a_long_outline_is_simplified_to_within_a_pixel_or_to_the_limit() {
     let from_centre = |x: f64, y: f64| (x - 500.0).hypot(y - 500.0);
     let disc = (0..1_000_000)
         .map(|at| from_centre(f64::from(at % 1000) + 0.5, f64::from(at / 1000) + 0.5) < radius);
-    let layer = layer_with(rect, &disc.map(f32::from).collect::<Vec<_>>());
-    let first = swept(&layer)[0].first;
+    let (runs, layer) = layers_with(rect, &disc.map(f32::from).collect::<Vec<_>>());
+    let first = swept(&runs)[0].first;
 
     let ring = Tracer::new(&layer).outline(first, 5000).unwrap();
     assert!(ring.iter().all(|point| (from_centre(point.x, point.y) - radius).abs() < 1.0));

@@ -3,7 +3,8 @@
 //! Glass is bright, grey and flat. Colour is judged on the means of small cells, which noise and
 //! compression don't tint.
 
-use crate::findings::BLOCK_SIDE;
+use multiversion::multiversion;
+
 use crate::geometry::{Grid, Rect};
 use crate::slide::Rgb;
 
@@ -52,25 +53,53 @@ pub fn cell_side_px(grid: &Grid) -> u32 {
 }
 
 /// The cells of `pixels`, an image of `rect` in `grid`, as far as they lie inside the grid.
+#[multiversion(targets("x86_64+avx2"))]
 pub fn cells(pixels: &[Rgb], rect: Rect, grid: &Grid, side: u32) -> Vec<Cell> {
     let Some(scanned) = rect.intersection(grid.bounds()) else { return Vec::new() };
-    let squares = scanned.tiles(side).map(|(column, row)| {
-        Rect::new(column * i64::from(side), row * i64::from(side), side, side)
-    });
-    let measure = |cell: Rect| {
-        let (mut sums, mut darkest_pixel) = ([0_u32; 3], u8::MAX);
-        for row in rect.rows_of(cell) {
-            for &[red, green, blue] in &pixels[row] {
-                sums[0] = sums[0].wrapping_add(red.into());
-                sums[1] = sums[1].wrapping_add(green.into());
-                sums[2] = sums[2].wrapping_add(blue.into());
-                darkest_pixel = darkest_pixel.min(red).min(green).min(blue);
+    let side = i64::from(side);
+    let spans = |start: i64, end: i64| {
+        (start / side..=(end - 1) / side)
+            .map(move |at| (at * side).max(start)..((at + 1) * side).min(end))
+    };
+    let mut cells = Vec::new();
+    // Down the columns first, which is vector code. A side of at most 32 keeps the sums in 16 bits.
+    let mut sums = vec![[0_u16; 3]; scanned.width as usize];
+    let mut darkest = vec![[0_u8; 3]; scanned.width as usize];
+    for rows in spans(scanned.y, scanned.bottom()) {
+        sums.fill([0; 3]);
+        darkest.fill([u8::MAX; 3]);
+        for row in rect.rows_of(Rect::spanning(scanned.x..scanned.right(), rows.clone())) {
+            let columns = sums.as_flattened_mut().iter_mut().zip(darkest.as_flattened_mut());
+            for ((sum, darkest), &sample) in columns.zip(pixels[row].as_flattened()) {
+                (*sum, *darkest) = (*sum + u16::from(sample), sample.min(*darkest));
             }
         }
-        let count = cell.pixel_count() as u32;
-        Cell { rect: cell, mean: sums.map(|sum| ((sum + count / 2) / count) as u8), darkest_pixel }
-    };
-    squares.filter_map(|square| square.intersection(scanned)).map(measure).collect()
+        for columns in spans(scanned.x, scanned.right()) {
+            let within = (columns.start - scanned.x) as usize..(columns.end - scanned.x) as usize;
+            let rect = Rect::spanning(columns, rows.clone());
+            let darkest_pixel =
+                darkest[within.clone()].as_flattened().iter().fold(u8::MAX, |a, b| a.min(*b));
+            cells.push(Cell {
+                rect,
+                mean: mean_of(&sums[within], rect.pixel_count() as u32),
+                darkest_pixel,
+            });
+        }
+    }
+    cells
+}
+
+/// The rounded mean of `count` pixels, from the sums of their columns.
+#[inline]
+pub fn mean_of(columns: &[[u16; 3]], count: u32) -> Rgb {
+    let [mut red, mut green, mut blue] = [count / 2; 3];
+    for &[r, g, b] in columns {
+        (red, green, blue) = (red + u32::from(r), green + u32::from(g), blue + u32::from(b));
+    }
+    match count.is_power_of_two() {
+        true => [red, green, blue].map(|sum| (sum >> count.trailing_zeros()) as u8),
+        false => [red, green, blue].map(|sum| (sum / count) as u8),
+    }
 }
 
 /// What one block shows.
@@ -94,11 +123,13 @@ impl Survey {
             let pixels = if is_tissue { cell.rect.pixel_count() as u64 } else { 0 };
             survey.tissue.add(Tissue { pixels, greatest_chroma: cell.chroma() });
             if is_tissue {
-                let in_block =
-                    Rect { x: cell.rect.x - block.x, y: cell.rect.y - block.y, ..cell.rect };
-                for (right, down) in in_block.grown(HALO_PX).tiles(BLOCK_SIDE) {
-                    survey.reach |= Self::bit(right, down);
-                }
+                let near = cell.rect.grown(HALO_PX);
+                // One bit for each of the three blocks along an axis.
+                let along = |before: bool, after: bool, step: u32| {
+                    u16::from(before) | 1 << step | u16::from(after) << (2 * step)
+                };
+                survey.reach |= along(near.x < block.x, near.right() > block.right(), 1)
+                    * along(near.y < block.y, near.bottom() > block.bottom(), 3);
             }
         }
         survey

@@ -1,6 +1,6 @@
 //! Which windows a stage looks through, and in what order.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 
 use crate::bundle::Stage;
@@ -9,14 +9,19 @@ use crate::geometry::Rect;
 
 /// The slide is worked through in vertical strips of about this width, so that the caches and the
 /// unfinished blocks don't grow with it.
-const STRIP_PX: i64 = 3072;
+const STRIP_PX: i64 = 6144;
 
 /// Window `i` keeps pixels `i * stride .. i * stride + core` along each axis, for `i` from 0.
 #[derive(Clone, Copy, Debug)]
 pub struct Tiling {
     stride: i64,
     core: u32,
+    /// The width of a strip, in blocks.
+    strip: i64,
 }
+
+/// Row and column of a window.
+type Place = (i64, i64);
 
 /// A window, and the blocks of one strip that its kept centre adds to.
 pub struct Window {
@@ -25,8 +30,16 @@ pub struct Window {
 }
 
 impl Tiling {
-    pub fn of(stage: &Stage) -> Self {
-        Self { stride: stage.stride_px().into(), core: stage.core_px() }
+    /// One for each of `stages`, with the same strips.
+    pub fn of(stages: &[Stage]) -> Vec<Self> {
+        let strides = || stages.iter().map(|stage| i64::from(stage.stride_px()));
+        // Whole blocks, and whole strides too where that fits, so that no window is run twice.
+        let widths = (STRIP_PX / 2..=STRIP_PX * 3 / 2).step_by(BLOCK_SIDE as usize);
+        let misfits = |width: i64| strides().filter(|stride| width % stride != 0).count();
+        let best = widths.min_by_key(|&width| (misfits(width), width.abs_diff(STRIP_PX)));
+        let strip = best.unwrap_or(STRIP_PX) / i64::from(BLOCK_SIDE);
+        let tiling = |(stage, stride): (&Stage, _)| Self { stride, core: stage.core_px(), strip };
+        stages.iter().zip(strides()).map(tiling).collect()
     }
 
     pub fn overlaps(&self) -> bool {
@@ -46,30 +59,29 @@ impl Tiling {
     /// Every window over `blocks`. One that straddles two strips comes once for each.
     pub fn windows(self, blocks: &BTreeSet<Block>) -> impl Iterator<Item = Window> + Send + use<> {
         let mut strips: BTreeMap<i64, Vec<Block>> = BTreeMap::new();
-        let strip_blocks = self.strip_px() / i64::from(BLOCK_SIDE);
         for &block in blocks {
-            strips.entry(block.column / strip_blocks).or_default().push(block);
+            strips.entry(block.column / self.strip).or_default().push(block);
         }
         strips.into_values().flat_map(move |strip| {
-            let mut windows: BTreeMap<(i64, i64), Vec<Block>> = BTreeMap::new();
+            let mut windows: BTreeMap<Place, Vec<Block>> = BTreeMap::new();
             for block in strip {
-                let (columns, rows) = self.over(block);
-                for place in rows.flat_map(|row| columns.clone().map(move |column| (row, column))) {
+                for place in self.places_over(block) {
                     windows.entry(place).or_default().push(block);
                 }
             }
-            windows.into_iter().map(move |((row, column), blocks)| Window {
-                core: Rect::new(column * self.stride, row * self.stride, self.core, self.core),
-                blocks,
-            })
+            windows
+                .into_iter()
+                .map(move |(place, blocks)| Window { core: self.core_at(place), blocks })
         })
     }
 
-    /// Whole blocks, and whole strides too where that fits, so that no window is run twice.
-    fn strip_px(&self) -> i64 {
-        let widths = (STRIP_PX / 2..=STRIP_PX * 3 / 2).step_by(BLOCK_SIDE as usize);
-        let aligned = widths.filter(|width| width % self.stride == 0);
-        aligned.min_by_key(|width| width.abs_diff(STRIP_PX)).unwrap_or(STRIP_PX)
+    fn core_at(&self, (row, column): Place) -> Rect {
+        Rect::new(column * self.stride, row * self.stride, self.core, self.core)
+    }
+
+    fn places_over(&self, block: Block) -> impl Iterator<Item = Place> + use<> {
+        let (columns, rows) = self.over(block);
+        rows.flat_map(move |row| columns.clone().map(move |column| (row, column)))
     }
 
     fn over(&self, block: Block) -> (RangeInclusive<i64>, RangeInclusive<i64>) {
@@ -80,5 +92,40 @@ impl Tiling {
     fn keeping(&self, start: i64, end: i64) -> RangeInclusive<i64> {
         let first = (start - i64::from(self.core)).div_euclid(self.stride) + 1;
         first.max(0)..=(end - 1).div_euclid(self.stride)
+    }
+}
+
+/// Releases the windows of [`Tiling::windows`] as an earlier stage finishes their blocks, in any order.
+pub struct Readiness {
+    tiling: Tiling,
+    /// By strip and place, each with the count of its blocks that are still to come.
+    waiting: HashMap<(i64, Place), (usize, Window)>,
+}
+
+impl Readiness {
+    pub fn new(tiling: Tiling) -> Self {
+        Self { tiling, waiting: HashMap::new() }
+    }
+
+    /// Each of `all` must be among the `finished` once.
+    pub fn after(&mut self, finished: &[Block], all: &BTreeSet<Block>) -> Vec<Window> {
+        let (tiling, mut ready) = (self.tiling, Vec::new());
+        for &block in finished {
+            let strip = block.column / tiling.strip;
+            for place in tiling.places_over(block) {
+                let (to_come, _) = self.waiting.entry((strip, place)).or_insert_with(|| {
+                    let core = tiling.core_at(place);
+                    let is_own =
+                        |block: &Block| block.column / tiling.strip == strip && all.contains(block);
+                    let blocks: Vec<_> = Block::touching(core).filter(is_own).collect();
+                    (blocks.len(), Window { core, blocks })
+                });
+                *to_come -= 1;
+                if *to_come == 0 {
+                    ready.extend(self.waiting.remove(&(strip, place)).map(|(_, window)| window));
+                }
+            }
+        }
+        ready
     }
 }

@@ -1,6 +1,7 @@
 //! Runs networks, on ONNX Runtime or the embedded tract.
 
-mod network;
+mod buffers;
+mod networks;
 mod onnx_runtime;
 pub mod runtime;
 mod settings;
@@ -10,7 +11,7 @@ mod tract;
 
 use std::path::{Path, PathBuf};
 
-pub use network::{Answer, Network, NetworkError};
+pub use networks::{Answer, NetworkError, Networks};
 pub use onnx_runtime::disable_telemetry;
 pub use settings::{DeviceChoice, EngineChoice, Settings};
 
@@ -62,7 +63,7 @@ pub struct Engine {
     pub name: &'static str,
     pub version: String,
     pub device: Device,
-    pub networks: Vec<Network>,
+    pub networks: Networks,
     /// One line for the user, where a faster engine or device could be had.
     pub advice: Option<String>,
 }

@@ -9,13 +9,19 @@ use ort::environment::Environment;
 use ort::ep::{self, ExecutionProvider, ExecutionProviderDispatch};
 use ort::logging::LogLevel;
 use ort::session::builder::SessionBuilder;
-use ort::value::{TensorElementType, TensorRef, ValueType};
+use ort::value::{TensorElementType, ValueType};
 
-use super::network::{Network, OutputReader, Session};
+use super::buffers::Buffered;
+use super::networks::{Lane, Network, NetworkError, Networks};
 use super::{Device, Engine, EngineError, Settings, runtime, tensors};
-use crate::bundle::{Bundle, Stage};
+use crate::bundle::{Bundle, Stage, Weights};
+use crate::sync::in_parallel;
 
 const GPU_BATCH: usize = 8;
+/// One computes while the other's batch is converted and copied.
+const LANES_PER_GPU: usize = 2;
+/// Each lane has its own weights and activations, so beyond this they share out the threads.
+const MAX_CPU_LANES: usize = 4;
 const TELEMETRY_SWITCH: &str = "ORT_DISABLE_TELEMETRY";
 
 /// Stops ONNX Runtime from reporting to its maker, which it does by default, on Linux too.
@@ -61,46 +67,117 @@ pub fn load(
         runtime::preload_cuda_beside(library);
     }
 
-    let mut networks = Vec::new();
-    for (stage, weights) in bundle.stages() {
-        let builder = builder(environment, settings).map_err(|e| EngineError::network(stage, e))?;
-        let builder = builder
-            .with_execution_providers(providers(device))
-            .map_err(|error| no_device(error.to_string()))?;
-        let (mut session, fixed_batch) =
-            open(builder, &weights.onnx, stage).map_err(|cause| match device {
-                Device::Cpu => EngineError::network(stage, cause),
-                _ => no_device(EngineError::network(stage, cause).to_string()),
-            })?;
-        let usual_batch = if device == Device::Cpu { 1 } else { GPU_BATCH };
+    let seats = seats(device, settings);
+    let load_lane = |seat: &Seat| -> Result<Vec<_>, EngineError> {
+        bundle.stages().map(|(stage, weights)| seat.load(environment, stage, weights)).collect()
+    };
+    // TensorRT's first lane fills the cache that the others read.
+    let loaded = match device {
+        Device::Cpu => in_parallel(&seats, load_lane).into_iter().collect::<Result<Vec<_>, _>>()?,
+        _ => seats.iter().map(load_lane).collect::<Result<_, _>>()?,
+    };
+    let usual_batch = if device == Device::Cpu { 1 } else { GPU_BATCH };
+    let networks = bundle.stages().zip(&loaded[0]).map(|((stage, _), (_, fixed_batch))| {
         let batch = fixed_batch.or(settings.batch).map_or(usual_batch, NonZeroUsize::get);
-        if device != Device::Cpu {
-            // cuDNN is loaded at the first convolution, so only a run proves that the GPU works.
-            let shape = tensors::input_shape(stage, batch);
-            let white = vec![1.0; shape.iter().product()];
-            Session::run(&mut session, shape, &white, &mut |_, _| {}).map_err(no_device)?;
-        }
-        networks.push(Network { stage: stage.clone(), batch, sessions: vec![Box::new(session)] });
+        Network::new(stage, batch, fixed_batch.is_none())
+    });
+    let networks = networks.collect();
+    let lanes = loaded.into_iter().map(|sessions| -> Lane {
+        sessions.into_iter().map(|(session, _)| Box::new(session) as _).collect()
+    });
+    let networks = Networks::new(networks, lanes.collect());
+    if device != Device::Cpu {
+        try_every_lane(&networks, bundle).map_err(no_device)?;
     }
     Ok(Engine { name: "onnxruntime", version, device, networks, advice: None })
 }
 
-fn builder(environment: &Environment, settings: &Settings) -> ort::Result<SessionBuilder> {
-    Ok(SessionBuilder::new(environment)?
-        .with_intra_threads(settings.thread_count())?
-        // Decoding shares the cores.
-        .with_intra_op_spinning(false)?
-        .with_log_level(LogLevel::Fatal)?)
+/// cuDNN is loaded at the first convolution, so only a run proves that a GPU works.
+fn try_every_lane(networks: &Networks, bundle: &Bundle) -> Result<(), String> {
+    for (index, (stage, _)) in bundle.stages().enumerate() {
+        let white = vec![[u8::MAX; 3]; (stage.window as usize).pow(2)];
+        for _ in 0..networks.lane_count() {
+            if let Some(Err(NetworkError::Failed(cause))) =
+                networks.run(index, &[&white], &[]).pop()
+            {
+                return Err(cause);
+            }
+        }
+    }
+    Ok(())
 }
 
-/// Without `error_on_failure`, a provider that fails leaves the work to the CPU in silence.
-fn providers(device: Device) -> Vec<ExecutionProviderDispatch> {
-    // TF32 keeps 10 bits of mantissa. Precision is the bundle's choice, not the device's.
-    let cuda = || ep::CUDA::default().with_tf32(false).build().error_on_failure();
-    match device {
-        Device::Cpu => Vec::new(),
-        Device::Cuda => vec![cuda()],
-        Device::TensorRt => vec![ep::TensorRT::default().build().error_on_failure(), cuda()],
+/// Where a lane runs.
+#[derive(Clone, Copy)]
+struct Seat {
+    device: Device,
+    gpu: Option<i32>,
+    threads: usize,
+}
+
+/// At least one.
+fn seats(device: Device, settings: &Settings) -> Vec<Seat> {
+    if device == Device::Cpu {
+        let threads = settings.thread_count().div_ceil(MAX_CPU_LANES);
+        return vec![
+            Seat { device, gpu: None, threads };
+            settings.thread_count().div_ceil(threads)
+        ];
+    }
+    let each_gpu =
+        (0..runtime::gpu_count().max(1)).map(|gpu| Seat { device, gpu: Some(gpu), threads: 1 });
+    each_gpu.collect::<Vec<_>>().repeat(LANES_PER_GPU)
+}
+
+impl Seat {
+    /// The session, and its batch size if the file fixes one.
+    fn load(
+        &self,
+        environment: &Environment,
+        stage: &Stage,
+        weights: &Weights,
+    ) -> Result<(Buffered, Option<NonZeroUsize>), EngineError> {
+        let no_device = |cause: String| EngineError::Device { device: self.device, cause };
+        let builder = self.builder(environment).map_err(|e| EngineError::network(stage, e))?;
+        let builder = builder
+            .with_execution_providers(self.providers(weights))
+            .map_err(|error| no_device(error.to_string()))?;
+        let (session, fixed_batch) =
+            open(builder, &weights.onnx, stage).map_err(|cause| match self.device {
+                Device::Cpu => EngineError::network(stage, cause),
+                _ => no_device(EngineError::network(stage, cause).to_string()),
+            })?;
+        Ok((Buffered::new(session, self.gpu), fixed_batch))
+    }
+
+    fn builder(&self, environment: &Environment) -> ort::Result<SessionBuilder> {
+        Ok(SessionBuilder::new(environment)?
+            .with_intra_threads(self.threads)?
+            // Decoding shares the cores.
+            .with_intra_op_spinning(false)?
+            .with_log_level(LogLevel::Fatal)?)
+    }
+
+    /// Without `error_on_failure`, a provider that fails leaves the work to the CPU in silence.
+    fn providers(&self, weights: &Weights) -> Vec<ExecutionProviderDispatch> {
+        let Some(gpu) = self.gpu else { return Vec::new() };
+        // TF32 keeps 10 bits of mantissa. Precision is the bundle's choice, not the device's.
+        let cuda = ep::CUDA::default().with_device_id(gpu).with_tf32(false).build();
+        let tensor_rt = (self.device == Device::TensorRt).then(|| {
+            let provider = ep::TensorRT::default().with_device_id(gpu);
+            match runtime::tensor_rt_cache(weights.sha256) {
+                Some(folder) => provider
+                    .with_engine_cache(true)
+                    .with_engine_cache_path(folder.display())
+                    .build(),
+                None => provider.build(),
+            }
+        });
+        tensor_rt
+            .into_iter()
+            .chain([cuda])
+            .map(ExecutionProviderDispatch::error_on_failure)
+            .collect()
     }
 }
 
@@ -127,23 +204,4 @@ fn open(
     let stated: Vec<_> = shape.iter().map(|&size| usize::try_from(size).ok()).collect();
     let fixed_batch = tensors::fixed_batch(stage, &stated)?;
     Ok((session, fixed_batch))
-}
-
-impl Session for ort::session::Session {
-    fn run(
-        &mut self,
-        shape: [usize; 4],
-        input: &[f32],
-        read: OutputReader<'_>,
-    ) -> Result<(), String> {
-        let mut run = || -> Result<(), Box<dyn Error>> {
-            let input = TensorRef::from_array_view((shape, input))?;
-            let outputs = ort::session::Session::run(self, ort::inputs![input])?;
-            let output = outputs.values().next().ok_or("it has no output")?;
-            let (shape, values) = output.try_extract_tensor::<f32>()?;
-            read(&shape.iter().map(|&size| size as usize).collect::<Vec<_>>(), values);
-            Ok(())
-        };
-        run().map_err(|error| error.to_string())
-    }
 }

@@ -6,6 +6,7 @@ use std::process::{Command, ExitStatus};
 use std::{env, fs, io};
 
 use super::EngineError;
+use crate::dicom::Sha256;
 
 pub const LIBRARY_VARIABLE: &str = "ORT_DYLIB_PATH";
 /// In the order of their dependencies.
@@ -89,6 +90,31 @@ pub fn version_of(library: &Path) -> Result<String, EngineError> {
 
 pub fn has_nvidia_driver() -> bool {
     ["/proc/driver/nvidia", "/dev/nvidiactl"].iter().any(|path| Path::new(path).exists())
+}
+
+/// The GPUs that the driver shows this process, which `CUDA_VISIBLE_DEVICES` can narrow.
+pub(super) fn gpu_count() -> i32 {
+    type Init = unsafe extern "C" fn(flags: u32) -> i32;
+    type GetCount = unsafe extern "C" fn(count: *mut i32) -> i32;
+    // SAFETY: these are the signatures in NVIDIA's cuda.h. The driver is never unloaded.
+    let ask = || unsafe {
+        let driver = Box::leak(Box::new(libloading::Library::new("libcuda.so.1").ok()?));
+        let (init, get_count) = (
+            driver.get::<Init>(b"cuInit").ok()?,
+            driver.get::<GetCount>(b"cuDeviceGetCount").ok()?,
+        );
+        let mut count = 0;
+        (init(0) == 0 && get_count(&mut count) == 0).then_some(count)
+    };
+    ask().unwrap_or(0)
+}
+
+/// A folder for the engines that TensorRT builds from these weights, if one can be made. It names
+/// its files after the graph alone, so other weights must not share the folder.
+pub(super) fn tensor_rt_cache(weights: Sha256) -> Option<PathBuf> {
+    let runtime = version_of(&find()?).ok()?;
+    let folder = dirs::cache_dir()?.join("fimbria/tensorrt").join(format!("{runtime}-{weights}"));
+    fs::create_dir_all(&folder).ok().map(|()| folder)
 }
 
 /// Loads the CUDA libraries that pip put beside the wheel, where the linker does not look.

@@ -14,7 +14,7 @@ pub struct Settings {
     /// Where they run. `auto` is CUDA if it works, else the CPU
     #[arg(long, value_enum, default_value_t)]
     pub device: DeviceChoice,
-    /// Threads for reading, and as many for the networks on a CPU [default: one a core]
+    /// Threads that read, and that run the networks on a CPU [default: one a core]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
     /// Windows that a network takes at once [default: 1 on a CPU, 8 on a GPU]

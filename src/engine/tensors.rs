@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::num::NonZeroUsize;
 
+use multiversion::multiversion;
+
 use super::{Answer, NetworkError};
 use crate::bundle::{Activation, Stage};
 
@@ -31,13 +33,20 @@ pub fn fixed_batch(
     Err(format!("it takes {}, not N×3×{side}×{side}", sizes.join("×"), side = stage.window))
 }
 
+#[multiversion(targets("x86_64+avx2"))]
 pub fn write_input(stage: &Stage, pixels: &[[u8; 3]], input: &mut [f32]) {
-    let (mean, std) = (stage.mean.unwrap_or([0.0; 3]), stage.std.unwrap_or([1.0; 3]));
-    for (channel, plane) in input.chunks_exact_mut(pixels.len()).enumerate().take(3) {
-        let scaled: [f32; 256] =
-            std::array::from_fn(|byte| (byte as f32 / 255.0 - mean[channel]) / std[channel]);
-        for (value, pixel) in plane.iter_mut().zip(pixels) {
-            *value = scaled[usize::from(pixel[channel])];
+    let (reds, rest) = input.split_at_mut(pixels.len());
+    let (greens, blues) = rest.split_at_mut(pixels.len());
+    // Dividing gives the very values that training saw; multiplying by 1/255 would not.
+    for (((red, green), blue), pixel) in reds.iter_mut().zip(greens).zip(blues).zip(pixels) {
+        *red = f32::from(pixel[0]) / 255.0;
+        *green = f32::from(pixel[1]) / 255.0;
+        *blue = f32::from(pixel[2]) / 255.0;
+    }
+    if stage.mean.is_some() || stage.std.is_some() {
+        let (mean, std) = (stage.mean.unwrap_or([0.0; 3]), stage.std.unwrap_or([1.0; 3]));
+        for ((plane, mean), std) in input.chunks_exact_mut(pixels.len()).zip(mean).zip(std) {
+            plane.iter_mut().for_each(|value| *value = (*value - mean) / std);
         }
     }
 }
@@ -59,6 +68,7 @@ pub fn read_outputs(
     each_window.map(|output| read_output(stage, output, channels)).collect()
 }
 
+#[multiversion(targets("x86_64+avx2"))]
 fn read_output(stage: &Stage, output: &[f32], channels: &[usize]) -> Answer {
     let (side, margin, core) =
         (stage.window as usize, stage.margin as usize, stage.core_px() as usize);
@@ -70,16 +80,21 @@ fn read_output(stage: &Stage, output: &[f32], channels: &[usize]) -> Answer {
         rows.map(|row| &row[margin..margin + core])
     };
     // Every class is checked: NaN in one that nobody asked for still means a broken network.
-    let invalid = |value: &f32| !(-ROUNDING..=1.0 + ROUNDING).contains(value);
-    for row in (0..stage.classes.len()).flat_map(centre) {
-        // Without an early exit this loop is vectorised.
-        if row.iter().fold(false, |any, value| any | invalid(value)) {
-            let value = row.iter().copied().find(invalid).unwrap_or(f32::NAN);
-            return Err(NetworkError::NotAProbability(value));
+    let invalid = |value: &f32| !((*value >= -ROUNDING) & (*value <= 1.0 + ROUNDING));
+    for class in 0..stage.classes.len() {
+        let is_kept = channels.contains(&class);
+        for row in centre(class) {
+            // Without an early exit this loop is vectorised.
+            if row.iter().fold(0_u32, |count, value| count + u32::from(invalid(value))) > 0 {
+                let value = row.iter().copied().find(invalid).unwrap_or(f32::NAN);
+                return Err(NetworkError::NotAProbability(value));
+            }
+            if is_kept {
+                let start = kept.len();
+                kept.extend_from_slice(row);
+                kept[start..].iter_mut().for_each(|value| *value = value.clamp(0.0, 1.0));
+            }
         }
-    }
-    for row in channels.iter().copied().flat_map(centre) {
-        kept.extend(row.iter().map(|value| value.clamp(0.0, 1.0)));
     }
     Ok(kept)
 }

@@ -7,7 +7,7 @@ use tract_onnx::prelude::*;
 use tract_onnx::tract_hir::infer::Factoid;
 use tract_onnx::tract_hir::internal::DimLike;
 
-use super::network::{Network, OutputReader, Session};
+use super::networks::{InputWriter, Lane, Network, Networks, OutputReader, Session};
 use super::{Device, Engine, EngineError, Settings, tensors};
 use crate::bundle::{Bundle, Stage};
 
@@ -15,14 +15,16 @@ use crate::bundle::{Bundle, Stage};
 const VERSION: &str = "0.23";
 
 pub fn load(bundle: &Bundle, settings: &Settings) -> Result<Engine, EngineError> {
-    let networks = bundle.stages().map(|(stage, weights)| {
+    let (mut networks, mut plans) = (Vec::new(), Vec::new());
+    for (stage, weights) in bundle.stages() {
         let (plan, batch) = plan(&weights.onnx, stage, settings)
             .map_err(|cause| EngineError::network(stage, cause))?;
-        // A plan runs on one thread, so each thread runs its own windows.
-        let sessions = (0..settings.thread_count()).map(|_| Box::new(plan.clone()) as _).collect();
-        Ok(Network { stage: stage.clone(), batch, sessions })
-    });
-    let networks = networks.collect::<Result<_, _>>()?;
+        networks.push(Network::new(stage, batch, false));
+        plans.push(plan);
+    }
+    // A plan runs on one thread, so each thread has a lane.
+    let lane = |_| -> Lane { plans.iter().map(|plan| Box::new(plan.clone()) as _).collect() };
+    let networks = Networks::new(networks, (0..settings.thread_count()).map(lane).collect());
     Ok(Engine {
         name: "tract",
         version: VERSION.into(),
@@ -53,11 +55,13 @@ impl Session for Arc<TypedSimplePlan> {
     fn run(
         &mut self,
         shape: [usize; 4],
-        input: &[f32],
+        write: InputWriter<'_>,
         read: OutputReader<'_>,
     ) -> Result<(), String> {
         let mut run = || -> TractResult<()> {
-            let input = Tensor::from_shape(&shape, input)?;
+            let mut input = vec![0.0_f32; shape.iter().product()];
+            write(&mut input);
+            let input = Tensor::from_shape(&shape, &input)?;
             let outputs = TypedSimplePlan::run(self, tvec![input.into()])?;
             let output = outputs.first().ok_or(TractError::msg("it has no output"))?;
             read(output.shape(), output.try_as_plain_ram()?.as_slice()?);

@@ -1,15 +1,12 @@
-//! One channel over a whole slide: sparse, compressed and on disk, so that memory does not follow
-//! the slide's size.
+//! One channel over a whole slide: sparse, compressed and on disk.
 
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io;
 use std::marker::PhantomData;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
 
 use bytemuck::Pod;
 
+use super::BlockFile;
 use crate::geometry::{Grid, Rect};
 
 pub const BLOCK_SIDE: u32 = 128;
@@ -33,20 +30,22 @@ impl Block {
     }
 }
 
+/// Eight flags, each 0 or 1, as the bits of a byte. The first is the lowest.
+#[inline]
+pub fn bits_of(flags: [u8; 8]) -> u8 {
+    (u64::from_le_bytes(flags).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8
+}
+
 /// Values on a grid. What was never put is zero.
 pub struct Layer<T> {
     grid: Grid,
-    /// Has no name, so it vanishes with the process.
-    file: Mutex<File>,
-    /// Offset and length in the file.
-    stored: BTreeMap<Block, (u64, usize)>,
+    file: BlockFile,
     value: PhantomData<T>,
 }
 
 impl<T: Pod> Layer<T> {
     pub fn new(grid: Grid, scratch: &Path) -> io::Result<Self> {
-        let file = Mutex::new(tempfile::tempfile_in(scratch)?);
-        Ok(Self { grid, file, stored: BTreeMap::new(), value: PhantomData })
+        Ok(Self { grid, file: BlockFile::new(scratch)?, value: PhantomData })
     }
 
     pub fn grid(&self) -> &Grid {
@@ -54,32 +53,22 @@ impl<T: Pod> Layer<T> {
     }
 
     /// Stores a block's [`BLOCK_PIXELS`] values, row by row.
-    pub fn put(&mut self, block: Block, values: &[T]) -> io::Result<()> {
+    pub fn put(&self, block: Block, values: &[T]) -> io::Result<()> {
         let bytes: &[u8] = bytemuck::cast_slice(values);
         if bytes.iter().fold(0, |any, byte| any | byte) != 0 {
-            let packed = lz4_flex::block::compress(bytes);
-            let file = self.file.get_mut().unwrap_or_else(PoisonError::into_inner);
-            let offset = file.seek(SeekFrom::End(0))?;
-            file.write_all(&packed)?;
-            self.stored.insert(block, (offset, packed.len()));
+            self.file.put(block, &lz4_flex::block::compress(bytes))?;
         }
         Ok(())
     }
 
     /// The blocks that are not all zero, row by row.
-    pub fn blocks(&self) -> impl Iterator<Item = Block> + '_ {
-        self.stored.keys().copied()
+    pub fn blocks(&self) -> impl Iterator<Item = Block> + use<T> {
+        self.file.blocks().into_iter()
     }
 
     /// A block's values, or `None` if all are zero.
     pub fn block(&self, block: Block) -> io::Result<Option<Vec<T>>> {
-        let Some(&(offset, length)) = self.stored.get(&block) else { return Ok(None) };
-        let mut packed = vec![0; length];
-        {
-            let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-            file.seek(SeekFrom::Start(offset))?;
-            file.read_exact(&mut packed)?;
-        }
+        let Some(packed) = self.file.get(block)? else { return Ok(None) };
         let mut values = vec![T::zeroed(); BLOCK_PIXELS];
         lz4_flex::block::decompress_into(&packed, bytemuck::cast_slice_mut(&mut values))
             .map_err(io::Error::other)?;
@@ -88,6 +77,9 @@ impl<T: Pod> Layer<T> {
 
     /// `rect` of the layer's own grid, or `None` if it touches no stored block.
     pub fn read(&self, rect: Rect) -> io::Result<Option<Vec<T>>> {
+        if let Some(block) = Block::touching(rect).next().filter(|block| block.rect() == rect) {
+            return self.block(block);
+        }
         let mut region = None;
         for block in Block::touching(rect) {
             if let Some(values) = self.block(block)? {

@@ -1,5 +1,6 @@
 //! What an analysis found, and `result.json`, which records it.
 
+mod block_file;
 mod coverage;
 mod layer;
 mod outcome;
@@ -9,8 +10,9 @@ mod provenance;
 mod tests;
 mod verdict;
 
+pub use block_file::BlockFile;
 pub use coverage::{BlockCounts, BlockState, Coverage, StageCoverage};
-pub use layer::{BLOCK_PIXELS, BLOCK_SIDE, Block, Layer};
+pub use layer::{BLOCK_PIXELS, BLOCK_SIDE, Block, Layer, bits_of};
 pub use outcome::{
     FindingTotal, OVERLAY_FILE, Object, Outcome, RESULT_FILE, ResultFile, ResultKind,
 };

@@ -107,7 +107,7 @@ pub struct Reference {
 pub struct Timings {
     /// Reading and inference, which overlap.
     pub stages_s: f64,
-    /// The part of `stages_s` that an engine thread was busy, on average.
+    /// The part of `stages_s` that a lane of the engine was busy, on average.
     pub inference_s: f64,
     pub objects_s: f64,
     pub writing_s: f64,

@@ -56,6 +56,23 @@ impl Rect {
         )
     }
 
+    /// The pixels that it touches in a matrix that is `factor` times coarser.
+    pub fn reduced(self, factor: u32) -> Self {
+        let factor = i64::from(factor);
+        let span =
+            |start: i64, end: i64| start.div_euclid(factor)..(end + factor - 1).div_euclid(factor);
+        Self::spanning(span(self.x, self.right()), span(self.y, self.bottom()))
+    }
+
+    /// Its pixels in a matrix that is `factor` times finer.
+    pub fn magnified(self, factor: u32) -> Self {
+        let factor = i64::from(factor);
+        Self::spanning(
+            self.x * factor..self.right() * factor,
+            self.y * factor..self.bottom() * factor,
+        )
+    }
+
     /// Column and row of each square tile of side `side` that this rectangle touches, row by row.
     pub fn tiles(self, side: u32) -> impl Iterator<Item = (i64, i64)> {
         let side = i64::from(side);

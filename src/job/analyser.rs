@@ -79,7 +79,7 @@ impl Analyser {
                 hashes
             });
             let analysed =
-                analysis::analyse(&slide, &sources, manifest, &mut self.engine.networks, resources);
+                analysis::analyse(&slide, &sources, manifest, &self.engine.networks, resources);
             (analysed, hashing.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
         });
         let altered = record.note_run(&self.engine_used, &sources, hashes);

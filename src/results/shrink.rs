@@ -23,7 +23,7 @@ pub fn by_maximum(source: &Layer<u8>, grid: Grid, scratch: &Path) -> io::Result<
         }
     }
 
-    let mut target = Layer::new(grid, scratch)?;
+    let target = Layer::new(grid, scratch)?;
     for (block, parts) in parts {
         let mut values = vec![0; BLOCK_PIXELS];
         for part in parts {
@@ -116,7 +116,7 @@ mod tests {
         let block = Block::touching(pixel).next().unwrap();
         let mut values = vec![0; BLOCK_PIXELS];
         pixel.copy(&[7], block.rect(), &mut values);
-        let mut source = Layer::new(SOURCE, &scratch).unwrap();
+        let source = Layer::new(SOURCE, &scratch).unwrap();
         source.put(block, &values).unwrap();
         let values = by_maximum(&source, grid, &scratch).unwrap().read(grid.bounds()).unwrap();
         let pixels = grid.bounds().tiles(1).zip(values.unwrap_or_default());

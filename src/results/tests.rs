@@ -65,7 +65,7 @@ fn written(seed: u128, source_count: usize) -> BTreeMap<String, Vec<u8>> {
     let slide = Slide::group(paths.flat_map(|path| Instance::read(&path)).collect()).remove(0);
     let level = slide.level_for(1.0).unwrap();
     let layer = || Layer::new(level.grid, folder.path()).unwrap();
-    let mut probability = layer();
+    let probability = layer();
     probability.put(Block { row: 1, column: 2 }, &[100; BLOCK_PIXELS]).unwrap();
     let layers =
         FindingLayers { finding: "a".into(), mask: layer(), probability: Some(probability) };

@@ -125,8 +125,19 @@ impl Part {
         bytes.map_err(|error| error.to_string())
     }
 
-    pub fn decode(&self, frame: u32, needed: (u32, u32)) -> Result<Vec<Rgb>, String> {
-        self.decoder.decode(&self.frame_bytes(frame)?, needed).map_err(|error| error.to_string())
+    pub fn can_reduce(&self) -> bool {
+        self.decoder.can_reduce()
+    }
+
+    pub fn decode(
+        &self,
+        frame: u32,
+        needed: (u32, u32),
+        reduction: u32,
+    ) -> Result<Vec<Rgb>, String> {
+        self.decoder
+            .decode(&self.frame_bytes(frame)?, needed, reduction)
+            .map_err(|error| error.to_string())
     }
 }
 

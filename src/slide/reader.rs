@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use lru::LruCache;
 
 use super::frames::{Frame, FrameIndex, Opened};
 use super::icc::ToSrgb;
-use super::part::icc_profile;
+use super::part::{Part, icc_profile};
 use super::resample::Resampler;
 use super::{Level, Rgb, Unusable, WHITE};
-use crate::geometry::{Grid, Rect};
+use crate::geometry::{Grid, Rect, SpacingUm};
+use crate::sync::lock;
 
 const CACHE_BYTES: usize = 64 << 20;
 /// What the cache spends on a tile beside its pixels.
@@ -21,6 +22,10 @@ const MIN_CACHED_TILES: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 /// The most that is resampled at once, so that memory follows neither the rectangle nor the scale.
 const TARGET_SIDE: u32 = 256;
 const SOURCE_SIDE: u32 = 1024;
+/// What JPEG can shrink by as it decodes, the most first.
+const REDUCTIONS: [u32; 3] = [8, 4, 2];
+/// Means of means blur, unless the second step is whole or at least about 2.
+const MIN_STEP_AFTER_REDUCTION: f64 = 1.9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Colour {
@@ -56,7 +61,10 @@ pub struct LevelReader {
     index: FrameIndex,
     opened: Opened,
     to_srgb: Option<ToSrgb>,
-    cache: Mutex<LruCache<FrameId, Slot>>,
+    /// The most that the frames can shrink by and still lie on whole pixels.
+    max_reduction: u32,
+    /// By frame and reduction.
+    cache: Mutex<LruCache<(FrameId, u32), Slot>>,
 }
 
 impl LevelReader {
@@ -71,7 +79,19 @@ impl LevelReader {
             Colour::AsScanned => None,
             Colour::Srgb => to_srgb(&mut level)?,
         };
-        Ok(Self { level, index, opened, to_srgb, cache: Mutex::new(LruCache::sparse(tiles)) })
+        // A profile is not linear, so it has to come before the means.
+        let can_reduce = to_srgb.is_none() && opened.parts.iter().all(Part::can_reduce);
+        let sides = level.tile_size.0 | level.tile_size.1 | REDUCTIONS[0];
+        let edges = index.all().iter().fold(sides, |bits, frame| bits | (frame.x | frame.y) as u32);
+        let max_reduction = if can_reduce { 1 << edges.trailing_zeros() } else { 1 };
+        Ok(Self {
+            level,
+            index,
+            opened,
+            to_srgb,
+            max_reduction,
+            cache: Mutex::new(LruCache::sparse(tiles)),
+        })
     }
 
     pub(super) fn with_note(mut self, sentence: String) -> Self {
@@ -81,7 +101,7 @@ impl LevelReader {
 
     /// Gives back the memory of the decoded tiles.
     pub fn forget_tiles(&self) {
-        self.cache.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        lock(&self.cache).clear();
     }
 
     /// The level, with notes on the choices that opening it made.
@@ -108,54 +128,81 @@ impl LevelReader {
     /// the level's pixels under it, and does not depend on `rect`.
     pub fn read(&self, grid: &Grid, rect: Rect) -> Region {
         let mut faults = BTreeMap::new();
-        let pixels = match grid.spacing_um == self.level.grid.spacing_um {
-            true => self.copy(rect, &mut faults),
-            false => self.resample(grid, rect, &mut faults),
+        let reduction = self.reduction_for(grid);
+        let pixels = match grid.spacing_um == self.reduced_grid(reduction).spacing_um {
+            true => self.copy(rect, reduction, &mut faults),
+            false => self.resample(grid, rect, reduction, &mut faults),
         };
         Region { pixels, faults: faults.into_values().collect() }
     }
 
-    fn resample(&self, grid: &Grid, rect: Rect, faults: &mut BTreeMap<FrameId, Fault>) -> Vec<Rgb> {
-        let source = &self.level.grid;
+    fn reduction_for(&self, grid: &Grid) -> u32 {
+        let (own, wanted) = (self.level.grid.spacing_um, grid.spacing_um);
+        let suits = |reduction: &u32| {
+            [wanted.x / own.x, wanted.y / own.y].iter().all(|scale| {
+                let step = scale / f64::from(*reduction);
+                step >= MIN_STEP_AFTER_REDUCTION || (step - 1.0).abs() < 1e-9
+            })
+        };
+        REDUCTIONS
+            .into_iter()
+            .filter(|reduction| *reduction <= self.max_reduction)
+            .find(suits)
+            .unwrap_or(1)
+    }
+
+    fn reduced_grid(&self, reduction: u32) -> Grid {
+        let Grid { columns, rows, spacing_um: SpacingUm { x, y } } = self.level.grid;
+        Grid {
+            columns: columns.div_ceil(reduction),
+            rows: rows.div_ceil(reduction),
+            spacing_um: SpacingUm { x: x * f64::from(reduction), y: y * f64::from(reduction) },
+        }
+    }
+
+    fn resample(
+        &self,
+        grid: &Grid,
+        rect: Rect,
+        reduction: u32,
+        faults: &mut BTreeMap<FrameId, Fault>,
+    ) -> Vec<Rgb> {
+        let source = &self.reduced_grid(reduction);
         let scale =
             (grid.spacing_um.x / source.spacing_um.x, grid.spacing_um.y / source.spacing_um.y);
         let mut pixels = vec![WHITE; rect.pixel_count()];
         for target in
             squares(rect, rect, TARGET_SIDE).filter_map(|at| square(rect, at, TARGET_SIDE))
         {
-            let frames = self.frames_in(grid.cover(target, source).grown(1));
+            let frames = self.frames_in(grid.cover(target, source).grown(1).magnified(reduction));
             if frames.is_empty() {
                 continue;
             }
             let mut resampler = Resampler::new(target, scale, (source.columns, source.rows));
             let under = resampler.source();
-            let covered = frames.iter().filter_map(|frame| frame.intersection(under));
+            let covered =
+                frames.iter().filter_map(|frame| frame.reduced(reduction).intersection(under));
             let pieces: BTreeSet<_> =
                 covered.flat_map(|part| squares(under, part, SOURCE_SIDE)).collect();
             for piece in pieces.into_iter().filter_map(|at| square(under, at, SOURCE_SIDE)) {
-                resampler.add(piece, &self.copy(piece, faults));
+                resampler.add(piece, &self.copy(piece, reduction, faults));
             }
             target.copy(&resampler.finish(), rect, &mut pixels);
         }
         pixels
     }
 
-    /// The level's own pixels.
-    fn copy(&self, rect: Rect, faults: &mut BTreeMap<FrameId, Fault>) -> Vec<Rgb> {
+    /// `rect` of the level's own pixels, shrunk by `reduction`.
+    fn copy(&self, rect: Rect, reduction: u32, faults: &mut BTreeMap<FrameId, Fault>) -> Vec<Rgb> {
         let mut pixels = vec![WHITE; rect.pixel_count()];
-        for frame in self.index.touching(rect) {
+        for frame in self.index.touching(rect.magnified(reduction)) {
             let id = (frame.part, frame.number);
-            let slot = {
-                let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
-                Arc::clone(cache.get_or_insert(id, Slot::default))
-            };
-            match (
-                slot.get_or_init(|| self.decode(frame)),
-                self.index.visible(frame).intersection(rect),
-            ) {
+            let slot = Arc::clone(lock(&self.cache).get_or_insert((id, reduction), Slot::default));
+            let shown = self.index.visible(frame).reduced(reduction).intersection(rect);
+            match (slot.get_or_init(|| self.decode(frame, reduction)), shown) {
                 (Ok(tile), Some(shown)) => {
-                    for (from, to) in self.index.tile(frame).rows_of(shown).zip(rect.rows_of(shown))
-                    {
+                    let rows = self.index.tile(frame).reduced(reduction).rows_of(shown);
+                    for (from, to) in rows.zip(rect.rows_of(shown)) {
                         pixels[to].copy_from_slice(&tile[from]);
                     }
                 }
@@ -166,10 +213,10 @@ impl LevelReader {
         pixels
     }
 
-    fn decode(&self, frame: Frame) -> Result<Vec<Rgb>, Fault> {
+    fn decode(&self, frame: Frame, reduction: u32) -> Result<Vec<Rgb>, Fault> {
         let (tile, rect) = (self.index.tile(frame), self.index.visible(frame));
         let needed = ((rect.right() - tile.x) as u32, (rect.bottom() - tile.y) as u32);
-        let pixels = self.opened.parts[frame.part as usize].decode(frame.number, needed);
+        let pixels = self.opened.parts[frame.part as usize].decode(frame.number, needed, reduction);
         let pixels = match &self.to_srgb {
             Some(to_srgb) => pixels.and_then(|pixels| to_srgb.apply(&pixels)),
             None => pixels,
@@ -216,7 +263,6 @@ mod tests {
     use std::thread;
 
     use super::*;
-    use crate::geometry::SpacingUm;
     use crate::slide::scan;
 
     fn sample() -> LevelReader {
@@ -252,6 +298,26 @@ mod tests {
                     });
                 }
             });
+        }
+    }
+
+    /// Sides of 2220 and 2967 leave part of a square at the right and at the bottom.
+    #[test]
+    fn decoding_at_a_reduced_size_gives_the_means_of_the_full_size() {
+        let (reduced, full) = (sample(), LevelReader { max_reduction: 1, ..sample() });
+        let own = full.level().grid;
+        for (scale, reduction) in [(2.0, 2), (4.0, 4), (8.0, 8), (4.17, 2), (2.1, 1)] {
+            let grid = own.resampled(SpacingUm::square(own.spacing_um.x * scale));
+            assert_eq!(reduced.reduction_for(&grid), reduction);
+            let [found, exact] =
+                [&reduced, &full].map(|reader| reader.read(&grid, grid.bounds().grown(2)).pixels);
+            let errors = (found.as_flattened().iter().zip(exact.as_flattened()))
+                .map(|(a, b)| f64::from(*a) - f64::from(*b));
+            let mean = |values: &mut dyn Iterator<Item = f64>| {
+                values.sum::<f64>() / (3 * exact.len()) as f64
+            };
+            let (bias, error) = (mean(&mut errors.clone()), mean(&mut errors.map(f64::abs)));
+            assert!(bias.abs() < 0.25 && error < 1.0, "{scale}: {bias} {error}");
         }
     }
 

@@ -6,11 +6,16 @@
 
 use std::ops::Range;
 
+use multiversion::multiversion;
+
 use super::Rgb;
 use crate::geometry::Rect;
 
-/// Along one axis, a target pixel's weights add up to 2 to this power.
-const WEIGHT_BITS: u32 = 15;
+/// Along one axis, a target pixel's weights add up to 2 to this power. Twice that and a sample fill 32 bits.
+const WEIGHT_BITS: u32 = 12;
+
+/// A target pixel's index, the offset of the first source pixel that it draws on, and the weights from there.
+type Taps<'a> = (usize, usize, &'a [u16]);
 
 /// For a run of target pixels along one axis, the source pixels under each.
 struct Axis {
@@ -53,9 +58,8 @@ impl Axis {
         spans.reduce(|all, span| all.start..span.end).unwrap_or(0..0)
     }
 
-    /// For each target pixel that draws on `sources`: its index, the offset in `sources` of the
-    /// first that it draws on, and the weights from there.
-    fn within(&self, sources: Range<i64>) -> Vec<(usize, usize, &[u16])> {
+    /// For each target pixel that draws on `sources`.
+    fn within(&self, sources: Range<i64>) -> Vec<Taps<'_>> {
         let clip = |(index, (first, weights)): (usize, &(i64, Range<usize>))| {
             let (start, end) =
                 (sources.start.max(*first), sources.end.min(first + weights.len() as i64));
@@ -73,7 +77,8 @@ impl Axis {
 pub struct Resampler {
     across: Axis,
     down: Axis,
-    darkness: Vec<[u64; 3]>,
+    /// The fourth value is padding, which makes a pixel one vector.
+    darkness: Vec<[u32; 4]>,
 }
 
 impl Resampler {
@@ -82,7 +87,7 @@ impl Resampler {
         Self {
             across: Axis::new(target.x..target.right(), scale.0, source_size.0),
             down: Axis::new(target.y..target.bottom(), scale.1, source_size.1),
-            darkness: vec![[0; 3]; target.pixel_count()],
+            darkness: vec![[0; 4]; target.pixel_count()],
         }
     }
 
@@ -95,33 +100,46 @@ impl Resampler {
     pub fn add(&mut self, piece: Rect, pixels: &[Rgb]) {
         let width = piece.width as usize;
         let columns = self.across.within(piece.x..piece.right());
-        let mut blended = vec![[0_u32; 3]; width];
+        let mut blended = vec![0; 3 * width + 1];
         for (y, first_row, weights) in self.down.within(piece.y..piece.bottom()) {
-            blended.fill([0; 3]);
-            for (row, &weight) in pixels[first_row * width..].chunks_exact(width).zip(weights) {
-                for (sum, &sample) in blended.as_flattened_mut().iter_mut().zip(row.as_flattened())
-                {
-                    // It can't pass 255 << WEIGHT_BITS, and unchecked the loop becomes vector code.
-                    *sum = sum.wrapping_add(u32::from(weight).wrapping_mul(u32::from(!sample)));
-                }
-            }
-            let targets = &mut self.darkness[y * self.across.pixels.len()..];
-            for &(x, first_column, weights) in &columns {
-                let [mut red, mut green, mut blue] = targets[x];
-                for (&[r, g, b], &weight) in blended[first_column..].iter().zip(weights) {
-                    red += u64::from(r) * u64::from(weight);
-                    green += u64::from(g) * u64::from(weight);
-                    blue += u64::from(b) * u64::from(weight);
-                }
-                targets[x] = [red, green, blue];
-            }
+            blend_down(
+                pixels[first_row * width..].as_flattened(),
+                weights,
+                &mut blended[..3 * width],
+            );
+            blend_across(&blended, &columns, &mut self.darkness[y * self.across.pixels.len()..]);
         }
     }
 
     pub fn finish(self) -> Vec<Rgb> {
         let sample =
-            |sum: u64| !(((sum + (1 << (2 * WEIGHT_BITS - 1))) >> (2 * WEIGHT_BITS)) as u8);
-        self.darkness.iter().map(|&[r, g, b]| [sample(r), sample(g), sample(b)]).collect()
+            |sum: u32| !(((sum + (1 << (2 * WEIGHT_BITS - 1))) >> (2 * WEIGHT_BITS)) as u8);
+        self.darkness.iter().map(|&[r, g, b, _]| [sample(r), sample(g), sample(b)]).collect()
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn blend_down(rows: &[u8], weights: &[u16], blended: &mut [u32]) {
+    blended.fill(0);
+    for (row, &weight) in rows.chunks_exact(blended.len()).zip(weights) {
+        for (sum, &sample) in blended.iter_mut().zip(row) {
+            // It can't pass 255 << WEIGHT_BITS, and unchecked the loop becomes vector code.
+            *sum = sum.wrapping_add(u32::from(weight).wrapping_mul(u32::from(!sample)));
+        }
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn blend_across(blended: &[u32], columns: &[Taps<'_>], targets: &mut [[u32; 4]]) {
+    for &(x, first_column, weights) in columns {
+        let mut sums = targets[x];
+        for (column, &weight) in (first_column..).zip(weights) {
+            let samples = &blended[3 * column..3 * column + 4];
+            for (sum, sample) in sums.iter_mut().zip(samples) {
+                *sum = sum.wrapping_add(sample.wrapping_mul(weight.into()));
+            }
+        }
+        targets[x] = sums;
     }
 }
 

@@ -6,7 +6,7 @@ use std::io;
 use dicom_dictionary_std::tags;
 
 use crate::dicom::write::{DataSet, MAX_PIXEL_DATA_BYTES};
-use crate::findings::Layer;
+use crate::findings::{Layer, bits_of};
 use crate::geometry::{Grid, MatrixPoint, Placement, Rect, SlidePointMm};
 use crate::results::shrink;
 
@@ -36,8 +36,7 @@ impl Kind {
 
     fn frame(self, values: Vec<u8>) -> Vec<u8> {
         // The first pixel is the lowest bit (PS3.5 8.1.1).
-        let pack =
-            |eight: &[u8; 8]| eight.iter().rfold(0, |bits, value| bits << 1 | u8::from(*value > 0));
+        let pack = |eight: &[u8; 8]| bits_of(eight.map(|value| value.min(1)));
         match self {
             Self::Binary => values.as_chunks().0.iter().map(pack).collect(),
             Self::Fractional => values,

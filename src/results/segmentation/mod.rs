@@ -15,12 +15,10 @@ use super::{codes, colour, parameters, shrink};
 use crate::bundle::{Finding, FindingKind};
 use crate::dicom::write::{DataSet, Part10File, is_decimal_string};
 use crate::findings::{Layer, Reference, ResultFile, ResultKind};
-use crate::slide::Level;
+use crate::slide::{Level, MAX_UPSAMPLING};
 use frames::{Frames, SEGMENT_NUMBER};
 use pyramid::Matrix;
 
-/// How much coarser than its stage the finest level may be, as for the level that a stage reads.
-const SPACING_TOLERANCE: f64 = 1.1;
 /// Slice Thickness is required, and a mask has none.
 const NOMINAL_THICKNESS_MM: f64 = 0.001;
 const LT_BYTES: usize = 10240;
@@ -55,7 +53,7 @@ impl Series<'_> {
     /// Starts at the stage's spacing or, if that many frames would not fit Pixel Data, a coarser one.
     fn matrices(&self, layer: &Layer<u8>) -> Vec<Matrix> {
         let sources = pyramid::sources(self.common.inputs.slide.levels(), self.level);
-        let mut coarsest_um = SPACING_TOLERANCE * layer.grid().spacing_um.coarsest();
+        let mut coarsest_um = MAX_UPSAMPLING * layer.grid().spacing_um.coarsest();
         loop {
             let matrices = pyramid::plan(&self.level.into(), &sources, coarsest_um);
             if matrices.iter().take(1).all(|finest| frames::fit(layer, &finest.grid, self.kind)) {

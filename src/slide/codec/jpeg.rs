@@ -3,7 +3,7 @@
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
-use zune_jpeg::zune_core::options::DecoderOptions;
+use zune_jpeg::zune_core::options::{DecoderOptions, JpegScale};
 
 use super::jpeg_markers::{END_OF_IMAGE, Markers};
 use super::{DecodeError, Decoded, Decoder, Samples, Space};
@@ -15,11 +15,15 @@ pub fn decode(frame: &[u8], tile: &Decoder) -> Decoded {
     let markers = Markers::read(frame)?;
     tile.check(markers.size, markers.components.len() as u32, markers.bits)?;
     let space = stated_space(&markers).unwrap_or(tile.labelled_space());
-    let samples = decode_scans(frame, markers.size, space)?;
+    // Finer detail may be all that a progressive frame lacks, and a cropped one has to be padded.
+    let is_plain =
+        markers.scans == 1 && !markers.progressive && markers.size == (tile.columns, tile.rows);
+    let reduction = if is_plain { tile.reduction } else { 1 };
+    let samples = decode_scans(frame, markers.size, space, reduction)?;
     // The decoder makes up the rest of a progressive scan. If that was needed, more data changes it.
     if markers.progressive {
         let longer = [&frame[..markers.last_data.end], &[0x5A; SLACK_BYTES], &[0xFF, END_OF_IMAGE]];
-        if decode_scans(&longer.concat(), markers.size, space)?.pixels != samples.pixels {
+        if decode_scans(&longer.concat(), markers.size, space, 1)?.pixels != samples.pixels {
             return Err(DecodeError::EndsEarly);
         }
     }
@@ -39,14 +43,14 @@ fn has_hole(frame: &[u8], markers: &Markers) -> bool {
     }
     let suffices = |length: usize| {
         let cut = [&frame[..start + length.min(data.len())], &[0xFF, END_OF_IMAGE]].concat();
-        decode_scans(&cut, markers.size, Space::Rgb).is_ok()
+        decode_scans(&cut, markers.size, Space::Rgb, 1).is_ok()
     };
     let unpadded = data.iter().rposition(|&byte| byte != 0).unwrap_or(0);
     let is_padding = || suffices(unpadded + 4) && !suffices(unpadded.saturating_sub(SLACK_BYTES));
     suffices(data.len() - SLACK_BYTES) && !is_padding()
 }
 
-fn decode_scans(frame: &[u8], size: (u32, u32), space: Space) -> Decoded {
+fn decode_scans(frame: &[u8], size: (u32, u32), space: Space, reduction: u32) -> Decoded {
     // Unless it is strict, the decoder fills the rest of a cut tile with grey.
     let options = DecoderOptions::default()
         .set_strict_mode(true)
@@ -59,8 +63,16 @@ fn decode_scans(frame: &[u8], size: (u32, u32), space: Space) -> Decoded {
         (Some(ColorSpace::YCbCr), Space::YCbCr) => (ColorSpace::RGB, Space::Rgb),
         (guess, space) => (guess.unwrap_or(ColorSpace::RGB), space),
     };
-    decoder.set_options(options.jpeg_set_out_colorspace(output));
-    let mut samples = Samples::blank(size, space);
+    // These three give the mean of each square. Chroma stored as 4:2:2 stays at half the width.
+    let scale = match reduction {
+        2 => Some(JpegScale::Half),
+        4 => Some(JpegScale::Quarter),
+        8 => Some(JpegScale::Eighth),
+        _ => None,
+    };
+    decoder.set_options(options.jpeg_set_out_colorspace(output).jpeg_set_scale(scale));
+    let mut samples =
+        Samples { reduction, ..Samples::blank((size.0 / reduction, size.1 / reduction), space) };
     decoder.decode_into(samples.pixels.as_flattened_mut()).map_err(DecodeError::damaged)?;
     Ok(samples)
 }

@@ -13,5 +13,5 @@ pub fn decode(frame: &[u8], tile: &Decoder) -> Decoded {
         1 => samples.as_chunks().0.to_vec(),
         _ => interleave(&samples),
     };
-    Ok(Samples { pixels, size: markers.size, space: tile.labelled_space() })
+    Ok(Samples { pixels, size: markers.size, space: tile.labelled_space(), reduction: 1 })
 }

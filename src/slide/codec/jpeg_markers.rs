@@ -48,7 +48,7 @@ impl Markers {
     fn walk(&mut self, frame: &[u8]) -> Option<()> {
         let mut bytes = frame;
         loop {
-            bytes = bytes.get(bytes.iter().position(|&byte| byte == 0xFF)? + 1..)?;
+            bytes = bytes.get(memchr::memchr(0xFF, bytes)? + 1..)?;
             let (&marker, rest) = bytes.split_first()?;
             match marker {
                 END_OF_IMAGE => {

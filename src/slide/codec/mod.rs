@@ -14,6 +14,7 @@ use std::panic::catch_unwind;
 use dicom_dictionary_std::uids;
 
 use super::image::Image;
+use super::resample::Resampler;
 use super::{Rgb, WHITE};
 use crate::dicom::{Storage, transfer_syntax_name};
 use crate::geometry::Rect;
@@ -78,6 +79,8 @@ pub struct Decoder {
     rows: u32,
     /// The columns and rows that a frame must have at least.
     needed: (u32, u32),
+    /// By how much the codec may shrink a frame.
+    reduction: u32,
     planar: bool,
 }
 
@@ -141,7 +144,15 @@ impl Decoder {
             }
         };
         let (columns, rows) = image.tile_size;
-        Ok(Self { codec, label, columns, rows, needed: image.tile_size, planar: image.planar })
+        Ok(Self {
+            codec,
+            label,
+            columns,
+            rows,
+            needed: image.tile_size,
+            reduction: 1,
+            planar: image.planar,
+        })
     }
 
     fn pixel_count(&self) -> usize {
@@ -169,10 +180,23 @@ impl Decoder {
         6 * self.pixel_count() as u64 + (16 << 20)
     }
 
-    /// Exactly one tile of pixels, row by row. Some writers crop the frames at the matrix's edge,
-    /// which is harmless while they keep the `needed` columns and rows.
-    pub fn decode(&self, frame: &[u8], needed: (u32, u32)) -> Result<Vec<Rgb>, DecodeError> {
-        let tile = &Self { needed, ..*self };
+    /// Whether the codec saves work by shrinking a frame as it decodes.
+    pub fn can_reduce(&self) -> bool {
+        matches!(self.codec, Codec::Jpeg)
+    }
+
+    /// Exactly one tile, row by row, each pixel the mean of a square of side `reduction`: 1, 2, 4
+    /// or 8, which divides the tile's sides. Some writers crop the frames at the matrix's edge, which
+    /// is harmless while they keep the `needed` columns and rows.
+    pub fn decode(
+        &self,
+        frame: &[u8],
+        needed: (u32, u32),
+        reduction: u32,
+    ) -> Result<Vec<Rgb>, DecodeError> {
+        // What lies beyond the matrix may be black, and must not darken a mean.
+        let is_clean = needed.0.is_multiple_of(reduction) && needed.1.is_multiple_of(reduction);
+        let tile = &Self { needed, reduction: if is_clean { reduction } else { 1 }, ..*self };
         let decoded = catch_unwind(|| match self.codec {
             Codec::Jpeg => jpeg::decode(frame, tile),
             Codec::Jpeg2000 => jpeg_2000::decode(frame, tile),
@@ -182,7 +206,7 @@ impl Decoder {
             Codec::Rle => raw::decode_rle(frame, tile),
             Codec::Native => raw::decode_native(frame, tile),
         });
-        let Samples { mut pixels, size, space } =
+        let Samples { mut pixels, size, space, reduction: reduced } =
             decoded.unwrap_or_else(|_| Err(DecodeError::damaged("the decoder gave up")))?;
         if pixels.len() != size.0 as usize * size.1 as usize {
             return Err(DecodeError::EndsEarly);
@@ -190,13 +214,23 @@ impl Decoder {
         if space == Space::YCbCr {
             pixels.iter_mut().for_each(|pixel| *pixel = ycbcr_to_rgb(*pixel));
         }
-        if size == (self.columns, self.rows) {
+        if reduced > 1 || (reduction == 1 && size == (self.columns, self.rows)) {
             return Ok(pixels);
         }
+        let (whole, shown) =
+            (Rect::new(0, 0, self.columns, self.rows), Rect::new(0, 0, needed.0, needed.1));
         let mut padded = vec![WHITE; self.pixel_count()];
-        let whole = Rect::new(0, 0, self.columns, self.rows);
-        Rect::new(0, 0, size.0, size.1).copy(&pixels, whole, &mut padded);
-        Ok(padded)
+        for (from, to) in Rect::new(0, 0, size.0, size.1).rows_of(shown).zip(whole.rows_of(shown)) {
+            padded[to].copy_from_slice(&pixels[from]);
+        }
+        if reduction == 1 {
+            return Ok(padded);
+        }
+        let reduced = Rect::new(0, 0, self.columns / reduction, self.rows / reduction);
+        let scale = (reduction.into(), reduction.into());
+        let mut resampler = Resampler::new(reduced, scale, (self.columns, self.rows));
+        resampler.add(whole, &padded);
+        Ok(resampler.finish())
     }
 
     fn check(&self, size: (u32, u32), components: u32, bits: u32) -> Result<(), DecodeError> {
@@ -228,12 +262,14 @@ struct Samples {
     pixels: Vec<[u8; 3]>,
     size: (u32, u32),
     space: Space,
+    /// By how much the codec has shrunk it to `size`.
+    reduction: u32,
 }
 
 impl Samples {
     /// To decode into, once the size has been checked.
     fn blank(size: (u32, u32), space: Space) -> Self {
-        Self { pixels: vec![[0; 3]; size.0 as usize * size.1 as usize], size, space }
+        Self { pixels: vec![[0; 3]; size.0 as usize * size.1 as usize], size, space, reduction: 1 }
     }
 }
 

@@ -14,7 +14,12 @@ pub fn decode_native(frame: &[u8], tile: &Decoder) -> Decoded {
     } else {
         frame.as_chunks().0.to_vec()
     };
-    Ok(Samples { pixels, size: (tile.columns, tile.rows), space: tile.labelled_space() })
+    Ok(Samples {
+        pixels,
+        size: (tile.columns, tile.rows),
+        space: tile.labelled_space(),
+        reduction: 1,
+    })
 }
 
 /// From three planes, one after the other.
@@ -35,7 +40,7 @@ pub fn decode_rle(frame: &[u8], tile: &Decoder) -> Decoded {
         let segment = frame.get(pair[0]..pair[1]).filter(|_| pair[0] >= RLE_HEADER_BYTES);
         unpack(segment.ok_or(DecodeError::EndsEarly)?, tile.pixel_count(), &mut planes)?;
     }
-    Ok(Samples { pixels: interleave(&planes), size, space: tile.labelled_space() })
+    Ok(Samples { pixels: interleave(&planes), size, space: tile.labelled_space(), reduction: 1 })
 }
 
 /// Appends exactly `length` bytes.

@@ -1,0 +1,24 @@
+//! Threads and locks, with one rule for panics.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A panic is reported by the thread that it ends. Poisoning would only repeat it in the others.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs `work` on each item, a thread for each, and returns the answers in order.
+pub fn in_parallel<Item: Send, Answer: Send>(
+    items: impl IntoIterator<Item = Item>,
+    work: impl Fn(Item) -> Answer + Sync,
+) -> Vec<Answer> {
+    std::thread::scope(|scope| {
+        let work = &work;
+        let threads: Vec<_> =
+            items.into_iter().map(|item| scope.spawn(move || work(item))).collect();
+        let joined = threads.into_iter().map(|thread| thread.join());
+        joined
+            .map(|answer| answer.unwrap_or_else(|cause| std::panic::resume_unwind(cause)))
+            .collect()
+    })
+}
