@@ -49,6 +49,7 @@ VARIANTS = {name: codec for name, codec in CODECS.items() if name != "jpeg-ls"} 
     "native-422": Codec(uid.ExplicitVRLittleEndian, "YBR_FULL_422", native_422),
 }
 COMPRESSED = [name for name, codec in VARIANTS.items() if not codec.is_native]
+JPEGS = [name for name in VARIANTS if name.startswith("jpeg")]
 
 
 def one_level(rgb, codec, **options):
@@ -87,21 +88,21 @@ def test_pixels_are_the_reference_decoders(name, tmp_path):
     assert np.abs(ours - rgb).mean() < 8
 
 
-def read_frames(codec, frames, folder):
+def read_frames(codec, frames, folder, shrink=1):
     """The tiles that come of these frames. One that could not be read is white."""
     blank = np.zeros((TILE[0], TILE[1] * len(frames), 3), np.uint8)
     slide = one_level(blank, replace(codec, encode=lambda _: b""))
     slide.instances[0].frames = frames
-    ours, done = read(slide, folder)
-    return ours.reshape(TILE[0], -1, TILE[1], 3).swapaxes(0, 1), done
+    ours, done = read(slide, folder, "--spacing-um", shrink)
+    return ours.reshape(TILE[0] // shrink, -1, TILE[1] // shrink, 3).swapaxes(0, 1), done
 
 
-def check_cuts(codec, ending, folder):
+def check_cuts(codec, ending, folder, shrink=1):
     whole = codec.encode(texture(*TILE))
     # Closer to the end, the padding or the marker can stand in for what was cut.
     cuts = np.linspace(2, len(whole) - (8 if ending else 3), 200, dtype=int)
     frames = [whole, *(whole[:cut] + ending for cut in cuts)]
-    (intact, *tiles), done = read_frames(codec, frames, folder)
+    (intact, *tiles), done = read_frames(codec, frames, folder, shrink)
     assert done.returncode == 1
     assert "Frame 2 of instance" in done.stderr
     assert intact.min() < 255
@@ -112,6 +113,31 @@ def check_cuts(codec, ending, folder):
 @pytest.mark.parametrize("name", COMPRESSED)
 def test_a_tile_is_right_or_white_wherever_it_is_cut(name, ending, tmp_path):
     check_cuts(VARIANTS[name], ending, tmp_path)
+
+
+@pytest.mark.parametrize("shrink", [2, 4, 8])
+@pytest.mark.parametrize("name", JPEGS)
+def test_so_is_a_jpeg_that_is_decoded_at_a_reduced_size(name, shrink, tmp_path):
+    check_cuts(VARIANTS[name], END_MARKER, tmp_path, shrink)
+
+
+@pytest.mark.parametrize("shrink", [2, 4, 8])
+@pytest.mark.parametrize("name", ["jpeg", "jpeg-420", "jpeg-444", "jpeg-rgb"])
+def test_a_reduced_jpeg_is_libjpegs(name, shrink, tmp_path):
+    frame = CODECS[name].encode(texture(*TILE))
+    (ours,), _ = read_frames(CODECS[name], [frame], tmp_path, shrink)
+    theirs = Image.open(io.BytesIO(frame))
+    theirs.draft("RGB", (TILE[1] // shrink, TILE[0] // shrink))
+    assert np.abs(ours - np.asarray(theirs)).max() <= 4
+
+
+@pytest.mark.parametrize("name", ["jpeg-444", "jpeg-progressive"])
+def test_black_padding_does_not_darken_a_reduced_edge(name, tmp_path):
+    grey = np.full((101, 150, 3), 200, np.uint8)
+    slide = one_level(grey, VARIANTS[name], padding=(0, 0, 0))
+    ours, _ = read(slide, tmp_path, "--spacing-um", 4)
+    white_beyond = np.pad(grey, ((0, 3), (0, 2), (0, 0)), constant_values=255)
+    assert np.abs(ours - white_beyond.reshape(26, 4, 38, 4, 3).mean((1, 3))).max() <= 2
 
 
 def test_a_hole_of_zeros_in_a_jpeg_is_told_from_a_flat_tile_and_from_padding(tmp_path):

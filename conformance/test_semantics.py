@@ -132,6 +132,8 @@ def test_engines_agree_and_threads_and_batches_change_nothing(analysed, tmp_path
                 ("--threads", 1, "--batch", 1),
                 ("--threads", 4, "--batch", 1),
                 ("--threads", 2, "--batch", 7),
+                # From five threads on, a session has more than one.
+                ("--threads", 9, "--batch", 2),
             )
         )
         assert first["engine"] == engine
