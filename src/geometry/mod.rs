@@ -3,6 +3,7 @@
 mod grid;
 mod placement;
 mod rect;
+pub mod ring;
 
 pub use grid::{Grid, SpacingUm};
 pub use placement::{MatrixPoint, Placement, SlidePointMm};
