@@ -20,6 +20,7 @@ from support.validators import assert_valid, iod_errors, template_errors
 FINDING, PROBABILITY, AREA, COMMENT = "121071", "122157", "131184002", "121106"
 SUMMARY, SUCCEEDED, PARTLY, FAILED, NOT_ATTEMPTED = "111064", "111222", "111223", "111224", "111225"
 INTENDED_USE = "Tests only. Reads the colours of drawn slides."
+EXTRAS = ("--annotations", "--summary")
 # Verdict and Summary of Detections.
 OUTCOMES = {
     "suspicious": ("suspicious", SUCCEEDED),
@@ -54,13 +55,13 @@ def outcomes(tmp_path_factory, bundle):
         del instance.dataset.ImagedVolumeWidth, instance.dataset.ImagedVolumeHeight
     slide.instances = slide.level(1)
     slide.save(folder / "slides" / "no-geometry")
-    analysis = analyze(folder / "slides", bundle, folder / "out")
+    analysis = analyze(folder / "slides", bundle, folder / "out", *EXTRAS)
     found = {name: analysis.of(name) for name in OUTCOMES if name != "measured"}
 
     site = {"value": "31435000", "scheme": "SCT", "meaning": "Fallopian tube"}
     code = {"value": "A-CODE-OF-OVER-16-LETTERS", "scheme": "99TEST", "meaning": "Épithélium"}
     measuring = write_bundle(folder / "measuring", verdict=None, area={"site": site, "code": code})
-    measured = analyze(folder / "slides" / "suspicious", measuring, folder / "measured")
+    measured = analyze(folder / "slides" / "suspicious", measuring, folder / "measured", *EXTRAS)
     return found | {"measured": measured.only()}
 
 
@@ -95,7 +96,7 @@ def test_results_of_real_conversions_are_valid(tmp_path):
     bundle = write_bundle(tmp_path / "bundle", aberrant=large, invasive=large)
     readable = ["pixelmed", "wsidicomizer", "wsi2dcm", "wsic"]
     folders = [public_data(f"dicom/cmu1-{name}") for name in (*readable, "orthanc")]
-    results = analyze(folders, bundle, tmp_path / "out").results
+    results = analyze(folders, bundle, tmp_path / "out", *EXTRAS).results
     assert sorted(bool(result.segmentations()) for result in results) == [False, *[True] * 4]
     assert_valid(path for result in results for path in result.dicom_paths)
 
@@ -142,9 +143,10 @@ def test_a_negative_slide_gets_blank_segmentations(outcomes):
 
 
 def test_a_slide_that_was_not_assessed_shows_nothing_like_an_all_clear(outcomes):
-    assert [file["name"] for file in outcomes["no-geometry"]["files"]] == ["report.dcm"]
+    said = ["summary.dcm", "report.dcm"]
+    assert [file["name"] for file in outcomes["no-geometry"]["files"]] == said
     assert groups(outcomes["no-geometry"].report()) == []
-    assert [file["name"] for file in outcomes["damaged"]["files"]] == ["overlay.png", "report.dcm"]
+    assert [file["name"] for file in outcomes["damaged"]["files"]] == ["overlay.png", *said]
     (slide,) = groups(outcomes["damaged"].report())
     assert (
         values(slide, "SCORE") + values(slide, "OBJECT_COUNT") + values(slide, "TOTAL_AREA") == []
@@ -170,7 +172,7 @@ def test_each_object_alone_says_what_made_it(outcomes, bundle):
 
     result = outcomes["suspicious"]
     (source,) = (source for source in result["sources"] if source["analysed"])
-    for dataset in (result.report(), *result.segmentations()):
+    for dataset in map(dcmread, result.dicom_paths):
         said = parameters(dataset)
         assert said["bundle"]["sha256"] == sha256(bundle / "bundle.toml")
         for stage in ("epithelium", "lesion"):
@@ -218,6 +220,29 @@ def test_the_picture_names_the_verdict_and_marks_what_was_not_read(outcomes):
     assert min(hatched(outcomes["partly-read"]), hatched(outcomes["damaged"])) > 256 * 188 / 2
 
 
+def summary_pixels(result, colour):
+    pixels = dcmread(result.folder / "summary.dcm").pixel_array
+    return (pixels == colour).all(axis=2)
+
+
+@pytest.mark.parametrize("name", OUTCOMES)
+def test_the_summary_never_hides_that_a_part_was_not_read(outcomes, name):
+    result, (verdict, _) = outcomes[name], OUTCOMES[name]
+    summary = dcmread(result.folder / "summary.dcm")
+    assert f": {verdict.replace('_', ' ')}, " in summary.SeriesDescription
+    assert ("Not all was read" in summary.ImageComments) != result["coverage"]["full"]
+    banners = {"suspicious": (175, 25, 25), "not_assessed": (170, 95, 0)}
+    assert summary_pixels(result, banners.get(verdict, (55, 70, 95)))[:10].all()
+    assert summary_pixels(result, (255, 205, 110)).any() == (name in ("partly-read", "damaged"))
+    # The green outlines of the enlarged objects.
+    assert summary_pixels(result, (0, 200, 0)).any() == (verdict == "suspicious")
+
+
+def test_only_segmentations_and_the_report_are_written_unasked(suspicious_slide, bundle, tmp_path):
+    result = analyze(suspicious_slide.folder, bundle, tmp_path).only()
+    assert {dcmread(path).Modality for path in result.dicom_paths} == {"SEG", "SR"}
+
+
 def test_flagged_objects_past_the_limit_are_counted(tmp_path):
     spots = tuple(
         Lesion("spot", 0.9, (Box(4 + 4 * column, 4 + 4 * row, 2, 2),))
@@ -227,6 +252,8 @@ def test_flagged_objects_past_the_limit_are_counted(tmp_path):
     drawing = Drawing(420, 420, ((Box(0, 0, 420, 420), EPITHELIUM_COLOUR),), spots)
     slide = build_slide(drawing.render(1.0), 1.0, codec="native", levels=(1,)).save(tmp_path / "in")
     bundle = write_bundle(tmp_path / "bundle", aberrant={"min_area_um2": 1})
-    report = analyze(slide.folder, bundle, tmp_path / "out").only().report()
+    result = analyze(slide.folder, bundle, tmp_path / "out", "--annotations").only()
+    report, (group,) = result.report(), dcmread(result.folder / "annotations.dcm")[0x006A0002]
+    assert "the 10000 most probable of 10100" in group.AnnotationGroupDescription
     assert len(children(report, "126010")[0].ContentSequence) == 1 + 10_000
     assert any("100 more" in comment for comment in values(evaluations(report), COMMENT))

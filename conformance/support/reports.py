@@ -36,8 +36,8 @@ def evaluations(report: Dataset) -> Dataset:
 
 
 def parameters(result: Dataset) -> dict[str, Any]:
-    """What a report or a Segmentation says of its own making."""
+    """What a result says of its own making."""
     if result.Modality == "SR":
         return tomllib.loads("\n".join(values(evaluations(result), "111002")))
-    (algorithm,) = result.SegmentSequence[0].SegmentationAlgorithmIdentificationSequence
-    return tomllib.loads(algorithm.AlgorithmParameters)
+    (text,) = {it.value for it in result.iterall() if it.keyword == "AlgorithmParameters"}
+    return tomllib.loads(text)

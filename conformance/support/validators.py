@@ -21,6 +21,7 @@ JAVA_OPTIONS = [
     "-XX:TieredStopAtLevel=1",
     "-XX:+UseSerialGC",
 ]
+IODS = {"Segmentation", "Comprehensive3DSR", "MicroscopyBulkSimpleAnnotations", "SCImage"}
 
 
 def _output(*command: str | Path) -> list[str]:
@@ -29,9 +30,9 @@ def _output(*command: str | Path) -> list[str]:
 
 
 def iod_errors(path: Path) -> list[str]:
-    """What dciodvfy finds wrong with a Segmentation or a report."""
+    """What dciodvfy finds wrong with a result."""
     lines = _output(tool("dciodvfy", "dicom3tools"), path)
-    assert {"Segmentation", "Comprehensive3DSR"} & set(lines), f"{path} has no known IOD: {lines}"
+    assert IODS & set(lines), f"{path} has no known IOD: {lines}"
     return [line for line in lines if "Error" in line]
 
 

@@ -76,12 +76,13 @@ def test_the_accepted_contexts(new_node):
 
 
 def test_the_proposed_contexts_and_the_created_objects(new_node, slide):
+    kinds = ["segmentation", "annotations", "summary", "report"]
     with (
-        Archive().running() as archive,
-        new_node(destination=[destination(archive.port, commitment=True)]) as node,
+        Archive([row[1] for row in rows("Created objects")]).running() as archive,
+        new_node(destination=[destination(archive.port, commitment=True, results=kinds)]) as node,
     ):
         send(node.port, slide.paths)
-        wait_for(lambda: len(archive.requests) >= 2, "the request for Storage Commitment")
+        wait_for(lambda: len(archive.requests) > len(kinds), "the request for Storage Commitment")
         with associate(node.port) as association:
             ours = association.acceptor
     contexts = [it for one in archive.requests for it in one.presentation_context_definition_list]

@@ -11,8 +11,8 @@ const SIDE_PX: u32 = 512;
 const MAX_SHRINKING: f64 = 4.0;
 
 pub fn of_best(objects: &[Object], sources: &Sources, manifest: &Manifest) -> Vec<CloseUp> {
-    let outlined = objects.iter().enumerate().filter(|(_, object)| !object.outline_mm.is_empty());
-    let close_ups = outlined.take(MAX_CLOSE_UPS).filter_map(|(index, object)| {
+    let flagged = objects.iter().enumerate().filter(|(_, object)| object.flagged);
+    let close_ups = flagged.take(MAX_CLOSE_UPS).filter_map(|(index, object)| {
         let source = sources.named(&manifest.finding(&object.finding)?.stage);
         let SlidePointMm(x, y) = object.centroid_mm;
         let distance_um =

@@ -70,8 +70,13 @@ pub fn measure(
     }
     // The sort is stable, so ties go by finding and then by first pixel.
     analysis.objects.sort_by(best_first);
-    let flagged = analysis.objects.iter_mut().filter(|object| object.flagged);
-    flagged.skip(Object::MAX_OUTLINED).for_each(|object| object.outline_mm = Vec::new());
+    let mut outlined: Vec<_> =
+        analysis.objects.iter_mut().filter(|object| !object.outline_mm.is_empty()).collect();
+    outlined.sort_by_key(|object| !object.flagged);
+    outlined
+        .into_iter()
+        .skip(Object::MAX_OUTLINED)
+        .for_each(|object| object.outline_mm = Vec::new());
     Ok(())
 }
 
@@ -101,14 +106,15 @@ impl Finder<'_> {
         let (components, labeller) = self.components()?;
         let mut found: Vec<_> =
             components.iter().map(|(_, found)| (self.object(found), found.first)).collect();
-        let in_mask = found.iter().map(|(object, _)| object.flagged || self.threshold.is_none());
+        let is_in_mask = |object: &Object| object.flagged || self.threshold.is_none();
+        let in_mask = found.iter().map(|(object, _)| is_in_mask(object));
         let labels = components.iter().map(|(label, _)| *label);
         let (mask, probability) = self.paint(labels.zip(in_mask).collect(), labeller)?;
         let area_um2 = found.iter().fold(0.0, |sum, (object, _)| sum + object.area_um2);
 
         found.sort_by(|(a, _), (b, _)| best_first(a, b));
-        let flagged = found.iter_mut().filter(|(object, _)| object.flagged);
-        let mut outlined: Vec<_> = flagged.take(Object::MAX_OUTLINED).collect();
+        let masked = found.iter_mut().filter(|(object, _)| is_in_mask(object));
+        let mut outlined: Vec<_> = masked.take(Object::MAX_OUTLINED).collect();
         // From the top down, so that neighbours find their blocks in the tracer's cache.
         outlined.sort_by_key(|(_, (x, y))| (*y, *x));
         let mut tracer = Tracer::new(&mask);

@@ -16,6 +16,7 @@ use crate::dicom::Sha256;
 use crate::engine::Settings;
 use crate::findings::{Outcome, RESULT_FILE, Verdict};
 use crate::job::{self, Analyser, Input, Job, JobError, Progress};
+use crate::results::Extras;
 use crate::slide::{self, Slide};
 
 #[derive(Args)]
@@ -30,11 +31,13 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     #[command(flatten)]
+    extras: Extras,
+    #[command(flatten)]
     settings: Settings,
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let Arguments { paths, model, out, settings } = arguments;
+    let Arguments { paths, model, out, extras, settings } = arguments;
     for path in &paths {
         fs::metadata(path)
             .map_err(|cause| Failure::usage(format!("{}: {cause}", path.display())))?;
@@ -61,7 +64,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         let name = folder_name(slide, analyser.bundle(), &mut folder_names);
         let folder = out.join(&name);
         let bar = progress_bar(format!("[{}/{}] {name}", index + 1, scan.slides.len()))?;
-        let ended = analyse(&mut analyser, slide, settings, &folder, &bar);
+        let ended = analyse(&mut analyser, slide, settings, extras, &folder, &bar);
         bar.finish_and_clear();
         is_all_assessed &=
             ended.as_ref().is_ok_and(|outcome| outcome.judgement.verdict() != Verdict::NotAssessed);
@@ -80,6 +83,7 @@ fn analyse(
     analyser: &mut Analyser,
     slide: &Slide,
     settings: Settings,
+    extras: Extras,
     folder: &Path,
     bar: &ProgressBar,
 ) -> Result<Outcome, JobError> {
@@ -96,6 +100,7 @@ fn analyse(
         time: jiff::Timestamp::now(),
         predecessor: None,
         also_superseded: Vec::new(),
+        extras,
     };
     let show = |Progress { step, done, total }: Progress<'_>| {
         if bar.message() != step {

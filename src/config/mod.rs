@@ -1,5 +1,6 @@
 //! The node's configuration file. `deploy/fimbria.toml` explains each key.
 
+mod choice;
 mod peers;
 mod rules;
 mod sections;
@@ -12,6 +13,7 @@ use std::{fs, io};
 
 use serde::Deserialize;
 
+pub use choice::ResultChoice;
 pub use peers::{ClientTls, Destination, Link, Route, ServerTls, Source, Syslog, SyslogTransport};
 pub use sections::{Analysis, Delivery, Dicom, Log, LogFormat, LogLevel, Storage, Stow, Web};
 pub use values::{AeTitle, Endpoint, Hosts, Network};

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
+use super::ResultChoice;
 use super::values::{AeTitle, Endpoint, Hosts, one_or_more};
 
 /// Who may send: by DIMSE if it has an AE title, by STOW-RS if it has a token.
@@ -28,6 +29,7 @@ impl Source {
 pub struct Destination {
     pub name: String,
     pub link: Link,
+    pub results: ResultChoice,
     pub tls: Option<ClientTls>,
 }
 
@@ -54,14 +56,24 @@ struct StatedDestination {
     url: Option<String>,
     token_file: Option<PathBuf>,
     tls: Option<ClientTls>,
+    #[serde(default)]
+    results: ResultChoice,
 }
 
 impl TryFrom<StatedDestination> for Destination {
     type Error = String;
 
     fn try_from(stated: StatedDestination) -> Result<Self, String> {
-        let StatedDestination { name, ae_title, address, commitment, url, token_file, tls } =
-            stated;
+        let StatedDestination {
+            name,
+            ae_title,
+            address,
+            commitment,
+            url,
+            token_file,
+            tls,
+            results,
+        } = stated;
         let link = match (ae_title, address, url) {
             (Some(_), Some(_), None) if token_file.is_some() => Err("token_file needs url"),
             (Some(ae_title), Some(address), None) => {
@@ -74,7 +86,7 @@ impl TryFrom<StatedDestination> for Destination {
             _ => Err("give ae_title and address for C-STORE, or url alone for STOW-RS"),
         };
         let link = link.map_err(|problem| format!("destination {name:?}: {problem}"))?;
-        Ok(Self { name, link, tls })
+        Ok(Self { name, link, results, tls })
     }
 }
 

@@ -27,6 +27,7 @@ fn the_example_shows_the_true_defaults() {
         format!("{:?}", (timers, &it.analysis, &it.delivery, &it.storage, it.log))
     };
     assert_eq!(settings(&plain), settings(&whole));
+    assert_eq!(plain.destinations[0].results, whole.destinations[0].results);
     assert_eq!(plain.dicom.deadline, Duration::from_secs(3600));
     assert_eq!(plain.data_dir, Path::new("/etc/fimbria/data"));
     assert!(whole.answers_to("FIMBRIA_TUBES") && !plain.answers_to("FIMBRIA_TUBES"));
@@ -55,6 +56,9 @@ fn a_mistake_is_named() {
         ("\"127.0.0.1\"", "\"*\"", "is not an IP address"),
         ("\"127.0.0.1:4242\"", "\"127.0.0.1\"", "is not a host and a port"),
         ("#commitment = false", "url = 'http://a/'", "or url alone"),
+        ("#commitment = false", "results = ['annotations']", "needs \"report\" or \"summary\""),
+        ("#commitment = false", "results = []", "needs \"report\" or \"summary\""),
+        ("#commitment = false", "results = ['SR']", "expected one of `segmentation`"),
         ("[\"pacs\"]", "[\"PACS\"]", "no destination is named \"PACS\"; the names are [\"pacs\"]"),
         ("send_to = [\"pacs\"]", "", "missing field `send_to`"),
         ("#source = \"PACS\"", "source = 'LAB'", "route 1: no source is named \"LAB\""),

@@ -14,7 +14,8 @@ pub use block_file::BlockFile;
 pub use coverage::{BlockCounts, BlockState, Coverage, StageCoverage};
 pub use layer::{BLOCK_PIXELS, BLOCK_SIDE, Block, Layer, bits_of};
 pub use outcome::{
-    FindingTotal, OVERLAY_FILE, Object, Outcome, RESULT_FILE, ResultFile, ResultKind,
+    ASAP_FILE, FindingTotal, GEOJSON_FILE, OVERLAY_FILE, Object, Outcome, RESULT_FILE, ResultFile,
+    ResultKind,
 };
 pub use pictures::{CloseUp, Overview};
 pub use provenance::{

@@ -12,6 +12,8 @@ use crate::geometry::SlidePointMm;
 
 pub const RESULT_FILE: &str = "result.json";
 pub const OVERLAY_FILE: &str = "overlay.png";
+pub const GEOJSON_FILE: &str = "objects.geojson";
+pub const ASAP_FILE: &str = "objects.xml";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
@@ -41,8 +43,9 @@ pub struct Object {
     pub centroid_mm: SlidePointMm,
     /// Whether it reaches its finding's threshold.
     pub flagged: bool,
-    /// The outer boundary along pixel edges, its first point not repeated. Only the best
-    /// [`Object::MAX_OUTLINED`] flagged objects have one.
+    /// The outer boundary along pixel edges, its first point not repeated. It never touches itself.
+    /// Flagged objects have one, then those of findings with no threshold, up to
+    /// [`Object::MAX_OUTLINED`] in all.
     #[serde(skip)]
     pub outline_mm: Vec<SlidePointMm>,
 }
@@ -76,6 +79,10 @@ pub enum ResultKind {
     Report,
     Overlay,
     CloseUp,
+    Annotations,
+    Summary,
+    Geojson,
+    Asap,
 }
 
 impl Outcome {

@@ -15,6 +15,7 @@ use crate::bundle::{Bundle, Location};
 use crate::dicom::Sha256;
 use crate::engine::{EngineError, Settings};
 use crate::findings::{Outcome, Reference};
+use crate::results::Extras;
 use crate::slide::{Instance, Slide};
 use record::Record;
 
@@ -32,6 +33,7 @@ pub struct Job {
     pub predecessor: Option<Reference>,
     /// The reports before that one. An archive may never have got the one that superseded them.
     pub also_superseded: Vec<Reference>,
+    pub extras: Extras,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -149,6 +149,7 @@ impl<'a> Record<'a> {
             overview: analysis.overview.as_ref(),
             close_ups: &analysis.close_ups,
             uid_seed: self.job.uid_seed,
+            extras: self.job.extras,
         };
         outcome.files = results::write(&inputs, folder)?;
         outcome.timings.writing_s = writing.elapsed().as_secs_f64();

@@ -4,8 +4,8 @@ use rusqlite::Row;
 use serde::Serialize;
 
 use super::columns::words;
-use super::{JobId, Result, Summary, Time, Tx};
-use crate::findings::ResultKind;
+use super::{JobId, Result, Time, Tx};
+use crate::findings::ResultFile;
 
 /// A condition on `job`, `task` and `slide`. Results stay while they may name the wrong patient,
 /// and all but a flag also while a level has come that no analysis has seen.
@@ -27,7 +27,7 @@ words! {
         Stored = "stored",
         Committed = "committed",
         Refused = "refused",
-        /// Superseded or dismissed before it was sent.
+        /// Superseded, dismissed or no longer chosen before it was sent.
         Cancelled = "cancelled",
     }
 }
@@ -47,6 +47,7 @@ pub struct Delivery {
     pub file: String,
     pub sop_class_uid: String,
     pub sop_instance_uid: String,
+    /// The report, or the summary where that goes in its place.
     pub is_report: bool,
     pub state: DeliveryState,
     /// Tries that failed although the destination was up.
@@ -88,17 +89,27 @@ pub struct Outage {
 }
 
 impl Tx<'_> {
-    /// Puts the job's DICOM files in the outbox, unless they are under way or past it.
-    pub fn owe(&self, job: JobId, summary: &Summary, destination: &str) -> Result<()> {
+    /// Puts these files of the job in the outbox, unless they are under way or past it, and gives up
+    /// any other that the destination has not stored. The last of them states the verdict.
+    pub fn owe(&self, job: JobId, files: &[&ResultFile], destination: &str) -> Result<()> {
         let sql = "INSERT INTO delivery (job_id, destination, file, sop_class_uid,
                        sop_instance_uid, is_report, state, changed)
                    VALUES (?, ?, ?, ?, ?, ?, 'pending', ?)
                    ON CONFLICT DO UPDATE SET state = 'pending' WHERE state = 'cancelled'";
-        for file in &summary.files {
+        for file in files {
             let Some(dicom) = &file.dicom else { continue };
             let (class, instance) = (&dicom.sop_class_uid, &dicom.sop_instance_uid);
-            let is_report = file.kind == ResultKind::Report;
+            let is_report = Some(file) == files.last();
             self.run(sql, (job, destination, &file.name, class, instance, is_report, self.now))?;
+        }
+        for delivery in self.deliveries_of(job)? {
+            if delivery.destination == destination
+                && matches!(delivery.state, DeliveryState::Pending | DeliveryState::Refused)
+                && files.iter().all(|file| file.name != delivery.file)
+            {
+                let state = DeliveryState::Cancelled;
+                self.save_delivery(&Delivery { state, note: None, ..delivery })?;
+            }
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use super::publish;
-use super::rules::retry;
+use super::rules::{choice, retry};
 use super::shared::{Next, POLL, Shared, contain, lock};
 use crate::findings::Outcome;
 use crate::job::{self, Input, Job};
@@ -113,6 +113,7 @@ fn claim(shared: &Shared, tx: &Tx<'_>) -> Result<Option<Claim>> {
             .iter()
             .filter_map(|job| job.summary.as_ref()?.report().cloned())
             .collect(),
+        extras: choice::extras(&shared.config.destinations),
     };
     Ok(Some(Claim { slide, record, job }))
 }
@@ -156,5 +157,6 @@ fn report_not_assessed(shared: &Shared, claim: &Claim, reason: &str) -> Result<(
 
 fn keep(shared: &Shared, claim: &Claim, outcome: &Outcome, folder: &Path) -> Result<()> {
     let objects = publish::objects(outcome, folder)?;
-    shared.write(|tx| publish::finish(tx, claim.record.id, outcome, folder, objects))
+    let destinations = &shared.config.destinations;
+    shared.write(|tx| publish::finish(tx, destinations, claim.record.id, outcome, folder, objects))
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::commitment;
+use super::rules::choice;
 use super::rules::retry::{self, Try};
 use super::shared::{Next, POLL, Shared};
 use super::wiring::{self, Peer};
@@ -37,7 +38,17 @@ impl Courier {
     }
 
     fn send(&self, shared: &Shared, job: JobId, mut parcel: &[Delivery]) -> Result<Next> {
-        let folder = shared.folder.results(shared.read(|tx| tx.job(job))?.uid_seed);
+        let record = shared.read(|tx| tx.job(job))?;
+        let all = record.summary.map(|summary| summary.files).unwrap_or_default();
+        let destination = Some(&self.destination);
+        if !parcel.iter().all(|delivery| choice::includes(destination, &all, &delivery.file)) {
+            // Its `results` have changed since these were owed.
+            let chosen = choice::files(destination, &all);
+            return shared
+                .write(|tx| tx.owe(job, &chosen, &self.destination.name))
+                .map(|()| Next::Now);
+        }
+        let folder = shared.folder.results(record.uid_seed);
         let mut next = Next::Now;
         while !parcel.is_empty() && !shared.is_stopping() {
             let outcomes = self.store(shared, job, &folder, parcel)?;
@@ -65,8 +76,8 @@ impl Courier {
         Ok(next)
     }
 
-    /// Overlays may take minutes, so the report goes only if it still holds once they are there.
-    /// If not, it gets no outcome.
+    /// Overlays may take minutes, so a summary or report goes only if it still holds once they are
+    /// there. If not, it gets no outcome.
     fn store(
         &self,
         shared: &Shared,
@@ -75,7 +86,7 @@ impl Courier {
         parcel: &[Delivery],
     ) -> Result<Vec<Outcome>> {
         let mut outcomes = Vec::new();
-        for batch in parcel.chunk_by(|a, b| a.is_report == b.is_report) {
+        for batch in parcel.chunk_by(|a, b| a.sop_class_uid == b.sop_class_uid) {
             if let Some(error) = hindrance(&outcomes).cloned() {
                 outcomes.resize(parcel.len(), Outcome::Failed(error));
                 break;

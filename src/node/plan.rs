@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use super::grouping::{self, Occasion, is_level};
 use super::rules::calm::{Readiness, Wait};
-use super::rules::receipt;
 use super::rules::results::{self, Need};
 use super::rules::routing::{self, Facts, Wanted};
+use super::rules::{choice, receipt};
 use super::shared::Shared;
+use crate::config::Destination;
 use crate::ledger::{Cause, Event, EventKind, Inputs, InstanceRecord, Result, SlideId};
 use crate::ledger::{SlideState, Task, Tx};
 use crate::slide::{Slide, Wholeness};
@@ -178,7 +179,7 @@ impl Plan<'_> {
             Need::Operator => Ok(Standing::Held(FLAG_NOT_MOVED.into())),
             Need::Nothing => {
                 if jobs.iter().all(|job| !job.state.is_unfinished()) {
-                    owe_current(tx, &task)?;
+                    owe_current(tx, &self.shared.config.destinations, &task)?;
                 }
                 Ok(Standing::Settled)
             }
@@ -232,8 +233,11 @@ impl Plan<'_> {
 }
 
 /// Puts the task's current result in the outbox of each destination that has not had it.
-pub fn owe_current(tx: &Tx<'_>, task: &Task) -> Result<()> {
+pub fn owe_current(tx: &Tx<'_>, destinations: &[Destination], task: &Task) -> Result<()> {
     let Some(job) = tx.current_job(task.id)? else { return Ok(()) };
     let Some(summary) = &job.summary else { return Ok(()) };
-    task.destinations.iter().try_for_each(|destination| tx.owe(job.id, summary, destination))
+    task.destinations.iter().try_for_each(|name| {
+        let destination = destinations.iter().find(|destination| destination.name == *name);
+        tx.owe(job.id, &choice::files(destination, &summary.files), name)
+    })
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::plan;
 use super::rules::results::{self, Issue};
+use crate::config::Destination;
 use crate::dicom::Sha256;
 use crate::findings::Outcome;
 use crate::ledger::{Cause, Event, EventKind, JobId, JobState, LedgerError, Object, Result};
@@ -24,6 +25,7 @@ pub fn objects(outcome: &Outcome, folder: &Path) -> Result<Vec<Object>> {
 /// The first attempt to finish counts. One that news has overtaken leaves nothing behind.
 pub fn finish(
     tx: &Tx<'_>,
+    destinations: &[Destination],
     id: JobId,
     outcome: &Outcome,
     folder: &Path,
@@ -64,7 +66,7 @@ pub fn finish(
         task.rerun = false;
         tx.save_task(&task)?;
     }
-    plan::owe_current(tx, &task)?;
+    plan::owe_current(tx, destinations, &task)?;
     if job.cause == Cause::Correction {
         // It may have left late instances out, or been withheld.
         tx.reopen_slide(task.slide)?;

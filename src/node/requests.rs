@@ -1,6 +1,7 @@
 //! What an operator can ask for. Each request only writes to the ledger: a running node acts on it
 //! within a second, and a stopped one when it starts.
 
+use super::rules::choice;
 use super::{Config, plan};
 use crate::findings::Verdict;
 use crate::ledger::{Delivery, DeliveryState, Event, EventKind, JobState, LedgerError, SlideId};
@@ -143,9 +144,13 @@ fn resend(
         task.destinations.retain(|name| !is_gone(name));
         task.destinations.extend(to.map(Into::into));
         tx.save_task(&task)?;
-        plan::owe_current(tx, &task)?;
+        plan::owe_current(tx, &config.destinations, &task)?;
+        let all = current.summary.map(|summary| summary.files).unwrap_or_default();
         for delivery in tx.deliveries_of(current.id)? {
-            if !is_gone(&delivery.destination) && to.is_none_or(|to| to == delivery.destination) {
+            let destination = config.destination(&delivery.destination);
+            if destination.is_some_and(|it| to.is_none_or(|to| to == it.name))
+                && choice::includes(destination, &all, &delivery.file)
+            {
                 renew(tx, Delivery { state: DeliveryState::Pending, ..delivery })?;
                 files += 1;
             } else if is_gone(&delivery.destination) && delivery.state.is_under_way() {

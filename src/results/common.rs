@@ -16,6 +16,9 @@ use crate::slide::{Header, Level};
 pub const PRODUCT: &str = "Fimbria";
 /// The report's Series Number. Segmentations follow it, well after any scanner's series.
 pub const FIRST_SERIES_NUMBER: u32 = 9000;
+/// Before the report's, since the number of Segmentations varies.
+pub const SUMMARY_SERIES_NUMBER: u32 = FIRST_SERIES_NUMBER - 2;
+pub const ANNOTATIONS_SERIES_NUMBER: u32 = FIRST_SERIES_NUMBER - 1;
 
 pub struct Common<'a> {
     pub inputs: &'a Inputs<'a>,
@@ -41,12 +44,21 @@ impl<'a> Common<'a> {
         }
     }
 
+    /// All of the slide's instances, each once.
+    pub fn sources(&self) -> Vec<Reference> {
+        let instances = self.inputs.slide.instances().iter();
+        let mut sources: Vec<_> = instances.map(|source| reference_to(&source.header)).collect();
+        sources.sort_by(|one, other| one.sop_instance_uid.cmp(&other.sop_instance_uid));
+        sources.dedup();
+        sources
+    }
+
     pub fn frame_of_reference_uid(&self, level: &Level) -> String {
         let stated = stated_frame_of_reference(level).map(String::from);
         stated.unwrap_or_else(|| stand_in_uid(self.inputs.slide.header(), "frame of reference"))
     }
 
-    /// The attributes that a Segmentation and a report share. `content` says what the series is.
+    /// The attributes that all results share. `content` says what the series is.
     pub fn object(&self, object: &Reference, finding: &str, content: &str) -> DataSet {
         let provenance = &self.inputs.outcome.provenance;
         let mut subject = self.subject.patient_and_study.clone();
@@ -113,6 +125,10 @@ pub fn reference_to(source: &Header) -> Reference {
         sop_class_uid: source.sop_class_uid.clone(),
         sop_instance_uid: source.sop_instance_uid.clone(),
     }
+}
+
+pub fn references_to(level: &Level) -> Vec<Reference> {
+    level.instances.iter().map(|source| reference_to(&source.header)).collect()
 }
 
 /// The SOP Instance Reference macro.

@@ -1,6 +1,7 @@
-//! Series descriptions, which tell a case's many series apart in 64 bytes.
+//! Words that results share, and series descriptions, which tell a case's series apart in 64 bytes.
 
 use super::Inputs;
+use crate::findings::{Object, Verdict};
 
 const MAX_BYTES: usize = 64;
 const CUT_MARK: &str = "~";
@@ -14,6 +15,40 @@ pub fn of_slide(inputs: &Inputs<'_>) -> String {
         let tail = &uid[uid.ceil_char_boundary(uid.len().saturating_sub(UID_TAIL))..];
         format!("Series {CUT_MARK}{tail}")
     })
+}
+
+/// Such as `SUSPICIOUS, partly read, score 0.812`.
+pub fn headline(inputs: &Inputs<'_>) -> String {
+    let mut headline = inputs.verdict().to_string().to_uppercase();
+    if inputs.verdict() == Verdict::Suspicious && !inputs.outcome.coverage.is_full() {
+        headline += ", partly read";
+    }
+    if let Some(score) = inputs.outcome.judgement.score_text() {
+        headline += &format!(", score {score}");
+    }
+    headline
+}
+
+/// Sentences on the verdict, what was not read, and the bundle's intended use.
+pub fn of_verdict(inputs: &Inputs<'_>) -> String {
+    let gaps = inputs.outcome.coverage.shortfall().map(|gaps| format!("Not all was read: {gaps}"));
+    let intended_use = inputs.manifest.intended_use.trim();
+    let verdict = format!("The slide is {}.", inputs.verdict());
+    let sentences = [Some(verdict), gaps, of_predecessor(inputs), Some(intended_use.into())];
+    Vec::from_iter(sentences.into_iter().flatten()).join(" ")
+}
+
+/// For an object that can't cite the report that this result supersedes.
+pub fn of_predecessor(inputs: &Inputs<'_>) -> Option<String> {
+    let has_one = inputs.outcome.provenance.predecessor.is_some();
+    has_one
+        .then(|| format!("This replaces the slide's earlier results of {}.", inputs.manifest.name))
+}
+
+/// Such as `p 0.812, 31400 µm²`. The probability is rounded down, like the score.
+pub fn of_object(object: &Object) -> String {
+    let probability = ((object.probability * 1e6).round() / 1e3).floor() / 1e3;
+    format!("p {probability:.3}, {:.0} µm²", object.area_um2)
 }
 
 /// Such as `S26-104-A1: suspicious, aberrant mask, demo 1.0.0`.

@@ -2,14 +2,28 @@
 //!
 //! Each is one line of TOML. Together they are a document that a program can parse.
 
+use dicom_dictionary_std::tags;
 use serde_json::{Value, json};
 
-use super::Inputs;
+use super::common::PRODUCT;
+use super::{Inputs, codes};
+use crate::dicom::write::DataSet;
 
 const FORMAT: u32 = 1;
 /// Room for the line that counts the sources left out.
 const LAST_LINE_BYTES: usize = 40;
 pub const LINE_BREAK: &str = "\r\n";
+const LT_BYTES: usize = 10240;
+
+/// The Algorithm Identification macro (PS3.3 10.16).
+pub fn algorithm_identification(inputs: &Inputs<'_>) -> DataSet {
+    DataSet::new()
+        .code(tags::ALGORITHM_FAMILY_CODE_SEQUENCE, &codes::ARTIFICIAL_INTELLIGENCE.code())
+        .text(tags::ALGORITHM_NAME, &inputs.manifest.name)
+        .text(tags::ALGORITHM_VERSION, &inputs.manifest.version)
+        .text(tags::ALGORITHM_PARAMETERS, joined(inputs, LT_BYTES))
+        .text(tags::ALGORITHM_SOURCE, PRODUCT)
+}
 
 /// All of them.
 pub fn lines(inputs: &Inputs<'_>) -> Vec<String> {

@@ -57,7 +57,7 @@ fn outcome(manifest: &Manifest, source_count: usize) -> Outcome {
     }
 }
 
-/// The results of the sample slide, by file name.
+/// The DICOM results of the sample slide, by file name.
 fn written(seed: u128, source_count: usize) -> BTreeMap<String, Vec<u8>> {
     let folder = tempfile::tempdir().unwrap();
     let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/sample-slide");
@@ -79,8 +79,10 @@ fn written(seed: u128, source_count: usize) -> BTreeMap<String, Vec<u8>> {
         layers: &[(layers, level)],
         overview: None,
         uid_seed: Uuid::from_u128(seed),
+        extras: Extras { annotations: true, summary: true },
     };
-    let names = write(&inputs, folder.path()).unwrap().into_iter().map(|file| file.name);
+    let files = write(&inputs, folder.path()).unwrap().into_iter();
+    let names = files.filter(|file| file.dicom.is_some()).map(|file| file.name);
     names.map(|name| (name.clone(), fs::read(folder.path().join(name)).unwrap())).collect()
 }
 

@@ -74,11 +74,13 @@ impl DataSet {
         self.with(tag, Value::Bytes(bytes.into()))
     }
 
-    /// For DS, FL and FD.
+    /// For DS, FL, OF and FD.
     pub fn numbers(self, tag: Tag, numbers: impl IntoIterator<Item = f64>) -> Self {
         let numbers = numbers.into_iter();
         match vr_of(tag) {
-            VR::FL => self.binary(tag, numbers.map(|number| (number as f32).to_le_bytes())),
+            VR::FL | VR::OF => {
+                self.binary(tag, numbers.map(|number| (number as f32).to_le_bytes()))
+            }
             VR::FD => self.binary(tag, numbers.map(f64::to_le_bytes)),
             _ => self.texts(tag, numbers.map(decimal_string)),
         }
@@ -88,12 +90,12 @@ impl DataSet {
         self.numbers(tag, [number])
     }
 
-    /// For IS, US, UL and SL. The caller keeps to the VR's range.
+    /// For IS, US, UL, OL and SL. The caller keeps to the VR's range.
     pub fn integers(self, tag: Tag, integers: impl IntoIterator<Item = u32>) -> Self {
         let integers = integers.into_iter();
         match vr_of(tag) {
             VR::US => self.binary(tag, integers.map(|integer| (integer as u16).to_le_bytes())),
-            VR::UL | VR::SL => self.binary(tag, integers.map(u32::to_le_bytes)),
+            VR::UL | VR::OL | VR::SL => self.binary(tag, integers.map(u32::to_le_bytes)),
             _ => self.texts(tag, integers.map(|integer| integer.to_string())),
         }
     }

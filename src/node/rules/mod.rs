@@ -1,6 +1,7 @@
 //! The node's decisions, as functions of plain values: no socket, clock, file or ledger.
 
 pub mod calm;
+pub mod choice;
 pub mod receipt;
 pub mod results;
 pub mod retention;

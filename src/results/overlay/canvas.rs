@@ -34,6 +34,32 @@ impl Canvas {
         Self { bounds, pixels: vec![WHITE; bounds.pixel_count()] }
     }
 
+    pub fn side_by_side(parts: &[Self]) -> Self {
+        Self::joined(parts, |last| (last.right(), 0))
+    }
+
+    pub fn stacked(parts: &[Self]) -> Self {
+        Self::joined(parts, |last| (0, last.bottom()))
+    }
+
+    /// `after` gives the corner of the part that follows another.
+    fn joined(parts: &[Self], after: fn(Rect) -> (i64, i64)) -> Self {
+        let (mut places, mut whole) = (Vec::new(), Rect::new(0, 0, 0, 0));
+        for part in parts {
+            let (x, y) = after(whole);
+            let place = Rect { x, y, ..part.bounds };
+            let (right, bottom) =
+                (whole.right().max(place.right()), whole.bottom().max(place.bottom()));
+            whole = Rect::spanning(0..right, 0..bottom);
+            places.push(place);
+        }
+        let mut canvas = Self::white(whole);
+        for (part, place) in parts.iter().zip(places) {
+            place.copy(&part.pixels, whole, &mut canvas.pixels);
+        }
+        canvas
+    }
+
     pub fn blend(&mut self, x: i64, y: i64, colour: Rgb, opacity: u8) {
         if self.bounds.contains(x, y) {
             let index = (y - self.bounds.y) * i64::from(self.bounds.width) + x - self.bounds.x;

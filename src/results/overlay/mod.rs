@@ -3,6 +3,7 @@
 mod canvas;
 pub mod close_up;
 mod page;
+pub mod sheet;
 mod tissue;
 
 use std::fs::File;
@@ -19,10 +20,10 @@ pub fn write(inputs: &Inputs<'_>, overview: &Overview, folder: &Path) -> io::Res
     let picture = tissue::draw(inputs, overview, folder)?;
     let (manifest, slide) = (inputs.manifest, description::of_slide(inputs));
     let made_by = format!("Slide {slide}, bundle {} {}.", manifest.name, manifest.version);
-    let gaps = inputs.outcome.coverage.shortfall();
+    let (headline, gaps) = (description::headline(inputs), inputs.outcome.coverage.shortfall());
 
     let mut page = Page::for_picture(picture.bounds);
-    page.banner(&headline(inputs), banner_colour(inputs.verdict()));
+    page.banner(&headline, banner_colour(inputs.verdict()));
     page.gap();
     for paragraph in [&made_by, &manifest.intended_use].into_iter().chain(&gaps) {
         page.paragraph(paragraph);
@@ -34,7 +35,7 @@ pub fn write(inputs: &Inputs<'_>, overview: &Overview, folder: &Path) -> io::Res
 
     let texts = [
         ("Title", Some(format!("{slide}: {}", inputs.verdict()))),
-        ("Description", Some(format!("{}. {made_by}", headline(inputs)))),
+        ("Description", Some(format!("{headline}. {made_by}"))),
         ("Disclaimer", Some(manifest.intended_use.clone())),
         ("Warning", gaps),
         ("Software", Some(inputs.outcome.provenance.software.clone())),
@@ -42,17 +43,6 @@ pub fn write(inputs: &Inputs<'_>, overview: &Overview, folder: &Path) -> io::Res
     let texts = texts.into_iter().filter_map(|(keyword, text)| Some((keyword, text?)));
     save(&page.finish(), texts, &folder.join(OVERLAY_FILE))?;
     Ok(ResultFile { name: OVERLAY_FILE.into(), kind: ResultKind::Overlay, dicom: None })
-}
-
-fn headline(inputs: &Inputs<'_>) -> String {
-    let mut headline = inputs.verdict().to_string().to_uppercase();
-    if inputs.verdict() == Verdict::Suspicious && !inputs.outcome.coverage.is_full() {
-        headline += ", partly read";
-    }
-    if let Some(score) = inputs.outcome.judgement.score_text() {
-        headline += &format!(", score {score}");
-    }
-    headline
 }
 
 /// No green: a screening flag that stays down is not a diagnosis of health.

@@ -10,9 +10,11 @@ use crate::slide::{Rgb, WHITE};
 const MIN_WIDTH_PX: u32 = 720;
 /// A picture larger than this is seen shrunk, so its letters are larger.
 const LARGE_PX: u32 = 1300;
-/// The PNG's text chunks hold the rest of a longer paragraph.
+/// The file's own text holds the rest of a longer paragraph.
 const MAX_LINES: usize = 8;
 const GREY: Rgb = [190; 3];
+const SMALL: Font = Font { weight: FontWeight::Regular, size: RasterHeight::Size20 };
+const LARGE: Font = Font { weight: FontWeight::Regular, size: RasterHeight::Size32 };
 const TITLE: Font = Font { weight: FontWeight::Bold, size: RasterHeight::Size32 };
 
 /// What a line of the legend shows before its words.
@@ -32,9 +34,21 @@ pub struct Page {
 impl Page {
     pub fn for_picture(picture: Rect) -> Self {
         let is_large = picture.width.max(picture.height) > LARGE_PX;
-        let size = if is_large { RasterHeight::Size32 } else { RasterHeight::Size20 };
-        let font = Font { weight: FontWeight::Regular, size };
-        let width = picture.width.max(MIN_WIDTH_PX * font.height() / 20);
+        let font = if is_large { LARGE } else { SMALL };
+        Self::new(picture.width.max(MIN_WIDTH_PX * font.height() / SMALL.height()), font)
+    }
+
+    /// In large letters, with this width between the margins.
+    pub fn column(width: u32) -> Self {
+        Self::new(width, LARGE)
+    }
+
+    /// In large letters, with this width from edge to edge.
+    pub fn spanning(width: u32) -> Self {
+        Self::column(width.saturating_sub(2 * LARGE.height()))
+    }
+
+    fn new(width: u32, font: Font) -> Self {
         Self { canvas: Canvas::white(Rect::new(0, 0, width + 2 * font.height(), 0)), font, width }
     }
 

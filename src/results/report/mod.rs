@@ -27,11 +27,7 @@ pub fn write(
 ) -> io::Result<ResultFile> {
     let inputs = common.inputs;
     let object = common.reference(uids::COMPREHENSIVE3_DSR_STORAGE, "report", FILE);
-    let instances = inputs.slide.instances().iter();
-    let mut sources: Vec<_> =
-        instances.map(|source| common::reference_to(&source.header)).collect();
-    sources.sort_by(|one, other| one.sop_instance_uid.cmp(&other.sop_instance_uid));
-    sources.dedup();
+    let sources = common.sources();
     let evidence = sources.iter().chain(segmentations.iter().flat_map(|file| &file.dicom));
 
     let mut children = vec![HasConceptMod.code(codes::LANGUAGE, codes::ENGLISH)];

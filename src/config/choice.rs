@@ -1,0 +1,44 @@
+//! A destination's `results`: which DICOM objects it gets.
+
+use serde::Deserialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Vec<Kind>")]
+pub struct ResultChoice {
+    pub segmentation: bool,
+    pub annotations: bool,
+    pub summary: bool,
+    pub report: bool,
+}
+
+/// As `result.json` spells them.
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Segmentation,
+    Annotations,
+    Summary,
+    Report,
+}
+
+/// Many archives refuse annotations, and a summary is of use only where these two can't be shown.
+impl Default for ResultChoice {
+    fn default() -> Self {
+        Self { segmentation: true, annotations: false, summary: false, report: true }
+    }
+}
+
+impl TryFrom<Vec<Kind>> for ResultChoice {
+    type Error = &'static str;
+
+    fn try_from(kinds: Vec<Kind>) -> Result<Self, Self::Error> {
+        let [segmentation, annotations, summary, report] =
+            [Kind::Segmentation, Kind::Annotations, Kind::Summary, Kind::Report]
+                .map(|kind| kinds.contains(&kind));
+        if !report && !summary {
+            return Err("results needs \"report\" or \"summary\": nothing else says that a slide \
+                was not assessed, or that a result replaces another");
+        }
+        Ok(Self { segmentation, annotations, summary, report })
+    }
+}

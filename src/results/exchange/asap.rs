@@ -1,0 +1,39 @@
+//! `objects.xml`: ASAP's annotations, with a group for each class.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use quick_xml::escape::escape;
+
+use super::Shape;
+use crate::results::Inputs;
+
+/// ASAP has no place for measurements, so they stand in the name.
+pub fn write(_: &Inputs<'_>, shapes: &[Shape<'_>], out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
+    writeln!(out, "<ASAP_Annotations>\n<Annotations>")?;
+    let mut groups = BTreeMap::new();
+    for shape in shapes {
+        let (group, colour) = (escape(shape.class), hex::encode_upper(shape.colour));
+        let (place, object) = shape.object;
+        let name = format!("{group} {place}: {}", crate::results::description::of_object(object));
+        writeln!(
+            out,
+            r##"<Annotation Name="{name}" Type="Polygon" PartOfGroup="{group}" Color="#{colour}"><Coordinates>"##
+        )?;
+        for (order, (x, y)) in shape.ring_px().into_iter().enumerate() {
+            writeln!(out, r#"<Coordinate Order="{order}" X="{x}" Y="{y}"/>"#)?;
+        }
+        writeln!(out, "</Coordinates></Annotation>")?;
+        groups.insert(group, colour);
+    }
+    // ASAP drops the whole file if an annotation names a group that is not declared.
+    writeln!(out, "</Annotations>\n<AnnotationGroups>")?;
+    for (name, colour) in groups {
+        writeln!(
+            out,
+            r##"<Group Name="{name}" PartOfGroup="None" Color="#{colour}"><Attributes/></Group>"##
+        )?;
+    }
+    writeln!(out, "</AnnotationGroups>\n</ASAP_Annotations>")
+}

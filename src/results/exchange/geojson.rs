@@ -1,0 +1,41 @@
+//! `objects.geojson`: a FeatureCollection with the properties that QuPath reads.
+
+use std::io::{self, Write};
+
+use serde_json::json;
+
+use super::Shape;
+use crate::results::Inputs;
+
+const FORMAT: u32 = 1;
+
+/// A feature on each line. The coordinates are too many to go through `json!`.
+pub fn write(inputs: &Inputs<'_>, shapes: &[Shape<'_>], out: &mut impl Write) -> io::Result<()> {
+    let outcome = inputs.outcome;
+    let about = json!({
+        "format": FORMAT,
+        "series_uid": outcome.series_uid,
+        "verdict": inputs.verdict(),
+        "not_read": outcome.coverage.shortfall(),
+        "intended_use": inputs.manifest.intended_use,
+    });
+    write!(out, r#"{{"type":"FeatureCollection","fimbria":{about},"features":["#)?;
+    for (index, shape) in shapes.iter().enumerate() {
+        let (place, object) = shape.object;
+        let properties = json!({
+            "objectType": "annotation",
+            "name": place.to_string(),
+            "classification": { "name": shape.class, "color": shape.colour },
+            "isLocked": true,
+            "measurements": { "probability": object.probability, "area_um2": object.area_um2 },
+        });
+        let mut ring = shape.ring_px();
+        ring.extend(ring.first().copied());
+        writeln!(out, "{}", if index == 0 { "" } else { "," })?;
+        write!(out, r#"{{"type":"Feature","properties":{properties},"#)?;
+        write!(out, r#""geometry":{{"type":"Polygon","coordinates":"#)?;
+        serde_json::to_writer(&mut *out, &[ring])?;
+        write!(out, "}}}}")?;
+    }
+    writeln!(out, "\n]}}")
+}

@@ -1,0 +1,87 @@
+//! Outlines for programs that read no DICOM result: QuPath and ASAP.
+//!
+//! Both count in pixels of the finest level, from the outer corner of its first pixel.
+
+mod asap;
+mod geojson;
+
+use std::fs::File;
+use std::io::{self, BufWriter};
+use std::path::Path;
+
+use super::{Inputs, colour};
+use crate::findings::{ASAP_FILE, GEOJSON_FILE, Object, ResultFile, ResultKind};
+use crate::geometry::{MatrixPoint, Placement, SlidePointMm, ring};
+use crate::slide::{Level, Rgb};
+
+/// QuPath keeps two decimals.
+const STEPS_PER_PIXEL: f64 = 100.0;
+
+struct Shape<'a> {
+    class: &'a str,
+    colour: Rgb,
+    /// With its place in `result.json`, from 1.
+    object: (usize, &'a Object),
+    outline_mm: &'a [SlidePointMm],
+    /// Of the finest level.
+    placement: Placement,
+}
+
+type Writer = fn(&Inputs<'_>, &[Shape<'_>], &mut BufWriter<File>) -> io::Result<()>;
+
+/// Nothing for a slide that was not assessed: an empty file would look like an all-clear.
+pub fn write(inputs: &Inputs<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> {
+    if !inputs.is_assessed() {
+        return Ok(Vec::new());
+    }
+    let mut shapes = Vec::new();
+    for (finding, _, level) in inputs.drawn() {
+        let (colour, placement) = (colour::of(finding, inputs.manifest), finest(inputs, level));
+        shapes.extend(inputs.outlined(finding).map(|object| Shape {
+            class: &finding.name,
+            colour,
+            object,
+            outline_mm: &object.1.outline_mm,
+            placement,
+        }));
+    }
+    shapes.sort_by_key(|shape| shape.object.0);
+
+    let formats: [(_, _, Writer); 2] = [
+        (GEOJSON_FILE, ResultKind::Geojson, geojson::write),
+        (ASAP_FILE, ResultKind::Asap, asap::write),
+    ];
+    let written = formats.into_iter().map(|(name, kind, write)| {
+        let mut file = BufWriter::with_capacity(1 << 18, File::create(folder.join(name))?);
+        write(inputs, &shapes, &mut file)?;
+        file.into_inner()?.sync_all()?;
+        Ok(ResultFile { name: name.into(), kind, dicom: None })
+    });
+    written.collect()
+}
+
+/// Writers disagree by a pixel or so on a level's origin. These programs ignore it and lay the
+/// levels corner on corner, so we do too, unless they really start at different places.
+fn finest(inputs: &Inputs<'_>, read: &Level) -> Placement {
+    let finest = inputs.slide.levels().first().unwrap_or(read);
+    if finest.has_corner_of(read) && finest.placement.orientation == read.placement.orientation {
+        read.placement.resampled(finest.grid.spacing_um)
+    } else {
+        finest.placement
+    }
+}
+
+impl Shape<'_> {
+    /// X and Y, wound as RFC 7946 asks. The first point is not repeated.
+    fn ring_px(&self) -> Vec<(f64, f64)> {
+        // Adding zero turns -0 into 0.
+        let rounded = |value: f64| (value * STEPS_PER_PIXEL).round() / STEPS_PER_PIXEL + 0.0;
+        let points = self.outline_mm.iter().map(|point| self.placement.to_matrix(*point));
+        let mut points: Vec<_> =
+            points.map(|MatrixPoint { x, y }| (rounded(x), rounded(y))).collect();
+        if !ring::has_positive_area(points.iter().copied()) {
+            points.reverse();
+        }
+        points
+    }
+}
