@@ -1,7 +1,7 @@
 //! The hash that names an instance's bytes, a network or a bundle.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::{fmt, str::FromStr};
 
@@ -23,7 +23,12 @@ impl Sha256 {
     }
 
     pub fn of_file(path: &Path) -> io::Result<Self> {
-        let mut reader = BufReader::with_capacity(1 << 20, File::open(path)?);
+        Self::of_reader(File::open(path)?)
+    }
+
+    pub fn of_reader(reader: impl Read) -> io::Result<Self> {
+        // Small enough to stay in the processor's cache between the read and the hash.
+        let mut reader = BufReader::with_capacity(256 << 10, reader);
         let mut hasher = sha2::Sha256::new();
         loop {
             let chunk = reader.fill_buf()?;

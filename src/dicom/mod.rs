@@ -8,6 +8,7 @@ mod file;
 mod identity;
 mod parser;
 mod pixel_data;
+mod pixel_digest;
 #[cfg(test)]
 mod tests;
 pub mod uid;
@@ -21,3 +22,4 @@ pub use file::{DicomFile, transfer_syntax_name};
 pub use identity::Identity;
 pub use parser::ParseError;
 pub use pixel_data::{FrameTable, Storage};
+pub use pixel_digest::PixelStart;

@@ -6,10 +6,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use dicom_dictionary_std::tags;
-use sha2::Digest;
 
+use super::DicomFile;
 use super::parser::{ITEM, ParseError, SEQUENCE_END};
-use super::{DicomFile, Sha256};
 
 const MAX_FRAGMENTS: usize = 20_000_000;
 
@@ -204,23 +203,6 @@ impl DicomFile {
             extents: Extents::Encapsulated(firsts.iter().map(extent).collect()),
             damage,
         })
-    }
-
-    /// A hash of the frames' bytes alone, without offset tables or the headers of items.
-    pub fn pixel_digest(path: &Path) -> Result<Sha256, ParseError> {
-        let mut file = Self::open(path)?;
-        file.each_frame_groups(|_| false, |_| true)?;
-        let element = file.reach(tags::PIXEL_DATA)?.ok_or(ParseError::NoPixelData)?;
-        let mut hasher = sha2::Sha256::new();
-        if let Some(length) = element.length {
-            file.hash(length.into(), &mut hasher)?;
-        } else {
-            file.offset_table(0)?;
-            while let Some(length) = file.next_fragment()? {
-                file.hash(length, &mut hasher)?;
-            }
-        }
-        Ok(Sha256(hasher.finalize().into()))
     }
 }
 

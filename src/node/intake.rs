@@ -3,17 +3,14 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use sha2::Digest;
-use tempfile::NamedTempFile;
-
+use super::arrival::Arrival;
 use super::register;
 use super::rules::receipt::Receipt;
 use super::shared::{Shared, contain};
 use super::transfers::Transfer;
-use crate::dicom::Sha256;
 use crate::ledger::{Event, EventKind, LedgerError, Object, Origin, Party, Received};
 use crate::net::{Failure, Offer, Sink, Status};
-use crate::slide::{self, HeaderError, Instance, Role};
+use crate::slide::{HeaderError, Instance, Role};
 
 pub struct Sender {
     pub party: Party,
@@ -25,9 +22,7 @@ pub struct Spooler {
     shared: Arc<Shared>,
     sender: Sender,
     offer: Offer,
-    file: NamedTempFile,
-    hasher: sha2::Sha256,
-    size_bytes: usize,
+    file: Arrival,
     transfer: Transfer,
     has_failed: bool,
 }
@@ -35,7 +30,8 @@ pub struct Spooler {
 impl Spooler {
     pub fn open(shared: Arc<Shared>, sender: Sender, offer: Offer) -> Result<Self, Failure> {
         let file = require_room(&shared, 0)
-            .and_then(|()| shared.folder.scratch_file().map_err(io::Error::other));
+            .and_then(|()| shared.folder.scratch_file().map_err(io::Error::other))
+.and_then(Arrival::begin);
         let file =
             file.map_err(|error| refuse(&shared, &sender, &offer, out_of_resources(error)))?;
         let transfer = shared.transfers.begin();
@@ -44,15 +40,13 @@ impl Spooler {
             sender,
             offer,
             file,
-            hasher: sha2::Sha256::new(),
-            size_bytes: 0,
             transfer,
             has_failed: false,
         })
     }
 
     /// `None` for a label or an overview: they show the patient's name, and are not kept.
-    fn read(&self) -> Result<Option<Received>, Failure> {
+    fn read(&mut self) -> Result<Option<Received>, Failure> {
         let unreadable = |cause: String| Failure::new(Status::CANNOT_UNDERSTAND, cause);
         let header = match Instance::read(self.file.path()) {
             Ok(Instance { header, .. })
@@ -67,17 +61,12 @@ impl Spooler {
             let comment = "the data set has another SOP Instance UID than the request";
             return Err(Failure::new(Status::DOES_NOT_MATCH_SOP_CLASS, comment));
         }
-        let (synced, pixels) = std::thread::scope(|scope| {
-            let syncing = scope.spawn(|| self.file.as_file().sync_all());
-            let pixels = slide::pixel_digest(self.file.path());
-            (syncing.join().unwrap_or(Err(io::ErrorKind::Other.into())), pixels)
-        });
-        synced.map_err(out_of_resources)?;
+        let (file_sha256, pixel_sha256) = self.file.hashes();
         Ok(Some(Received {
             header,
-            file_sha256: Sha256(self.hasher.clone().finalize().into()),
-            pixel_sha256: pixels.map_err(|error| unreadable(error.to_string()))?,
-            size_bytes: self.size_bytes.try_into().map_err(out_of_resources)?,
+            file_sha256: file_sha256.map_err(out_of_resources)?,
+            pixel_sha256: pixel_sha256.map_err(|error| unreadable(error.to_string()))?,
+            size_bytes: self.file.size_bytes().try_into().map_err(out_of_resources)?,
         }))
     }
 
@@ -93,11 +82,11 @@ impl Spooler {
         })
     }
 
-    fn keep(&self) -> Result<(), Failure> {
+    fn keep(&mut self) -> Result<(), Failure> {
         let Some(received) = self.read()? else {
             return self.discard().map_err(out_of_resources);
         };
-        match register::instance(&self.shared, &self.sender, &received, self.file.path()) {
+        match register::instance(&self.shared, &self.sender, &received, &mut self.file) {
             Ok(Receipt::OtherPixels) => Err(Failure::new(
                 Status::DUPLICATE_SOP_INSTANCE,
                 "other pixels are known under this SOP Instance UID",
@@ -114,14 +103,12 @@ impl Write for Spooler {
             return Err(io::ErrorKind::StorageFull.into());
         }
         let written =
-            require_room(&self.shared, bytes.len()).and_then(|()| self.file.write_all(bytes));
+            require_room(&self.shared, bytes.len()).and_then(|()| self.file.append(bytes));
         self.has_failed = written.is_err();
         written.inspect_err(|error| {
             refuse(&self.shared, &self.sender, &self.offer, out_of_resources(error));
         })?;
-        self.hasher.update(bytes);
         self.transfer.note(bytes);
-        self.size_bytes += bytes.len();
         Ok(bytes.len())
     }
 
@@ -131,7 +118,7 @@ impl Write for Spooler {
 }
 
 impl Sink for Spooler {
-    fn commit(self: Box<Self>) -> Result<(), Failure> {
+    fn commit(mut self: Box<Self>) -> Result<(), Failure> {
         contain(|| Ok::<_, Failure>(self.keep()))
             .unwrap_or_else(|panic| Err(Failure::new(Status::CANNOT_UNDERSTAND, panic)))
             .map_err(|failure| refuse(&self.shared, &self.sender, &self.offer, failure))

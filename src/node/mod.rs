@@ -6,6 +6,7 @@
 //! ```
 
 mod analyst;
+mod arrival;
 mod callers;
 pub mod checkup;
 mod commitment;

@@ -1,22 +1,25 @@
 //! Enters an instance in the ledger, as new, repeated or corrected.
 
-use std::path::Path;
-
+use super::arrival::Arrival;
 use super::grouping::{self, Occasion};
 use super::intake::Sender;
 use super::rules::receipt::{self, Receipt};
 use super::shared::Shared;
 use crate::dicom::Sha256;
-use crate::ledger::{Event, EventKind, InstanceRecord, Object, Received, Result};
+use crate::ledger::{Event, EventKind, InstanceRecord, LedgerError, Object, Received, Result};
 use crate::ledger::{SlideId, SlideState, Tx};
 use crate::slide::{Header, Role};
 
-/// `scratch` is the instance's synced file. It is moved to the spool if it is needed.
+/// A file up to this size is synced while it is being entered, so that the disk is waited for once
+/// for the file and its folder. A larger one would keep the ledger locked for too long.
+const SMALL_BYTES: u64 = 4 << 20;
+
+/// The file is moved to the spool if it is needed. It is synced before the ledger names it.
 pub fn instance(
     shared: &Shared,
     sender: &Sender,
     new: &Received,
-    scratch: &Path,
+    file: &mut Arrival,
 ) -> Result<Receipt> {
     let mut files = vec![new.file_sha256];
     // Hashing may take seconds, so it is done before the ledger is locked.
@@ -25,10 +28,14 @@ pub fn instance(
     let is_sound = |old| Sha256::of_file(&shared.folder.spooled(old)).is_ok_and(|now| now == old);
     let old = known.map(|known| known.received.file_sha256);
     let is_damaged = old.is_some_and(|old| old != new.file_sha256 && !is_sound(old));
+    if file.size_bytes() > SMALL_BYTES {
+        await_sync(file)?;
+    }
     let entered = shared.write(|tx| {
         let known = tx.instance(&new.header.sop_instance_uid)?;
         files.extend(known.as_ref().map(|known| known.received.file_sha256));
-        enter(tx, sender, known.as_ref(), new, scratch, is_damaged)
+        let receipt = enter(tx, sender, known.as_ref(), new, file, is_damaged)?;
+        await_sync(file).map(|()| receipt)
     });
     // Whichever of the old and the new file the ledger does not name by now is spare.
     if let Err(error) = shared.ledger().release(&files) {
@@ -37,12 +44,16 @@ pub fn instance(
     entered
 }
 
+fn await_sync(file: &mut Arrival) -> Result<()> {
+    file.await_sync().map_err(|cause| LedgerError::File { path: file.path().into(), cause })
+}
+
 fn enter(
     tx: &Tx<'_>,
     sender: &Sender,
     known: Option<&InstanceRecord>,
     new: &Received,
-    scratch: &Path,
+    file: &mut Arrival,
     is_damaged: bool,
 ) -> Result<Receipt> {
     let Header { sop_class_uid, sop_instance_uid, .. } = &new.header;
@@ -86,7 +97,11 @@ fn enter(
         },
     };
     if !is_redundant {
-        tx.folder.keep(scratch, &tx.folder.spooled(new.file_sha256))?;
+        // What has been acknowledged must not give way to a file that a power cut could lose.
+        if known.is_some() {
+            await_sync(file)?;
+        }
+        tx.folder.keep(file.path(), &tx.folder.spooled(new.file_sha256))?;
         let revision =
             known.map_or(0, |known| known.revision) + u32::from(receipt == Receipt::Corrected);
         tx.put_instance(slide, revision, new)?;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::image::Image;
 use super::stain::stains;
-use crate::dicom::{Code, DataSet, DicomFile, Identity, ParseError, Sha256};
+use crate::dicom::{Code, DataSet, DicomFile, Identity, ParseError};
 
 /// A hundred times what a fully described specimen takes.
 const MAX_IDENTITY_BYTES: usize = 1 << 20;
@@ -105,12 +105,6 @@ impl Instance {
     pub(super) fn uid(&self) -> &str {
         &self.header.sop_instance_uid
     }
-}
-
-/// A hash of the frames' bytes alone, which tells a corrected header from other pixels.
-/// A cut file is an error.
-pub fn pixel_digest(path: &Path) -> Result<Sha256, HeaderError> {
-    Ok(DicomFile::pixel_digest(path)?)
 }
 
 impl Role {

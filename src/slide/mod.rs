@@ -21,7 +21,7 @@ mod views;
 use std::fmt::Display;
 
 pub use codec::TRANSFER_SYNTAXES;
-pub use header::{Header, HeaderError, Instance, Role, pixel_digest};
+pub use header::{Header, HeaderError, Instance, Role};
 pub use image::{Concatenation, Image, OpticalPath};
 pub use level::{Level, Wholeness};
 pub use reader::{Colour, Fault, LevelReader, Region};
