@@ -9,6 +9,7 @@ use clap::Args;
 use serde::Serialize;
 
 use super::Failure;
+use super::output::printable;
 use crate::bundle::{Bundle, Location};
 use crate::dicom::transfer_syntax_name;
 use crate::geometry::{Grid, Rect, SpacingUm};
@@ -115,11 +116,10 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     };
     let text = match arguments.json {
         true => serde_json::to_string_pretty(&report)?,
-        // Text from a file must not steer the terminal.
         false => report
             .lines()
             .iter()
-            .map(|line| line.replace(char::is_control, "\u{fffd}"))
+            .map(|line| printable(line))
             .collect::<Vec<_>>()
             .join("\n"),
     };
