@@ -10,6 +10,7 @@ import pytest
 from node.pacs import predecessor, send, verdict
 from node.samples import CLEAR, LESION_AT_BOTTOM, LESION_AT_TOP
 from support.dcmtk import storescu
+from support.drawing import EPITHELIUM, Box, Drawing
 from support.edits import everywhere, identity_of
 from support.headers import new_uid
 from support.processes import LOOPBACK, wait_for
@@ -38,6 +39,19 @@ def test_structure_chooses_the_timer(options, sent, timer, new_node, new_slide, 
         node.restart(dicom={timer: 0.3})
         assert node.settled()[0]["status"] == "done"
     assert len(archive.reports()) == 1
+
+
+@pytest.mark.parametrize(("coarser", "waits"), [(4, False), (16, True)])
+def test_only_a_level_that_can_vouch_ends_the_wait_for_pieces(coarser, waits, new_node, new_slide):
+    """A frame of 96 pixels is 24 in one level, and too few to judge in the other."""
+    corner = Drawing(192, 192, tissue=((Box(8, 8, 64, 64), EPITHELIUM),))
+    with new_node() as node:
+        send(node.port, new_slide(corner, sparse=True, omit_glass=True, levels=(1, coarser)).paths)
+        if waits:
+            view = node.until(lambda view: view["instances"] == 2 and view["reason"])
+            assert "More parts" in view["reason"] and view["jobs"] == []
+        else:
+            assert node.settled()[0]["status"] == "done"
 
 
 def test_parts_come_in_any_order_over_many_associations(new_node, new_slide, archive):

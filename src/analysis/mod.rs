@@ -23,6 +23,7 @@ use std::path::Path;
 use std::time::Instant;
 
 pub use source::Sources;
+pub use witness::may_vouch;
 
 use crate::bundle::{Manifest, Stage};
 use crate::engine::{NetworkError, Networks};

@@ -49,10 +49,9 @@ pub fn gaps(slide: &Slide, analysed: &LevelReader, progress: OnProgress<'_>) -> 
                 )];
             }
             Testimony::Unsure(reason) => doubts.push((reason, witness.in_analysed_core())),
-            Testimony::NothingOutside if witness.is_sharp() => {
+            Testimony::NothingOutside if is_sharp(level, own) => {
                 sound.push(matrix.grown(slack));
-                is_vouched_for |= witness.scale() > 1.0
-                    && level.wholeness == Wholeness::Whole
+                is_vouched_for |= may_vouch(level, own)
                     && holds(matrix.grown(slack), own.grid.bounds());
             }
             Testimony::NothingOutside => {}
@@ -74,6 +73,21 @@ pub fn gaps(slide: &Slide, analysed: &LevelReader, progress: OnProgress<'_>) -> 
         format!("Another level can't show whether tissue lies outside the analysed one's frames. {reason}")
     }));
     gaps
+}
+
+/// Whether, by their headers, `level` could show that `analysed` lacks a part.
+pub fn may_vouch(level: &Level, analysed: &Level) -> bool {
+    scale(level, analysed) > 1.0 && level.wholeness == Wholeness::Whole && is_sharp(level, analysed)
+}
+
+/// Whether one absent frame of `analysed` would hold a whole patch of `level`, wherever it lies.
+fn is_sharp(level: &Level, analysed: &Level) -> bool {
+    let (columns, rows) = analysed.tile_size;
+    f64::from(columns.min(rows)) / scale(level, analysed) >= 2.0 * (BLUR_PX + f64::from(PATCH_PX))
+}
+
+fn scale(level: &Level, analysed: &Level) -> f64 {
+    level.grid.spacing_um.coarsest() / analysed.grid.spacing_um.coarsest()
 }
 
 enum Testimony {
@@ -123,12 +137,6 @@ impl Witness<'_> {
             }
         }
         doubt.map_or(Testimony::NothingOutside, Testimony::Unsure)
-    }
-
-    /// Whether one absent frame would hold a whole patch, wherever it lies.
-    fn is_sharp(&self) -> bool {
-        let (columns, rows) = self.analysed.level().tile_size;
-        f64::from(columns.min(rows)) / self.scale() >= 2.0 * (BLUR_PX + f64::from(PATCH_PX))
     }
 
     /// The fainter a cell, the farther from every frame it has to lie.
@@ -186,11 +194,7 @@ impl Witness<'_> {
 
     /// So many pixels of the coarser of the two levels, in the analysed level's.
     fn reach(&self, pixels: f64) -> u32 {
-        (pixels * self.scale().max(1.0)).ceil() as u32
-    }
-
-    fn scale(&self) -> f64 {
-        self.level.grid.spacing_um.coarsest() / self.analysed.level().grid.spacing_um.coarsest()
+        (pixels * scale(self.level, self.analysed.level()).max(1.0)).ceil() as u32
     }
 }
 

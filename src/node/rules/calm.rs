@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use crate::analysis::may_vouch;
 use crate::config::Dicom;
 use crate::slide::{Level, Slide, Wholeness};
 
@@ -56,16 +57,15 @@ impl Readiness {
     }
 }
 
-/// A writer may split a sparse level with no word of a concatenation. Only a coarser level could
-/// show that tissue is missing from the first piece.
+/// A writer may split a sparse level with no word of a concatenation. Only a coarser level that is
+/// fine enough could show that tissue is missing from the first piece.
 fn may_be_a_piece(slide: &Slide, level: &Level) -> bool {
     let [only] = level.instances.as_slice() else { return false };
     let image = &only.header.image;
-    let is_coarser = |other: &Level| other.grid.columns < level.grid.columns;
     level.wholeness == Wholeness::Whole
         && image.concatenation.uid.is_none()
         && u128::from(image.frames) < image.full_frame_count()
-        && !slide.levels().iter().any(is_coarser)
+        && !slide.levels().iter().any(|other| may_vouch(other, level))
 }
 
 /// How long nothing new must have come, and why.
