@@ -40,6 +40,7 @@ def test_a_mixed_folder(bundle, tmp_path):
     (folder / "Thumbs.db").write_bytes(bytes(range(256)) * 4)
     (folder / "._0A1.dcm").write_bytes(b"\0\5\x16\7\0\2\0\0Mac OS X".ljust(4096, b"\0"))
     (folder / ".keep").touch()
+    (folder / "README").write_text("Case 12")
     (folder / "b" / "loop").symlink_to(folder)
     analyze(deep.folder, bundle, folder / "earlier results").only()
 
@@ -51,6 +52,37 @@ def test_a_mixed_folder(bundle, tmp_path):
         ("C1", "not_suspicious"),
     ]
     assert run.exit_code == 0, run.output
+
+
+@pytest.mark.parametrize("name", ["IM000002", "1.2.840.99.17"])
+@pytest.mark.parametrize("content", [b"", bytes(128) + b"DIC", b"II*\0\x08", bytes(4096)], ids=len)
+def test_a_failed_copy_with_no_extension_is_not_passed_over(
+    name, content, clear_slide, bundle, tmp_path
+):
+    """It may have been the only instance of another slide."""
+    (tmp_path / name).write_bytes(content)
+    run = analyze([clear_slide.folder, tmp_path / name], bundle, tmp_path / "out")
+    assert run.exit_code == 1 and f"{name}: not a DICOM file" in run.output
+
+
+@pytest.mark.parametrize(
+    ("keyword", "other", "verdict"),
+    [
+        ("PatientName", "Other^Synthetic", "not_assessed"),
+        ("PatientBirthDate", "19510101", "not_assessed"),
+        ("IssuerOfPatientID", "Elsewhere", "not_assessed"),
+        ("PatientName", "SAME^SYNTHETIC^^", "not_suspicious"),
+        ("PatientBirthDate", "", "not_suspicious"),
+    ],
+)
+def test_levels_under_one_id_must_agree_on_the_rest(keyword, other, verdict, bundle, tmp_path):
+    slide = build_slide(CLEAR.render(1), 1, levels=(1, 2))
+    for instance in slide.instances:
+        instance.dataset.PatientName, instance.dataset.IssuerOfPatientID = "Same^Synthetic", "Here"
+        instance.dataset.PatientBirthDate = "19500101"
+    setattr(slide.instances[1].dataset, keyword, other)
+    run = analyze(slide.save(tmp_path / "slide").folder, bundle, tmp_path / "out")
+    assert run.only()["verdict"] == verdict
 
 
 def test_a_slide_given_as_files_in_any_order(suspicious_slide, bundle, tmp_path):

@@ -124,12 +124,6 @@ impl Identity {
     pub fn byte_count(&self) -> usize {
         self.elements.iter().map(|element| element.1.len()).sum()
     }
-
-    /// Patient's Name as it is encoded, to compare with another's. `None` if it is empty.
-    pub fn patient_name(&self) -> Option<&[u8]> {
-        let Encoded(_, bytes) = self.elements.iter().find(|found| found.0 == tags::PATIENT_NAME)?;
-        Some(bytes.get(8..)?.trim_ascii()).filter(|name| !name.is_empty())
-    }
 }
 
 fn utf8_declaration() -> Encoded {

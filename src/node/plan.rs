@@ -11,7 +11,7 @@ use super::shared::Shared;
 use crate::config::Destination;
 use crate::ledger::{Cause, Event, EventKind, Inputs, InstanceRecord, Result, SlideId};
 use crate::ledger::{SlideState, Task, Tx};
-use crate::slide::{Slide, Wholeness};
+use crate::slide::{Slide, Wholeness, patients_agree};
 
 const PATIENTS_DISAGREE: &str =
     "Its instances disagree on the patient. Correct them in the archive, and send them again.";
@@ -54,10 +54,7 @@ pub fn slide(
     let groups = grouping::slides(tx, &records);
     let is_whole = groups.iter().flat_map(Slide::levels).all(|it| it.wholeness == Wholeness::Whole);
     tx.set_slide_whole(id, is_whole)?;
-    let levels = records.iter().filter(|record| is_level(record)).map(InstanceRecord::header);
-    if !receipt::name_one_patient(&Vec::from_iter(levels))
-        || !groups.iter().all(Slide::patients_agree)
-    {
+    if !patients_agree(records.iter().map(InstanceRecord::header)) {
         return set_aside(tx, id, SlideState::Held, PATIENTS_DISAGREE);
     }
     let [slide] = groups.as_slice() else { return split(shared, tx, id, calm) };

@@ -10,6 +10,7 @@ mod icc;
 mod image;
 mod level;
 mod part;
+mod patient;
 mod reader;
 mod resample;
 mod scan;
@@ -24,6 +25,7 @@ pub use codec::TRANSFER_SYNTAXES;
 pub use header::{Header, HeaderError, Instance, Role};
 pub use image::{Concatenation, Image, OpticalPath};
 pub use level::{Level, Wholeness};
+pub use patient::patients_agree;
 pub use reader::{Colour, Fault, LevelReader, Region};
 pub use scan::{Scan, scan};
 pub use stain::stain_name;
@@ -79,17 +81,9 @@ impl Slide {
         &self.unused
     }
 
-    /// Whether its images name one patient: by ID, or by name where one of them has no ID.
+    /// Whether its images name one patient.
     pub fn patients_agree(&self) -> bool {
-        fn one<T: PartialEq>(mut values: impl Iterator<Item = T>) -> bool {
-            values.next().is_none_or(|first| values.all(|value| value == first))
-        }
-        let headers = self.instances.iter().map(|instance| &instance.header);
-        let volumes = headers.filter(|header| header.role == Role::Volume);
-        let mut ids = volumes.clone().map(|header| &header.patient_id);
-        one(ids.clone().flatten())
-            && (ids.all(Option::is_some)
-                || one(volumes.filter_map(|header| header.identity.patient_name())))
+        patients_agree(self.instances.iter().map(|instance| &instance.header))
     }
 
     /// Coarsest first.

@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::{HeaderError, Instance, Role, Slide};
@@ -45,7 +46,7 @@ pub fn scan(paths: &[impl AsRef<Path>]) -> Scan {
                     false => known.push(instance),
                 }
             }
-            Err(HeaderError::NotDicom) if !is_named_dicom(&path) => scan.skipped += 1,
+            Err(HeaderError::NotDicom) if !is_failed_copy(&path) => scan.skipped += 1,
             Ok(_) | Err(HeaderError::NotASlide) => scan.skipped += 1,
             Err(error) => scan.unreadable.push((path, error)),
         }
@@ -67,8 +68,24 @@ fn is_copy(a: &Instance, b: &Instance) -> bool {
     a.header == b.header && digest(a).is_some_and(|first| Some(first) == digest(b))
 }
 
-/// Such a file with no DICOM in it is a copy that failed. macOS leaves a `._` file beside each.
-fn is_named_dicom(path: &Path) -> bool {
+/// Whether a file with no DICOM in it was meant to hold some. macOS leaves a `._` file beside each.
+fn is_failed_copy(path: &Path) -> bool {
     let name = path.file_name().map(OsStr::to_string_lossy).unwrap_or_default().to_lowercase();
-    (name.ends_with(".dcm") || name.ends_with(".dicom")) && !name.starts_with("._")
+    // Media and archives name files IM000001, or by their UID.
+    let extension = name.rsplit_once('.').map(|(_, extension)| extension);
+    match extension.filter(|extension| extension.contains(char::is_alphabetic)) {
+        Some("dcm" | "dicom") => !name.starts_with("._"),
+        Some(_) => false,
+        None => !name.starts_with('.') && path.is_file() && ends_in_preamble(path).unwrap_or(true),
+    }
+}
+
+/// A preamble is zeros, or a TIFF header and zeros. A copy that failed stops within it, or leaves
+/// zeros where "DICM" should follow.
+fn ends_in_preamble(path: &Path) -> io::Result<bool> {
+    const PREAMBLE_AND_PREFIX_BYTES: usize = 132;
+    let mut start = Vec::new();
+    File::open(path)?.take(PREAMBLE_AND_PREFIX_BYTES as u64).read_to_end(&mut start)?;
+    let is_cut = start.len() < PREAMBLE_AND_PREFIX_BYTES && start.contains(&0);
+    Ok(is_cut || start.iter().all(|byte| *byte == 0))
 }
