@@ -51,8 +51,8 @@ pub fn gaps(slide: &Slide, analysed: &LevelReader, progress: OnProgress<'_>) -> 
             Testimony::Unsure(reason) => doubts.push((reason, witness.in_analysed_core())),
             Testimony::NothingOutside if is_sharp(level, own) => {
                 sound.push(matrix.grown(slack));
-                is_vouched_for |= may_vouch(level, own)
-                    && holds(matrix.grown(slack), own.grid.bounds());
+                is_vouched_for |=
+                    may_vouch(level, own) && holds(matrix.grown(slack), own.grid.bounds());
             }
             Testimony::NothingOutside => {}
         }

@@ -116,12 +116,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     };
     let text = match arguments.json {
         true => serde_json::to_string_pretty(&report)?,
-        false => report
-            .lines()
-            .iter()
-            .map(|line| printable(line))
-            .collect::<Vec<_>>()
-            .join("\n"),
+        false => report.lines().iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n"),
     };
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return Err(error.into()),

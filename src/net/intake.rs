@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Write};
 
 use super::elements::is_uid;
 use super::{Caller, Failure, Handler, Offer, Sink, Status, part10};
+use crate::dicom::uid::IMPLEMENTATION_VERSION_NAME;
 
 /// SOP Class UID → the only Transfer Syntax UIDs in which it is taken. Every other storage class
 /// is taken in any syntax.
@@ -50,7 +51,8 @@ impl Intake {
     pub fn open(handler: &dyn Handler, caller: &Caller, offer: &Offer) -> Self {
         let writer = handler.open(caller, offer).and_then(|sink| {
             let mut writer = BufWriter::with_capacity(WRITE_BYTES, sink);
-            part10::head(offer).and_then(|head| writer.write_all(&head)).map_err(unwritten)?;
+            let head = part10::head(offer, IMPLEMENTATION_VERSION_NAME);
+            head.and_then(|head| writer.write_all(&head)).map_err(unwritten)?;
             Ok(writer)
         });
         Self { writer, pushed_bytes: 0 }

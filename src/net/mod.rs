@@ -1,7 +1,8 @@
-//! The wire: DIMSE, STOW-RS and syslog, each with TLS. Every call blocks.
+//! The wire: DIMSE, DICOMweb and syslog, each with TLS. Every call blocks.
 //!
 //! Whatever arrives goes to a [`Handler`]; whatever is sent comes back as an [`Outcome`].
 
+pub mod dicomweb;
 pub mod dimse;
 mod elements;
 mod handler;
@@ -21,6 +22,7 @@ pub use handler::{
 };
 pub use intake::Syntaxes;
 pub use outcome::{Outcome, SendError};
+pub use part10::head as part10_head;
 pub use status::{Failure, Status};
 pub use token::Token;
 pub use transport::{ClientTls, ServerTls, TlsError, TlsFiles};

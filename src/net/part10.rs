@@ -9,7 +9,7 @@ use dicom_object::FileMetaTableBuilder;
 
 use super::elements::{Elements, Vr};
 use super::{Offer, SendError};
-use crate::dicom::uid::{IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME};
+use crate::dicom::uid::IMPLEMENTATION_CLASS_UID;
 
 const PREAMBLE_BYTES: usize = 128;
 /// File meta information takes about 300 bytes.
@@ -61,13 +61,13 @@ impl Meta {
 }
 
 /// The bytes that go before a received data set. They don't depend on who sent it, or how.
-pub fn head(offer: &Offer) -> io::Result<Vec<u8>> {
+pub fn head(offer: &Offer, version_name: &str) -> io::Result<Vec<u8>> {
     let table = FileMetaTableBuilder::new()
         .media_storage_sop_class_uid(&offer.sop_class_uid)
         .media_storage_sop_instance_uid(&offer.sop_instance_uid)
         .transfer_syntax(&offer.transfer_syntax_uid)
         .implementation_class_uid(IMPLEMENTATION_CLASS_UID)
-        .implementation_version_name(IMPLEMENTATION_VERSION_NAME)
+        .implementation_version_name(version_name)
         .build()
         .map_err(io::Error::other)?;
     let mut bytes = [&[0; PREAMBLE_BYTES][..], b"DICM"].concat();

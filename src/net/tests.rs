@@ -106,8 +106,8 @@ fn peer(address: SocketAddr) -> Peer {
     Peer::new(&address.to_string(), "US", "THEM")
 }
 
-fn stow_peer(address: SocketAddr) -> stow::Peer {
-    stow::Peer::new(&format!("http://{address}/dicom-web/"))
+fn stow_peer(address: SocketAddr) -> dicomweb::Peer {
+    dicomweb::Peer::new(&format!("http://{address}/dicom-web/"))
 }
 
 fn file(folder: &Path, name: &str, data_set_bytes: usize) -> PathBuf {
@@ -117,7 +117,11 @@ fn file(folder: &Path, name: &str, data_set_bytes: usize) -> PathBuf {
         transfer_syntax_uid: uids::IMPLICIT_VR_LITTLE_ENDIAN.into(),
     };
     let pixels: Vec<u8> = (0..data_set_bytes - 8).map(|index| (index % 251) as u8).collect();
-    let bytes = [part10::head(&offer).unwrap(), implicit(tags::PIXEL_DATA, pixels)].concat();
+    let bytes = [
+        part10::head(&offer, crate::dicom::uid::IMPLEMENTATION_VERSION_NAME).unwrap(),
+        implicit(tags::PIXEL_DATA, pixels),
+    ]
+    .concat();
     std::fs::write(folder.join(name), bytes).unwrap();
     folder.join(name)
 }
@@ -218,7 +222,7 @@ fn a_peer_that_stops_reading_is_an_outage() {
         let sender = scope.spawn(|| Peer { timeout, ..peer(address) }.store(&files));
         let (mut tcp, _) = deaf.accept().unwrap();
         tcp.write_all(acceptance).unwrap();
-        [sender.join().unwrap(), stow::Peer { timeout, ..stow_peer(address) }.store(&files)]
+        [sender.join().unwrap(), dicomweb::Peer { timeout, ..stow_peer(address) }.store(&files)]
     });
     let outage = SendError::Outage(format!("{address}: timed out after 0.5 s"));
     assert_eq!(outcomes.concat(), vec![Outcome::Failed(outage); 2]);

@@ -31,18 +31,11 @@ impl Spooler {
     pub fn open(shared: Arc<Shared>, sender: Sender, offer: Offer) -> Result<Self, Failure> {
         let file = require_room(&shared, 0)
             .and_then(|()| shared.folder.scratch_file().map_err(io::Error::other))
-.and_then(Arrival::begin);
+            .and_then(Arrival::begin);
         let file =
             file.map_err(|error| refuse(&shared, &sender, &offer, out_of_resources(error)))?;
         let transfer = shared.transfers.begin();
-        Ok(Self {
-            shared,
-            sender,
-            offer,
-            file,
-            transfer,
-            has_failed: false,
-        })
+        Ok(Self { shared, sender, offer, file, transfer, has_failed: false })
     }
 
     /// `None` for a label or an overview: they show the patient's name, and are not kept.

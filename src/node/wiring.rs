@@ -6,7 +6,7 @@ use super::{Config, NodeError};
 use crate::config::{self, Destination, Link, SyslogTransport};
 use crate::ledger::Party;
 use crate::net::{self, ClientTls, Outcome, SendError, ServerTls, TlsFiles, Token};
-use crate::net::{dimse, stow, syslog};
+use crate::net::{dicomweb, dimse, stow, syslog};
 use crate::slide::TRANSFER_SYNTAXES;
 
 pub const SLIDE_CLASS: &str = dicom_dictionary_std::uids::VL_WHOLE_SLIDE_MICROSCOPY_IMAGE_STORAGE;
@@ -14,7 +14,7 @@ pub const SLIDE_CLASS: &str = dicom_dictionary_std::uids::VL_WHOLE_SLIDE_MICROSC
 /// A destination, ready to be called.
 pub enum Peer {
     Dimse(dimse::Peer),
-    Stow(stow::Peer),
+    Stow(dicomweb::Peer),
 }
 
 impl Peer {
@@ -29,7 +29,7 @@ impl Peer {
             }
             Link::Stow { url, token_file } => {
                 let token = token(config, token_file.as_deref())?;
-                Self::Stow(stow::Peer { tls, token, timeout, ..stow::Peer::new(url) })
+                Self::Stow(dicomweb::Peer { tls, token, timeout, ..dicomweb::Peer::new(url) })
             }
         })
     }

@@ -9,7 +9,8 @@ use super::{Header, Role};
 
 /// Tag, VR and length, for each of the attributes below.
 const ELEMENT_HEAD_BYTES: usize = 8;
-const TELLING: [Tag; 3] = [tags::ISSUER_OF_PATIENT_ID, tags::PATIENT_NAME, tags::PATIENT_BIRTH_DATE];
+const TELLING: [Tag; 3] =
+    [tags::ISSUER_OF_PATIENT_ID, tags::PATIENT_NAME, tags::PATIENT_BIRTH_DATE];
 
 /// Whether no two of the levels among them state different IDs, issuers, names or dates of birth.
 pub fn patients_agree<'a>(headers: impl IntoIterator<Item = &'a Header>) -> bool {

@@ -3,7 +3,7 @@
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
-use super::DICOM_JSON;
+use crate::net::dicomweb::DICOM_JSON;
 use crate::net::{Offer, Outcome, SendError, Status};
 
 const REFERENCED_SOP_CLASS_UID: &str = "00081150";

@@ -9,9 +9,8 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use multer::{Field, Multipart};
 
-use super::DICOM;
 use super::receipt::Receipt;
-use super::watchdog::Watchdog;
+use crate::net::dicomweb::{MAX_HELD_BYTES, Watchdog};
 use crate::net::elements::{Elements, Vr};
 use crate::net::intake::{Intake, is_storage_class, takes_syntax};
 use crate::net::part10::Meta;
@@ -23,22 +22,6 @@ const MAX_PARTS: usize = 20_000;
 /// Instance UID behind a long list of references.
 const META_BYTES: usize = 16 << 10;
 const STUDY_BYTES: usize = 1 << 20;
-/// multer holds a preamble or a part's headers in memory, however long they are.
-const MAX_HELD_BYTES: usize = 4 << 20;
-
-/// The boundary, if the Content-Type is that of DICOM files in `multipart/related`. Many clients
-/// leave `type` unquoted, which a strict parser of media types would refuse.
-pub fn boundary(content_type: &str) -> Option<&str> {
-    let (media_type, parameters) = content_type.split_once(';')?;
-    let parameter = |wanted: &str| {
-        let mut pairs = parameters.split(';').filter_map(|parameter| parameter.split_once('='));
-        let (_, value) = pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case(wanted))?;
-        Some(value.trim().trim_matches('"'))
-    };
-    let holds_files = media_type.trim().eq_ignore_ascii_case("multipart/related")
-        && parameter("type").is_none_or(|parts| parts.eq_ignore_ascii_case(DICOM));
-    parameter("boundary").filter(|boundary| holds_files && !boundary.is_empty())
-}
 
 pub struct Store<'a> {
     pub seat: &'a Seat<'a>,

@@ -14,9 +14,8 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio_rustls::TlsAcceptor;
 
-use super::request::{Store, boundary};
-use super::watchdog::Watchdog;
-use super::{DICOM_JSON, Io, asynchronous, io_error, runtime};
+use super::request::Store;
+use crate::net::dicomweb::{DICOM_JSON, Io, Watchdog, asynchronous, boundary, io_error, runtime};
 use crate::net::elements::is_uid;
 use crate::net::transport::{Connection, Listener};
 use crate::net::{Credentials, Denial, Handler, ServerTls, Syntaxes, Token};

@@ -120,6 +120,7 @@ struct Socket {
     tcp: Arc<TcpStream>,
     patience: Patience,
     stopping: Arc<AtomicBool>,
+    has_failed_write: bool,
 }
 
 impl Socket {
@@ -127,7 +128,7 @@ impl Socket {
         tcp.set_nodelay(true)?;
         tcp.set_read_timeout(Some(TICK))?;
         tcp.set_write_timeout(Some(TICK))?;
-        Ok(Self { tcp, patience: Patience::new(timeout), stopping })
+        Ok(Self { tcp, patience: Patience::new(timeout), stopping, has_failed_write: false })
     }
 
     fn patiently(
@@ -169,7 +170,11 @@ impl Read for Socket {
 
 impl Write for Socket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.patiently(|mut tcp| tcp.write(bytes))
+        // The peer would take what comes next, such as an A-ABORT, for the rest of its data.
+        if self.has_failed_write {
+            return Err(ErrorKind::BrokenPipe.into());
+        }
+        self.patiently(|mut tcp| tcp.write(bytes)).inspect_err(|_| self.has_failed_write = true)
     }
 
     fn write_vectored(&mut self, slices: &[io::IoSlice<'_>]) -> io::Result<usize> {
@@ -178,5 +183,25 @@ impl Write for Socket {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_follows_a_write_that_broke_off() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let mut stream = Stream::connect(&address, None, Duration::from_secs(60)).unwrap();
+        let (mut peer, _) = listener.accept().unwrap();
+        stream.allow(TICK);
+        while stream.write_all(&[0; 1 << 16]).is_ok() {}
+        let reader = std::thread::spawn(move || io::copy(&mut peer, &mut io::sink()));
+        stream.allow(Duration::from_secs(60));
+        assert!(stream.write_all(b"abort").is_err());
+        drop(stream);
+        reader.join().unwrap().unwrap();
     }
 }
