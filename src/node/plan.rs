@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::grouping::{self, Occasion, is_level};
 use super::rules::calm::{Readiness, Wait};
+use super::rules::choice;
 use super::rules::results::{self, Need};
 use super::rules::routing::{self, Facts, Wanted};
-use super::rules::{choice, receipt};
 use super::shared::Shared;
 use crate::config::Destination;
 use crate::ledger::{Cause, Event, EventKind, Inputs, InstanceRecord, Result, SlideId};
