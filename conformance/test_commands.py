@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+from highdicom import imread
 from PIL import Image
 from pydicom import dcmread
 
@@ -173,8 +174,13 @@ def test_demo_needs_only_the_binary(tmp_path, monkeypatch):
     assert "colon" in done.stdout.lower() and "skin" in done.stdout.lower()
 
 
-def test_demo_sends_the_users_slide_and_can_be_run_again(clear_slide, tmp_path):
+def test_demo_sends_the_users_slide_and_can_be_run_again(tmp_path, tmp_path_factory):
+    # A drawing would lie outside the demo bundle's limits.
+    skin = imread(SAMPLE_SLIDE / "level-1.dcm").get_total_pixel_matrix(
+        apply_icc_profile=False, dtype="u1"
+    )
+    own = write_slide(tmp_path_factory.mktemp("own"), skin[600:1200, 400:900], 1.0)
     for _ in range(2):
-        done = fimbria("demo", clear_slide.folder, cwd=tmp_path)
-        assert_demo_returned_results(done, tmp_path, clear_slide.options.patient_id)
-    assert all(path.exists() for path in clear_slide.paths)
+        done = fimbria("demo", own.folder, cwd=tmp_path)
+        assert_demo_returned_results(done, tmp_path, own.options.patient_id)
+    assert all(path.exists() for path in own.paths)

@@ -12,6 +12,7 @@ pub mod findings;
 pub mod geometry;
 pub mod job;
 pub mod ledger;
+pub mod model;
 pub mod net;
 pub mod node;
 pub mod results;

@@ -3,6 +3,8 @@
 mod assembly;
 mod close_up;
 mod components;
+mod gauge;
+mod limits;
 mod objects;
 mod outline;
 mod overview;
@@ -22,13 +24,15 @@ use std::io;
 use std::path::Path;
 use std::time::Instant;
 
+pub use gauge::Reading;
+pub use limits::Regions;
 pub use source::Sources;
 pub use witness::may_vouch;
 
 use crate::bundle::{Manifest, Stage};
 use crate::engine::{NetworkError, Networks};
 use crate::findings::{
-    CloseUp, FindingLayers, FindingTotal, Object, Overview, StageCoverage, Timings,
+    CloseUp, FindingLayers, FindingTotal, LimitsReport, Object, Overview, StageCoverage, Timings,
 };
 use crate::slide::Slide;
 use planes::Planes;
@@ -78,6 +82,7 @@ pub struct Analysis {
     pub tissue_mm2: f64,
     /// Sentences on what was not seen.
     pub gaps: Vec<String>,
+    pub limits: Option<LimitsReport>,
     pub timings: Timings,
 }
 
@@ -133,6 +138,7 @@ pub fn analyse(
 
     let started = Instant::now();
     objects::measure(planes, sources, manifest, resources, &mut analysis)?;
+    limits::apply(sources, manifest, resources.scratch, &mut analysis)?;
     analysis.close_ups = close_up::of_best(&analysis.objects, sources, manifest);
     analysis.timings.objects_s = started.elapsed().as_secs_f64();
     Ok(analysis)

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use lru::LruCache;
 
+use super::gauge::Gauge;
 use super::overview;
 use super::tissue::{self, Cell, HALO_PX, Survey, Tissue};
 use crate::bundle::{Manifest, Stage};
@@ -37,6 +38,9 @@ impl Sources {
             }
             sources.by_stage.insert(stage.name.clone(), twin.unwrap_or(sources.distinct.len() - 1));
         }
+        if let Some(stage) = manifest.gauged_stage() {
+            sources.distinct[sources.by_stage[&stage.name]].gauge = Gauge::for_bundle(manifest);
+        }
         Ok(sources)
     }
 
@@ -60,6 +64,7 @@ pub(super) struct Source {
     /// The blocks that frames touch, or come near. All others are white.
     blocks: BTreeSet<Block>,
     overview_grid: Option<Grid>,
+    gauge: Option<Gauge>,
     cache: Mutex<LruCache<Block, Arc<OnceLock<Vec<Rgb>>>>>,
     learned: Mutex<Learned>,
 }
@@ -90,6 +95,7 @@ impl Source {
             grid,
             blocks,
             overview_grid: overview.as_ref().map(|overview| overview.grid),
+            gauge: None,
             cache: Mutex::new(LruCache::new(CACHED_BLOCKS)),
             learned: Mutex::new(Learned { overview, ..Learned::default() }),
         })
@@ -97,6 +103,10 @@ impl Source {
 
     pub fn reader(&self) -> &LevelReader {
         &self.reader
+    }
+
+    pub fn gauge(&self) -> Option<&Gauge> {
+        self.gauge.as_ref()
     }
 
     pub fn grid(&self) -> &Grid {
@@ -188,6 +198,7 @@ impl Source {
             return *survey;
         }
         let (survey, shrunk) = self.with_pixels(block, |pixels| {
+            self.gauge.iter().for_each(|gauge| gauge.measure(pixels, block, &self.grid));
             let shrunk =
                 self.overview_grid.map(|small| overview::shrink(pixels, block, &self.grid, &small));
             (Survey::of(pixels, block.rect(), &self.grid), shrunk)

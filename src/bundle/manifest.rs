@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{AnswerPin, Limits};
 use crate::dicom::{Code, Sha256};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -21,6 +22,8 @@ pub struct Manifest {
     #[serde(rename = "finding")]
     pub findings: Vec<Finding>,
     pub verdict: Option<VerdictRule>,
+    pub known_answer: Option<AnswerPin>,
+    pub limits: Option<Limits>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -122,11 +125,10 @@ impl Manifest {
             .reduce(f64::min)
     }
 
-    /// Whether the bundle may analyse a slide with these stains. An unstated stain never stops it.
-    pub fn is_for_stains(&self, stains: &[String]) -> bool {
-        let is_named =
-            |stain: &String| self.stains.iter().any(|own| own.eq_ignore_ascii_case(stain));
-        self.stains.is_empty() || stains.is_empty() || stains.iter().any(is_named)
+    /// The stage on whose pixels colour and sharpness are judged: the finest that sees all tissue.
+    pub fn gauged_stage(&self) -> Option<&Stage> {
+        let ungated = self.stages.iter().filter(|stage| stage.within.is_none());
+        ungated.min_by(|a, b| a.spacing_um.total_cmp(&b.spacing_um))
     }
 
     /// The stage that the verdict rests on, else the first.

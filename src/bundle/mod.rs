@@ -1,6 +1,10 @@
 //! A bundle: a manifest and the networks that it pins by hash.
 
+mod draft;
+mod guards;
+mod known_answer;
 mod manifest;
+pub mod onnx;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -11,6 +15,9 @@ use std::{fmt, fs, io};
 
 use serde::{Deserialize, Serialize};
 
+pub use draft::{Draft, inline};
+pub use guards::{AnswerPin, AreaLimit, Channel, ColorLimit, Limits};
+pub use known_answer::{Difference, KnownAnswer, StageAnswer, Tile};
 pub use manifest::{
     Activation, AlsoRule, Color, Finding, FindingKind, Gate, Manifest, Stage, VerdictRule,
 };
@@ -20,10 +27,11 @@ use crate::dicom::Sha256;
 const MANIFEST_FILE: &str = "bundle.toml";
 const FORMAT: u32 = 1;
 const DEMO_NAME: &str = "demo";
-const DEMO_FILES: [(&str, &[u8]); 3] = [
+const DEMO_FILES: [(&str, &[u8]); 4] = [
     (MANIFEST_FILE, include_bytes!("../../models/demo/bundle.toml")),
     ("epithelium.onnx", include_bytes!("../../models/demo/epithelium.onnx")),
     ("lesion.onnx", include_bytes!("../../models/demo/lesion.onnx")),
+    ("known-answer.json", include_bytes!("../../models/demo/known-answer.json")),
 ];
 
 /// Where a bundle is.
@@ -39,6 +47,13 @@ impl Location {
     /// `demo` names the built-in bundle. Anything else is a folder, starting at `base`.
     pub fn named(name: &Path, base: &Path) -> Self {
         if name.as_os_str() == DEMO_NAME { Self::Demo } else { Self::Folder(base.join(name)) }
+    }
+
+    /// The manifest and its text, whatever the state of the other files.
+    pub fn manifest(&self) -> Result<(Manifest, Cow<'static, [u8]>), Problem> {
+        let text = (self.read(MANIFEST_FILE))
+            .map_err(|cause| Problem::Unreadable { file: MANIFEST_FILE.into(), cause })?;
+        Ok((parse(&text)?, text))
     }
 
     fn read(&self, file: &str) -> io::Result<Cow<'static, [u8]>> {
@@ -73,6 +88,8 @@ pub struct BundleError {
 pub enum Problem {
     #[error("cannot read {file}: {cause}")]
     Unreadable { file: String, cause: io::Error },
+    #[error("cannot write {file}: {cause}")]
+    Unwritable { file: String, cause: io::Error },
     #[error("{MANIFEST_FILE}: {0}")]
     Syntax(#[from] Box<toml::de::Error>),
     #[error("{MANIFEST_FILE} has format {0}; this version of Fimbria reads format {FORMAT}")]
@@ -87,6 +104,8 @@ pub enum Problem {
     NoHash { stage: String, file: String, found: Sha256 },
     #[error("{file} has the sha256 {found}, but {MANIFEST_FILE} says {stated}")]
     WrongHash { file: String, stated: Sha256, found: Sha256 },
+    #[error("the known answer, {file}: {cause}. `fimbria model calibrate` makes a new one")]
+    KnownAnswer { file: String, cause: String },
 }
 
 /// A manifest that keeps every rule, with networks that match their hashes.
@@ -96,6 +115,8 @@ pub struct Bundle {
     location: Location,
     manifest_text: Cow<'static, [u8]>,
     weights: Vec<Weights>,
+    /// With its file's bytes.
+    known_answer: Option<(KnownAnswer, Cow<'static, [u8]>)>,
 }
 
 /// A stage's ONNX file, held in memory so that what runs is what was hashed.
@@ -107,19 +128,37 @@ pub struct Weights {
 
 impl Bundle {
     pub fn load(location: &Location) -> Result<Self, BundleError> {
+        let mut bundle = Self::load_unguarded(location)?;
+        if let Some(pin) = &bundle.manifest.known_answer {
+            let read = read_known_answer(location, pin, &bundle.manifest.stages);
+            bundle.known_answer = Some(read.map_err(|cause| BundleError {
+                location: location.clone(),
+                problem: Problem::KnownAnswer { file: pin.file.clone(), cause },
+            })?);
+        }
+        Ok(bundle)
+    }
+
+    /// Passes over the known answer, in order to make a new one.
+    pub fn load_unguarded(location: &Location) -> Result<Self, BundleError> {
         Self::read(location).map_err(|problem| BundleError { location: location.clone(), problem })
     }
 
     fn read(location: &Location) -> Result<Self, Problem> {
-        let text = location
-            .read(MANIFEST_FILE)
-            .map_err(|cause| Problem::Unreadable { file: MANIFEST_FILE.into(), cause })?;
-        let manifest = parse(&text)?;
-        rules::check(&manifest).map_err(Problem::Rule)?;
+        let (manifest, manifest_text) = location.manifest()?;
         let weights = (manifest.stages.iter())
             .map(|stage| read_weights(location, &manifest, stage))
             .collect::<Result<_, _>>()?;
-        Ok(Self { manifest, location: location.clone(), manifest_text: text, weights })
+        let location = location.clone();
+        Ok(Self { manifest, location, manifest_text, weights, known_answer: None })
+    }
+
+    pub fn known_answer(&self) -> Option<&KnownAnswer> {
+        self.known_answer.as_ref().map(|(answer, _)| answer)
+    }
+
+    pub fn draft(&self) -> Result<Draft, Problem> {
+        Draft::of(&self.manifest_text)
     }
 
     pub fn manifest(&self) -> &Manifest {
@@ -142,7 +181,9 @@ impl Bundle {
     /// Writes the bundle into `folder`, from where it loads with the same hash.
     pub fn save(&self, folder: &Path) -> io::Result<()> {
         let networks = self.stages().map(|(stage, weights)| (stage.file.as_str(), &weights.onnx));
-        for (file, bytes) in networks.chain([(MANIFEST_FILE, &self.manifest_text)]) {
+        let answer = self.manifest.known_answer.iter().zip(&self.known_answer);
+        let answer = answer.map(|(pin, (_, bytes))| (pin.file.as_str(), bytes));
+        for (file, bytes) in networks.chain(answer).chain([(MANIFEST_FILE, &self.manifest_text)]) {
             let path = folder.join(file);
             fs::create_dir_all(path.parent().unwrap_or(folder))?;
             let mut file = fs::File::create(path)?;
@@ -159,10 +200,25 @@ fn parse(text: &[u8]) -> Result<Manifest, Problem> {
     struct Versioned {
         format: u32,
     }
-    match toml::from_slice::<Versioned>(text).map_err(Box::new)?.format {
-        FORMAT => Ok(toml::from_slice(text).map_err(Box::new)?),
-        other => Err(Problem::Format(other)),
+    let manifest = match toml::from_slice::<Versioned>(text).map_err(Box::new)?.format {
+        FORMAT => toml::from_slice(text).map_err(Box::new)?,
+        other => return Err(Problem::Format(other)),
+    };
+    rules::check(&manifest).map_err(Problem::Rule)?;
+    Ok(manifest)
+}
+
+fn read_known_answer(
+    location: &Location,
+    pin: &AnswerPin,
+    stages: &[Stage],
+) -> Result<(KnownAnswer, Cow<'static, [u8]>), String> {
+    let json = location.read(&pin.file).map_err(|cause| cause.to_string())?;
+    let found = Sha256::of(&json);
+    if found != pin.sha256 {
+        return Err(format!("its sha256 is {found}, but {MANIFEST_FILE} says {}", pin.sha256));
     }
+    Ok((KnownAnswer::parse(&json, stages)?, json))
 }
 
 fn read_weights(

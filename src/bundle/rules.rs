@@ -3,13 +3,15 @@
 use std::collections::HashSet;
 use std::path::{Component, Path};
 
-use super::{Finding, FindingKind, Manifest, Stage};
+use super::{AnswerPin, Finding, FindingKind, Limits, Manifest, Stage};
 use crate::dicom::Code;
 
 const MAX_WINDOW_PX: u32 = 4096;
 const MIN_STRIDE_PX: u32 = 8;
 const MAX_OVERLAP: f64 = 0.75;
 const MAX_CLASSES: usize = 255;
+/// Beyond it, a network that says 0.5 of everything would pass.
+const MAX_TOLERANCE: f64 = 0.25;
 
 /// A sentence on the first rule that is broken.
 type Checked = Result<(), String>;
@@ -38,18 +40,56 @@ pub fn check(manifest: &Manifest) -> Checked {
         check_finding(finding, &manifest.stages)
             .map_err(|problem| format!("finding {:?}: {problem}", finding.name))?;
     }
+    manifest.stains.iter().try_for_each(|stain| check_text("a stain", stain, 64))?;
+    (manifest.known_answer.iter().try_for_each(check_answer_pin))
+        .map_err(|problem| format!("[known_answer]: {problem}"))?;
+    (manifest.limits.iter().try_for_each(|limits| check_limits(limits, manifest)))
+        .map_err(|problem| format!("[limits]: {problem}"))?;
     check_verdict(manifest).map_err(|problem| format!("[verdict]: {problem}"))
 }
 
-fn check_stage(stage: &Stage, earlier: &[Stage]) -> Checked {
-    let Stage { file, spacing_um, window, margin, overlap, .. } = stage;
-    check_text("name", &stage.name, 64)?;
+fn check_answer_pin(AnswerPin { file, tolerance, .. }: &AnswerPin) -> Checked {
+    require!(
+        *tolerance > 0.0 && *tolerance <= MAX_TOLERANCE,
+        "tolerance is {tolerance}; it is a difference of probability above 0, at most {MAX_TOLERANCE}"
+    );
+    check_inside(file)
+}
+
+fn check_limits(limits: &Limits, manifest: &Manifest) -> Checked {
+    let least = limits.min_area.as_ref();
+    let values = [
+        ("color.min_lead", limits.color.map(|color| color.min_lead), -1.0..=1.0),
+        ("min_sharpness", limits.min_sharpness, 0.0..=1.0),
+        ("max_outside_mm2", Some(limits.max_outside_mm2), 0.0..=1e4),
+        ("max_outside_share", Some(limits.max_outside_share), 0.0..=1.0),
+        ("min_area.area_um2", least.map(|least| least.area_um2), 0.0..=1e10),
+    ];
+    for (key, value, range) in values {
+        let Some(value) = value else { continue };
+        let (low, high) = (range.start(), range.end());
+        require!(range.contains(&value), "{key} is {value}, outside {low} to {high}");
+    }
+    if let Some(name) = least.map(|least| &least.finding) {
+        require!(manifest.finding(name).is_some(), "min_area: there is no finding {name:?}");
+    }
+    Ok(())
+}
+
+fn check_inside(file: &str) -> Checked {
     require!(
         Path::new(file)
             .components()
             .all(|part| matches!(part, Component::Normal(_) | Component::CurDir)),
         "file {file:?} is not inside the bundle's folder"
     );
+    Ok(())
+}
+
+fn check_stage(stage: &Stage, earlier: &[Stage]) -> Checked {
+    let Stage { file, spacing_um, window, margin, overlap, .. } = stage;
+    check_text("name", &stage.name, 64)?;
+    check_inside(file)?;
     require!(
         (0.05..=100.0).contains(spacing_um),
         "spacing_um is {spacing_um}, outside 0.05 to 100 micrometres"

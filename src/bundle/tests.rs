@@ -37,6 +37,12 @@ code = { value = "ABERRANT", scheme = "99FIMBRIA", meaning = "Aberrant epitheliu
 [verdict]
 finding = "aberrant"
 threshold = 0.30
+
+[limits]
+color = { channel = "green", min_lead = 0.06 }
+min_sharpness = 0.25
+max_outside_share = 0.2
+min_area = { finding = 'aberrant', area_um2 = 10 }
 "#;
 
 fn load(manifest: &str) -> Result<Bundle, BundleError> {
@@ -83,6 +89,11 @@ fn a_faulty_bundle_is_refused_with_its_cause() {
         ("threshold = 0.30", "threshold = 30", "is 30"),
         ("finding = \"aberrant\"", "finding = \"stic\"", "no finding \"stic\""),
         ("[verdict]", "[verdikt]", "verdikt"),
+        ("format = 1", "format = 1\nstains = [' ']", "a stain is empty"),
+        ("\"green\"", "\"pink\"", "pink"),
+        ("min_sharpness = 0.25", "min_sharpness = nan", "min_sharpness is NaN"),
+        ("share = 0.2", "share = 20", "max_outside_share is 20"),
+        ("'aberrant'", "'glands'", "min_area: there is no finding \"glands\""),
     ];
     for (right, wrong, cause) in faults {
         let refusal =

@@ -15,7 +15,7 @@ use crate::bundle::{Bundle, Location};
 use crate::dicom::Sha256;
 use crate::engine::Settings;
 use crate::findings::{Outcome, RESULT_FILE, Verdict};
-use crate::job::{self, Analyser, Input, Job, JobError, Progress};
+use crate::job::{self, Analyser, Job, JobError, Progress};
 use crate::results::Extras;
 use crate::slide::{self, Slide};
 
@@ -87,21 +87,7 @@ fn analyse(
     folder: &Path,
     bar: &ProgressBar,
 ) -> Result<Outcome, JobError> {
-    let inputs = slide.instances().iter().cloned().map(|mut instance| {
-        instance.path = std::path::absolute(&instance.path)?;
-        Ok(Input { instance, sha256: None })
-    });
-    let job = Job {
-        inputs: inputs.collect::<io::Result<_>>()?,
-        bundle: analyser.bundle().location().clone(),
-        bundle_sha256: analyser.bundle().sha256(),
-        settings,
-        uid_seed: uuid::Uuid::new_v4(),
-        time: jiff::Timestamp::now(),
-        predecessor: None,
-        also_superseded: Vec::new(),
-        extras,
-    };
+    let job = Job { extras, ..Job::for_files(slide, analyser.bundle(), settings)? };
     let show = |Progress { step, done, total }: Progress<'_>| {
         if bar.message() != step {
             bar.set_message(step.to_owned());

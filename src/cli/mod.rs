@@ -7,6 +7,7 @@ mod demo;
 mod evaluate;
 mod exit;
 mod inspect;
+mod model;
 mod output;
 mod runtime;
 mod serve;
@@ -45,6 +46,8 @@ enum Command {
     Evaluate(evaluate::Arguments),
     /// Say what each slide is, and which level would be analysed or why none
     Inspect(inspect::Arguments),
+    /// Make, explain, check, calibrate or time a bundle
+    Model(model::Arguments),
     /// Install ONNX Runtime, or say which one is used
     Runtime(runtime::Arguments),
     #[command(name = child::COMMAND, hide = true)]
@@ -56,6 +59,7 @@ pub fn main() -> ExitCode {
         Command::Analyze(arguments) => analyze::run(arguments),
         Command::Evaluate(arguments) => evaluate::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
+        Command::Model(arguments) => model::run(arguments),
         Command::Runtime(arguments) => runtime::run(arguments),
         Command::Demo(arguments) => demo::run(arguments),
         Command::Serve(arguments) => serve::run(arguments),

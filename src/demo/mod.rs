@@ -125,7 +125,7 @@ fn new_run_folder(out: &Path) -> Result<PathBuf, DemoError> {
     }
 }
 
-fn unpack_sample(folder: &Path) -> Result<Vec<PathBuf>, DemoError> {
+pub fn unpack_sample(folder: &Path) -> Result<Vec<PathBuf>, DemoError> {
     let unpack = |(level, bytes)| {
         let path = folder.join(format!("level-{level}.dcm"));
         fs::write(&path, bytes).map_err(at(&path)).map(|()| path)

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{LimitsReport, OutsidePatch};
+
 /// A result names this many gaps, and counts the rest.
 const MAX_LISTED_GAPS: usize = 100;
 
@@ -55,6 +57,9 @@ pub struct Coverage {
     gaps: Vec<String>,
     gap_count: usize,
     stages: Vec<StageCoverage>,
+    /// Present if the slide was held to limits on colour or sharpness.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    limits: Option<LimitsReport>,
 }
 
 impl Coverage {
@@ -71,7 +76,16 @@ impl Coverage {
         }
         let gap_count = gaps.len();
         gaps.truncate(MAX_LISTED_GAPS);
-        Self { full: gap_count == 0, tissue_mm2, gaps, gap_count, stages }
+        Self { full: gap_count == 0, tissue_mm2, gaps, gap_count, stages, limits: None }
+    }
+
+    pub fn with_limits(self, limits: Option<LimitsReport>) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// The tissue outside the bundle's limits, even where it is too little to withhold the all-clear.
+    pub fn outside(&self) -> &[OutsidePatch] {
+        self.limits.as_ref().map_or(&[], |limits| &limits.outside)
     }
 
     pub fn is_full(&self) -> bool {

@@ -3,6 +3,7 @@
 mod block_file;
 mod coverage;
 mod layer;
+mod limits;
 mod outcome;
 mod pictures;
 mod provenance;
@@ -13,6 +14,7 @@ mod verdict;
 pub use block_file::BlockFile;
 pub use coverage::{BlockCounts, BlockState, Coverage, StageCoverage};
 pub use layer::{BLOCK_PIXELS, BLOCK_SIDE, Block, Layer, bits_of};
+pub use limits::{Cause, LimitsReport, OutsidePatch};
 pub use outcome::{
     ASAP_FILE, FindingTotal, GEOJSON_FILE, OVERLAY_FILE, Object, Outcome, RESULT_FILE, ResultFile,
     ResultKind,

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bundle::Bundle;
 use crate::dicom::Sha256;
+use crate::engine::Engine;
 use crate::geometry::Grid;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,6 +70,16 @@ pub struct EngineUsed {
     pub engine_version: String,
     /// "cpu", "cuda" or "tensorrt": the one that ran, whatever was asked for.
     pub device: String,
+}
+
+impl From<&Engine> for EngineUsed {
+    fn from(engine: &Engine) -> Self {
+        Self {
+            engine: engine.name.into(),
+            engine_version: engine.version.clone(),
+            device: engine.device.name().into(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

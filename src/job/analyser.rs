@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::{io, panic, thread};
 
 use super::record::Record;
-use super::{Job, JobError, Progress};
+use super::{Job, JobError, Progress, trial};
 use crate::analysis::{self, AnalysisError, OnProgress, Resources, Sources};
 use crate::bundle::Bundle;
 use crate::dicom::Sha256;
 use crate::engine::{Engine, NetworkError, Settings};
 use crate::findings::{EngineUsed, Outcome};
-use crate::slide::Slide;
+use crate::slide::{Slide, stains_fit};
 
 /// A bundle with its networks loaded on a device. It serves any number of jobs, one at a time.
 pub struct Analyser {
@@ -22,13 +22,11 @@ pub struct Analyser {
 }
 
 impl Analyser {
+    /// Fails if the bundle has a known answer, and this device gives another.
     pub fn load(bundle: Bundle, settings: Settings) -> Result<Self, JobError> {
         let engine = Engine::load(&bundle, &settings)?;
-        let engine_used = EngineUsed {
-            engine: engine.name.into(),
-            engine_version: engine.version.clone(),
-            device: engine.device.name().into(),
-        };
+        trial::check(&bundle, &engine)?;
+        let engine_used = (&engine).into();
         Ok(Self { bundle, engine, engine_used, threads: settings.thread_count() })
     }
 
@@ -101,7 +99,7 @@ impl Analyser {
     /// The slide's pixels, or a sentence on why this bundle can't assess them.
     fn open(&self, slide: &Slide) -> Result<Sources, String> {
         let (manifest, stains) = (self.bundle.manifest(), &slide.header().stains);
-        if !manifest.is_for_stains(stains) {
+        if !stains_fit(&manifest.stains, stains) {
             return Err(format!(
                 "The slide's header gives its stain as {}, and the bundle is for {}.",
                 stains.join(" and "),

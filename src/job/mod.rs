@@ -2,6 +2,7 @@
 
 mod analyser;
 mod record;
+pub mod trial;
 
 use std::io;
 use std::path::Path;
@@ -50,6 +51,8 @@ pub enum JobError {
     Io(#[from] io::Error),
     #[error(transparent)]
     Engine(#[from] EngineError),
+    #[error(transparent)]
+    WrongAnswer(#[from] trial::WrongAnswer),
     #[error("the job is for bundle {pinned}, not {loaded}")]
     OtherBundle { pinned: Sha256, loaded: Sha256 },
     #[error("the job's instances form {0} slides, not one")]
@@ -60,6 +63,25 @@ pub enum JobError {
 }
 
 impl Job {
+    /// A job of its own for a slide's files, which supersedes no report.
+    pub fn for_files(slide: &Slide, bundle: &Bundle, settings: Settings) -> io::Result<Self> {
+        let inputs = slide.instances().iter().cloned().map(|mut instance| {
+            instance.path = std::path::absolute(&instance.path)?;
+            Ok(Input { instance, sha256: None })
+        });
+        Ok(Self {
+            inputs: inputs.collect::<io::Result<_>>()?,
+            bundle: bundle.location().clone(),
+            bundle_sha256: bundle.sha256(),
+            settings,
+            uid_seed: uuid::Uuid::new_v4(),
+            time: jiff::Timestamp::now(),
+            predecessor: None,
+            also_superseded: Vec::new(),
+            extras: Extras::default(),
+        })
+    }
+
     fn slide(&self) -> Result<Slide, JobError> {
         let slides = Slide::group(self.inputs.iter().map(|input| input.instance.clone()).collect());
         let [slide] =

@@ -125,7 +125,8 @@ impl<'a> Record<'a> {
     ) -> io::Result<Outcome> {
         let Self { slide, manifest, folder, .. } = self;
         let writing = Instant::now();
-        let coverage = Coverage::new(analysis.stages, analysis.tissue_mm2, analysis.gaps);
+        let coverage = Coverage::new(analysis.stages, analysis.tissue_mm2, analysis.gaps)
+            .with_limits(analysis.limits);
         let header = slide.header();
         let mut outcome = Outcome {
             format: Outcome::FORMAT,

@@ -120,8 +120,9 @@ fn bundle(config: &Config, model: &Path, runner: &mut Runner) -> Finding {
     let loaded =
         runner.load(&location, config.engine).map_err(|error| format!("bundle {name}: {error}"))?;
     let advice = loaded.advice.map(|advice| format!(". {advice}")).unwrap_or_default();
+    let answer = bundle.known_answer().map_or("", |_| ", and gives its known answer");
     Ok(format!(
-        "bundle {name} {version} runs on {} ({}){advice}",
+        "bundle {name} {version} runs on {} ({}){answer}{advice}",
         loaded.engine.engine, loaded.engine.device
     ))
 }

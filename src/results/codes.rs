@@ -1,7 +1,7 @@
 //! The coded concepts that results use (PS3.16), apart from the bundle's own.
 
 use crate::dicom::Code;
-use crate::findings::Verdict;
+use crate::findings::{Cause, Verdict};
 
 /// A code that is known when the program is built: value, scheme and meaning.
 #[derive(Clone, Copy)]
@@ -101,6 +101,13 @@ pub const FLAGGED_COUNT: Concept = private("FLAGGED_COUNT", "Flagged objects");
 pub const REASON: Concept = private("REASON", "Why the slide was not assessed");
 pub const NOT_READ: Concept = private("NOT_READ", "What was not read");
 pub const INTENDED_USE: Concept = private("INTENDED_USE", "Intended use");
+
+pub fn outside(cause: Cause) -> Concept {
+    match cause {
+        Cause::Color => private("OUTSIDE_COLOR", "Outside the bundle's limit on colour"),
+        Cause::Sharpness => private("OUTSIDE_SHARP", "Outside the bundle's limit on sharpness"),
+    }
+}
 
 pub fn verdict(verdict: Verdict) -> Concept {
     match verdict {

@@ -28,7 +28,7 @@ pub use level::{Level, Wholeness};
 pub use patient::patients_agree;
 pub use reader::{Colour, Fault, LevelReader, Region};
 pub use scan::{Scan, scan};
-pub use stain::stain_name;
+pub use stain::stains_fit;
 
 pub type Rgb = [u8; 3];
 pub const WHITE: Rgb = [255; 3];

@@ -46,8 +46,20 @@ impl Substance {
     }
 }
 
+/// Whether a route or bundle that asks for one of these stains, in a user's words, takes a slide
+/// that states those. Asking for none takes every slide, and a slide that states none is taken.
+pub fn stains_fit<'a>(asked: &[String], stated: impl IntoIterator<Item = &'a String>) -> bool {
+    // "Ki-67" and "KI67" are one stain.
+    let plain = |name: &str| name.to_lowercase().replace(|it: char| !it.is_alphanumeric(), "");
+    let stated: Vec<_> = stated.into_iter().map(|name| plain(name)).collect();
+    // Haematoxylin and eosin, listed apart, ask for H&E as well.
+    let together = names(asked.iter().map(|text| Substance::named(text.clone())).collect());
+    let mut names = asked.iter().map(|text| stain_name(text)).chain(together);
+    asked.is_empty() || stated.is_empty() || names.any(|name| stated.contains(&plain(&name)))
+}
+
 /// The name that [`Header::stains`](super::Header::stains) gives a stain written this way.
-pub fn stain_name(text: &str) -> String {
+fn stain_name(text: &str) -> String {
     names(vec![Substance::named(text.trim().into())]).concat()
 }
 

@@ -7,7 +7,7 @@ use crate::bundle::Manifest;
 use crate::config::Route;
 use crate::dicom::{Code, Sha256};
 use crate::ledger::{Origin, Task};
-use crate::slide::{Header, stain_name};
+use crate::slide::{Header, stains_fit};
 
 /// A route with the bundle that its `model` named when the node started.
 #[derive(Clone)]
@@ -70,7 +70,7 @@ pub fn wanted(routes: &[LoadedRoute], facts: &Facts) -> Result<Vec<Wanted>, Stri
 }
 
 fn wrong_stain(manifest: &Manifest, facts: &Facts) -> Option<String> {
-    (!manifest.is_for_stains(&Vec::from_iter(facts.stains.clone()))).then(|| {
+    (!stains_fit(&manifest.stains, &facts.stains)).then(|| {
         let (stated, name, meant) = (list(&facts.stains), &manifest.name, list(&manifest.stains));
         format!("the stain is {stated}, and bundle {name} is for {meant}")
     })
@@ -85,7 +85,7 @@ fn mismatch(route: &Route, facts: &Facts) -> Option<String> {
     if !facts.origins.iter().any(fits) {
         let way = |it: &Origin| format!("from {} to {}", it.source, it.called_ae_title);
         Some(format!("it is not for slides sent {}", list(facts.origins.iter().map(way))))
-    } else if !stain_fits(&route.stains, facts) {
+    } else if !stains_fit(&route.stains, &facts.stains) {
         Some(format!("the stain is {}, not {}", list(&facts.stains), list(&route.stains)))
     } else if !organ_fits(&route.organs, &facts.organs) {
         let stated: BTreeSet<_> = facts.organs.iter().map(|organ| &organ.meaning).collect();
@@ -93,12 +93,6 @@ fn mismatch(route: &Route, facts: &Facts) -> Option<String> {
     } else {
         None
     }
-}
-
-fn stain_fits(asked: &[String], facts: &Facts) -> bool {
-    let is_stated =
-        |name: &String| facts.stains.iter().any(|stain| plain(stain) == plain(&stain_name(name)));
-    asked.is_empty() || facts.stains.is_empty() || asked.iter().any(is_stated)
 }
 
 /// By a code's value, or by words of its meaning: "Left fallopian tube" is a "fallopian tube".
@@ -110,7 +104,6 @@ fn organ_fits(asked: &[String], stated: &[Code]) -> bool {
     asked.is_empty() || stated.is_empty() || asked.iter().any(is_stated)
 }
 
-/// "Ki-67" and "KI67" are one stain.
 fn plain(name: &str) -> String {
     name.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), "")
 }

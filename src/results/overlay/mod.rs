@@ -2,6 +2,7 @@
 
 mod canvas;
 pub mod close_up;
+mod limits;
 mod page;
 pub mod sheet;
 mod tissue;
@@ -82,6 +83,7 @@ fn legend(page: &mut Page, inputs: &Inputs<'_>, overview: &Overview) {
     if !overview.unread.is_empty() {
         page.legend(Key::Hatch, "Not read");
     }
+    limits::legend(page, inputs);
 }
 
 fn save<'a>(

@@ -55,6 +55,7 @@ pub fn draw(inputs: &Inputs<'_>, overview: &Overview, scratch: &Path) -> io::Res
             }
         }
     }
+    super::limits::draw(&mut canvas, inputs, overview);
     ring_small_objects(&mut canvas, inputs, overview);
     Ok(canvas)
 }

@@ -1,4 +1,5 @@
-//! Measurement groups (TID 1410): one for the slide, and one for each flagged object.
+//! Measurement groups (TID 1410): one for the slide, each flagged object, and each patch outside
+//! the bundle's limits.
 //!
 //! Slim drops a report in which any group lacks a region or a finding.
 
@@ -10,18 +11,20 @@ use super::content::following;
 use crate::bundle::Finding;
 use crate::dicom::Code;
 use crate::dicom::write::DataSet;
-use crate::findings::{Object, Verdict};
+use crate::findings::{Object, OutsidePatch, Verdict};
 use crate::geometry::MatrixPoint;
 use crate::results::codes::{self, Concept, NO_UNITS, SQUARE_MICROMETRE, SQUARE_MILLIMETRE};
 use crate::results::common::Common;
 use crate::slide::Level;
 
-/// The slide's group, then the objects', best first.
+/// The slide's group, then the objects', best first, then the patches'.
 pub fn all(common: &Common<'_>, level: &Level) -> impl Iterator<Item = DataSet> {
     let objects = common.inputs.outcome.objects.iter().enumerate();
     let outlined = objects.filter(|(_, object)| is_outlined(object));
     let groups = outlined.filter_map(move |(index, found)| object(common, level, index, found));
-    std::iter::once(slide(common, level)).chain(groups)
+    let patches = common.inputs.outcome.coverage.outside().iter().zip(1..);
+    let patches = patches.map(move |(patch, number)| outside(common, level, number, patch));
+    std::iter::once(slide(common, level)).chain(groups).chain(patches)
 }
 
 pub fn is_outlined(object: &Object) -> bool {
@@ -105,4 +108,15 @@ fn object(common: &Common<'_>, level: &Level, index: usize, object: &Object) -> 
     // The number is the object's place in `result.json`.
     let name = format!("{} {}", finding.name, index + 1);
     Some(group(common, name, finding.code.clone(), items.collect()))
+}
+
+fn outside(common: &Common<'_>, level: &Level, number: u32, patch: &OutsidePatch) -> DataSet {
+    let frame_of_reference = common.frame_of_reference_uid(level);
+    let items = vec![
+        // A POLYGON would be filled, and hide the very tissue that a pathologist must look at.
+        Contains.ring(codes::IMAGE_REGION, "POLYLINE", &patch.outline_mm, &frame_of_reference),
+        Contains.number(codes::AREA, patch.area_mm2, SQUARE_MILLIMETRE),
+    ];
+    // No finding's name holds a colon, so this is never an object's.
+    group(common, format!("Outside limits: {number}"), codes::outside(patch.cause).code(), items)
 }

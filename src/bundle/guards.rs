@@ -1,0 +1,80 @@
+//! The tables of `bundle.toml` by which a bundle guards itself.
+
+use std::fmt;
+
+use serde::Deserialize;
+
+use crate::dicom::Sha256;
+
+/// `[known_answer]`, which pins a [`KnownAnswer`](super::KnownAnswer).
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AnswerPin {
+    pub file: String,
+    pub sha256: Sha256,
+    /// The greatest root-mean-square difference of any class's probabilities.
+    pub tolerance: f64,
+}
+
+/// `[limits]`: what a slide must keep to be cleared.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Limits {
+    pub color: Option<ColorLimit>,
+    pub min_sharpness: Option<f64>,
+    /// Absolute, since a lesion is no larger on a large slide.
+    #[serde(default)]
+    pub max_outside_mm2: f64,
+    /// Of the judged area, for a slide that is smaller than `max_outside_mm2`.
+    #[serde(default)]
+    pub max_outside_share: f64,
+    pub min_area: Option<AreaLimit>,
+}
+
+/// The stain absorbs `channel` more than either other, by this share of the optical density.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ColorLimit {
+    pub channel: Channel,
+    pub min_lead: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Channel {
+    Red,
+    #[default]
+    Green,
+    Blue,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AreaLimit {
+    pub finding: String,
+    pub area_um2: f64,
+}
+
+impl AnswerPin {
+    pub const USUAL_TOLERANCE: f64 = 0.05;
+}
+
+impl Limits {
+    pub fn judges_regions(&self) -> bool {
+        self.color.is_some() || self.min_sharpness.is_some()
+    }
+}
+
+impl Channel {
+    pub const ALL: [Self; 3] = [Self::Red, Self::Green, Self::Blue];
+}
+
+impl fmt::Display for Channel {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Red => "red",
+            Self::Green => "green",
+            Self::Blue => "blue",
+        })
+    }
+}

@@ -1,0 +1,62 @@
+//! `fimbria model calibrate`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+
+use super::{Failure, sample, say, show, slides_in, warn, with_progress};
+use crate::bundle::{Bundle, Location};
+use crate::engine::{Engine, Settings};
+use crate::model::answer;
+use crate::model::limits::{self, Calibration};
+
+const MAX_LISTED_SLIDES: usize = 10;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The bundle's folder. Its bundle.toml is changed
+    #[arg(value_name = "BUNDLE")]
+    bundle: PathBuf,
+    /// Its training slides, as DICOM files or folders [default: the limits stay as they are]
+    #[arg(value_name = "SLIDES")]
+    slides: Vec<PathBuf>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub fn run(Arguments { bundle: folder, slides, settings }: Arguments) -> Result<ExitCode, Failure> {
+    let location = Location::Folder(folder.clone());
+    let bundle = Bundle::load_unguarded(&location).map_err(Failure::usage)?;
+    let (manifest, slides) = (bundle.manifest(), slides_in(&slides)?);
+    let engine = Engine::load(&bundle, &settings).map_err(Failure::usage)?;
+    let (mut draft, (sample, _folder)) = (bundle.draft()?, sample()?);
+
+    let warnings = answer::renew(&mut draft, manifest, &engine, &sample).map_err(Failure::usage)?;
+    warnings.iter().for_each(|warning| warn(warning));
+    say(&format!("Known answer: made on {} ({}).", engine.name, engine.device.name()));
+    if !slides.is_empty() {
+        let threads = settings.thread_count();
+        let calibration =
+            with_progress(|bar| limits::calibrate(manifest, &engine, &slides, threads, bar))?;
+        let calibration = calibration.map_err(Failure::usage)?;
+        print(&calibration);
+        draft.set_limits(&calibration.limits);
+    }
+    draft.save(&folder)?;
+    let sha256 = Bundle::load(&location)?.sha256();
+    say(&match sha256 == bundle.sha256() {
+        true => format!("{location} is unchanged."),
+        false => format!("Wrote {location}, whose hash is now {sha256}."),
+    });
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print(Calibration { limits, slides, judged_mm2, withheld, warnings }: &Calibration) {
+    warnings.iter().for_each(|warning| warn(warning));
+    say(&format!("Limits, from {judged_mm2:.1} mm² of tissue on {slides} slides:"));
+    show::limits(limits).iter().for_each(|line| say(&format!("  {line}")));
+    let passing = slides - withheld.len();
+    say(&format!("{passing} of these {slides} slides keep the limits on colour and sharpness."));
+    withheld.iter().take(MAX_LISTED_SLIDES).for_each(|line| say(&format!("  {line}")));
+}

@@ -1,0 +1,31 @@
+//! `fimbria model import`.
+
+use std::process::ExitCode;
+
+use clap::Args;
+
+use super::{Failure, sample, say};
+use crate::engine::Settings;
+use crate::model::import::{self, Request};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    request: Request,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub fn run(Arguments { request, settings }: Arguments) -> Result<ExitCode, Failure> {
+    let (sample, _folder) = sample()?;
+    import::run(&request, &settings, &sample, &say).map_err(Failure::usage)?;
+    let out = request.out.display();
+    say(&format!("Wrote {out}, with a known answer. Next:"));
+    say(&format!(
+        "  Read {out}/bundle.toml. Thresholds belong to weights: choose them with `fimbria evaluate`."
+    ));
+    say(
+        "  Give it limits with `fimbria model calibrate` and its training slides. Without them, a blurred or immunostained slide may be cleared.",
+    );
+    Ok(ExitCode::SUCCESS)
+}

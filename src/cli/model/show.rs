@@ -1,0 +1,109 @@
+//! `fimbria model show`: a bundle in words. It explains one that can't be used too, and says why not.
+
+use std::process::ExitCode;
+
+use super::Failure;
+use crate::bundle::{
+    Activation, Bundle, BundleError, Finding, FindingKind, Limits, Location, Manifest, Stage,
+};
+use crate::cli::output;
+use crate::dicom::Sha256;
+
+pub const NO_ANSWER: &str =
+    "None, so a faulty device would go unnoticed. `fimbria model calibrate` adds one.";
+pub const NO_LIMITS: &str = "None on colour or sharpness, so a blurred or immunostained slide may be \
+     cleared. `fimbria model calibrate` takes them from training slides.";
+
+pub fn run(location: &Location) -> Result<ExitCode, Failure> {
+    let (manifest, text) = (location.manifest())
+        .map_err(|problem| Failure::usage(BundleError { location: location.clone(), problem }))?;
+    let mut rows = Vec::new();
+    let mut add = |head: &str, lines: Vec<String>| {
+        let heads = std::iter::once(head).chain(std::iter::repeat(""));
+        rows.extend(heads.zip(lines).map(|(head, line)| [head.to_owned(), line]));
+    };
+    let title = format!("{} {}", manifest.name, manifest.version);
+    add("Bundle", vec![title, format!("sha256 {}", Sha256::of(&text))]);
+    add("Intended use", manifest.intended_use.trim().lines().map(Into::into).collect());
+    let stains = manifest.stains.join(" or ");
+    add("Stains", vec![if stains.is_empty() { "Any".into() } else { stains }]);
+    manifest.stages.iter().for_each(|it| add("Stage", stage(it)));
+    manifest.findings.iter().for_each(|it| add("Finding", finding(it)));
+    add("Verdict", verdict(&manifest));
+    let answer = manifest.known_answer.as_ref();
+    let answer = answer.map(|pin| format!("{}, with a tolerance of {}", pin.file, pin.tolerance));
+    add("Known answer", vec![answer.unwrap_or(NO_ANSWER.into())]);
+    add("Limits", limits(&manifest.limits.clone().unwrap_or_default()));
+    let state = match Bundle::load(location) {
+        Ok(_) => "They match their hashes. `fimbria model verify` runs the networks.".into(),
+        Err(error) => format!("The bundle CAN'T BE USED: {}", error.problem),
+    };
+    add("Files", vec![state]);
+    output::to_stdout(|out| output::table(out, &rows))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn stage(stage: &Stage) -> Vec<String> {
+    let Stage { name, file, spacing_um, window, overlap, .. } = stage;
+    let hash = stage.sha256.map_or("no hash yet".into(), |hash| format!("sha256 {hash}"));
+    let colours = if stage.icc { "sRGB, through the slide's profile," } else { "RGB" };
+    let mut input = format!("Takes {colours} from 0 to 1");
+    input.extend(stage.mean.map(|mean| format!(", less {mean:?}")));
+    input.extend(stage.std.map(|std| format!(", over {std:?}")));
+    let output = match stage.activation {
+        None => "probabilities",
+        Some(Activation::Softmax) => "logits, for a softmax,",
+        Some(Activation::Sigmoid) => "logits, for a sigmoid,",
+    };
+    let mut windows = format!(
+        "Windows of {window} pixels at {spacing_um} µm, keeping the central {}",
+        stage.core_px()
+    );
+    windows.extend((*overlap > 0.0).then(|| format!(", with an overlap of {overlap}")));
+    let classes = format!("Returns {output} of {}", stage.classes.join(", "));
+    let mut lines = vec![format!("{name}: {file}, {hash}"), windows, input, classes];
+    lines.extend(stage.within.iter().map(|gate| {
+        format!("Counts only where {} of stage {} exceeds {}", gate.class, gate.stage, gate.above)
+    }));
+    lines
+}
+
+fn finding(finding: &Finding) -> Vec<String> {
+    let Finding { name, class, stage, code, .. } = finding;
+    let rule = match finding.kind {
+        FindingKind::Area => {
+            format!("The area where {class} is the likeliest class of stage {stage}")
+        }
+        FindingKind::Objects => format!(
+            "Objects of {} µm² or more where {class} of stage {stage} exceeds {}",
+            finding.min_area_um2.unwrap_or(0.0),
+            finding.pixel_threshold.unwrap_or(0.0)
+        ),
+    };
+    vec![format!("{name}: {} ({} {})", code.meaning, code.scheme, code.value), rule]
+}
+
+fn verdict(manifest: &Manifest) -> Vec<String> {
+    let Some(rule) = &manifest.verdict else { return vec!["None: it only measures".into()] };
+    let first = format!("Suspicious if an object of {} reaches {}", rule.finding, rule.threshold);
+    let also =
+        rule.also.iter().map(|it| format!("or one of {} reaches {}", it.finding, it.threshold));
+    std::iter::once(first).chain(also).collect()
+}
+
+pub fn limits(limits: &Limits) -> Vec<String> {
+    let color =
+        limits.color.map(|it| format!("Colour: {} leads by {} or more", it.channel, it.min_lead));
+    let sharpness = limits.min_sharpness.map(|least| format!("Sharpness: {least} or more"));
+    let allowance = match limits.judges_regions() {
+        true => format!(
+            "No all-clear if over {} mm², or over {} of the judged area, lies outside",
+            limits.max_outside_mm2, limits.max_outside_share
+        ),
+        false => NO_LIMITS.into(),
+    };
+    let area = limits.min_area.iter();
+    let area =
+        area.map(|it| format!("No all-clear with under {} µm² of {}", it.area_um2, it.finding));
+    color.into_iter().chain(sharpness).chain([allowance]).chain(area).collect()
+}

@@ -1,0 +1,173 @@
+//! Takes a bundle's limits from its training slides.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::ModelError;
+use crate::analysis::{self, OnProgress, Progress, Reading, Regions, Resources, Sources};
+use crate::bundle::{AreaLimit, Channel, ColorLimit, Finding, FindingKind, Limits, Manifest};
+use crate::engine::Engine;
+use crate::slide::{Slide, stains_fit};
+use crate::sync::in_parallel;
+
+/// Training slides have ink, folds and blur of their own, so the lowest readings can't be the limit.
+const LOW_QUANTILE: f64 = 0.05;
+/// Each limit lies below that quantile by this share of it. Stains differ between laboratories far
+/// more than focus does, and the area differs most: it has only to tell some from next to none.
+const LEAD_MARGIN: f64 = 0.55;
+const SHARPNESS_MARGIN: f64 = 0.25;
+const AREA_MARGIN: f64 = 0.9;
+/// The area takes a network's run over the whole slide, so only this many are measured.
+const MAX_SLIDES_FOR_AREA: usize = 30;
+const USUAL_MAX_OUTSIDE_MM2: f64 = 0.25;
+const USUAL_MAX_OUTSIDE_SHARE: f64 = 0.2;
+
+pub struct Calibration {
+    pub limits: Limits,
+    pub slides: usize,
+    pub judged_mm2: f64,
+    /// Of the training slides, a sentence for each whose colour or sharpness would not pass.
+    pub withheld: Vec<String>,
+    /// Sentences on slides that were passed over, and on limits that could not be set.
+    pub warnings: Vec<String>,
+}
+
+/// The allowances, and the finding whose area counts, stay as the manifest states them.
+pub fn calibrate(
+    manifest: &Manifest,
+    engine: &Engine,
+    slides: &[Slide],
+    threads: usize,
+    progress: OnProgress<'_>,
+) -> Result<Calibration, ModelError> {
+    let bare = Manifest { limits: None, ..manifest.clone() };
+    let (mut surveyed, mut warnings) = (Vec::new(), Vec::new());
+    for (slide, survey) in slides.iter().zip(survey_all(&bare, slides, threads, progress)) {
+        match survey {
+            Ok(regions) => surveyed.push((slide, regions)),
+            Err(reason) => warnings.push(format!("{} was passed over. {reason}", name_of(slide))),
+        }
+    }
+    let quantile_of = |channel: Channel, share: f64, measure: fn(&Reading) -> f32| {
+        let readings = surveyed.iter().flat_map(|(_, all)| all[channel as usize].readings.values());
+        quantile(readings.map(|reading| measure(reading).into()).collect(), share)
+    };
+    let medians = Channel::ALL.map(|it| Some((it, quantile_of(it, 0.5, |reading| reading.lead)?)));
+    let Some((channel, _)) = medians.into_iter().flatten().max_by(|a, b| a.1.total_cmp(&b.1))
+    else {
+        let why = warnings.first().map_or("", String::as_str);
+        let refusal = format!("the slides hold no stained tissue to take limits from. {why}");
+        return Err(ModelError::Refused(refusal.trim_end().into()));
+    };
+    let limit = |measure, margin: f64| {
+        let low = quantile_of(channel, LOW_QUANTILE, measure)?;
+        Some((((low - margin * low.abs()) * 1e3).floor() / 1e3).clamp(-1.0, 1.0))
+    };
+
+    let usable: Vec<_> = surveyed.iter().map(|(slide, _)| *slide).collect();
+    let mut min_area = None;
+    if let Some(finding) = finding_for_area(manifest) {
+        let area_um2 = least_area_um2(&bare, engine, finding, &usable, threads, progress)?;
+        warnings.extend(
+            (area_um2 == 0.0)
+                .then(|| format!("Some slides show no {}, so its least area is 0.", finding.name)),
+        );
+        min_area = Some(AreaLimit { finding: finding.name.clone(), area_um2 });
+    }
+    let stated = manifest.limits.as_ref().filter(|limits| limits.judges_regions());
+    let limits = Limits {
+        color: limit(|it| it.lead, LEAD_MARGIN).map(|min_lead| ColorLimit { channel, min_lead }),
+        min_sharpness: limit(|it| it.sharpness, SHARPNESS_MARGIN),
+        max_outside_mm2: stated.map_or(USUAL_MAX_OUTSIDE_MM2, |it| it.max_outside_mm2),
+        max_outside_share: stated.map_or(USUAL_MAX_OUTSIDE_SHARE, |it| it.max_outside_share),
+        min_area,
+    };
+
+    let (mut judged_mm2, mut withheld) = (0.0, Vec::new());
+    for (slide, regions) in &surveyed {
+        let (report, gap) = regions[channel as usize].judge(&limits);
+        judged_mm2 += report.judged_mm2;
+        withheld.extend(gap.map(|gap| format!("{}: {gap}", name_of(slide))));
+    }
+    Ok(Calibration { limits, slides: surveyed.len(), judged_mm2, withheld, warnings })
+}
+
+/// In the order of `slides`: the regions, or a sentence on why the slide is of no use.
+fn survey_all(
+    manifest: &Manifest,
+    slides: &[Slide],
+    threads: usize,
+    progress: OnProgress<'_>,
+) -> Vec<Result<[Regions; 3], String>> {
+    let survey = |slide: &Slide| {
+        let stains = &slide.header().stains;
+        if !stains_fit(&manifest.stains, stains) {
+            return Err(format!("Its stain is {}.", stains.join(" and ")));
+        }
+        let sources = Sources::open(slide, manifest).map_err(|reason| reason.to_string())?;
+        let stage = manifest.gauged_stage().ok_or("The bundle has no stage.")?;
+        Ok(Regions::survey(&sources, &stage.name))
+    };
+    let next = AtomicUsize::new(0);
+    let shares = in_parallel(0..threads, |_| {
+        let each = std::iter::from_fn(|| {
+            let index = next.fetch_add(1, Relaxed);
+            let slide = slides.get(index)?;
+            let (done, total) = (index as u64, slides.len() as u64);
+            progress(Progress { step: "colour and sharpness", done, total });
+            Some((index, survey(slide)))
+        });
+        each.collect::<Vec<_>>()
+    });
+    let mut all: Vec<_> = shares.into_iter().flatten().collect();
+    all.sort_by_key(|(index, _)| *index);
+    all.into_iter().map(|(_, survey)| survey).collect()
+}
+
+/// Where none is stated, the first area that a healthy slide has too: one of a class that flags
+/// nothing. A bundle that only measures may well find none of anything.
+fn finding_for_area(manifest: &Manifest) -> Option<&Finding> {
+    if let Some(least) = manifest.limits.as_ref().and_then(|limits| limits.min_area.as_ref()) {
+        return manifest.finding(&least.finding);
+    }
+    let findings = || manifest.findings.iter();
+    let flags = |class: &str| {
+        findings().any(|it| it.class == class && manifest.threshold_of(&it.name).is_some())
+    };
+    let area = findings().find(|it| it.kind == FindingKind::Area && !flags(&it.class));
+    area.filter(|_| manifest.verdict.is_some())
+}
+
+fn least_area_um2(
+    manifest: &Manifest,
+    engine: &Engine,
+    finding: &Finding,
+    slides: &[&Slide],
+    threads: usize,
+    progress: OnProgress<'_>,
+) -> Result<f64, ModelError> {
+    let mut needed =
+        Manifest { findings: vec![finding.clone()], verdict: None, ..manifest.clone() };
+    while needed.stages.pop_if(|stage| stage.name != finding.stage).is_some() {}
+    let scratch = tempfile::tempdir()?;
+    let resources = Resources { threads, scratch: scratch.path(), progress: &|_| {} };
+    let count = slides.len().min(MAX_SLIDES_FOR_AREA);
+    let mut areas = Vec::new();
+    for index in 0..count {
+        progress(Progress { step: &finding.name, done: index as u64, total: count as u64 });
+        let slide = slides[index * slides.len() / count];
+        let sources = Sources::open(slide, &needed)?;
+        let found = analysis::analyse(slide, &sources, &needed, &engine.networks, resources)?;
+        areas.extend(found.totals.get(&finding.name).map(|total| total.area_um2));
+    }
+    Ok((quantile(areas, LOW_QUANTILE).unwrap_or(0.0) * (1.0 - AREA_MARGIN)).round())
+}
+
+/// The value that this share of the others lies below.
+fn quantile(mut values: Vec<f64>, share: f64) -> Option<f64> {
+    let rank = (values.len().checked_sub(1)? as f64 * share) as usize;
+    Some(*values.select_nth_unstable_by(rank, f64::total_cmp).1)
+}
+
+pub(super) fn name_of(slide: &Slide) -> String {
+    slide.instances()[0].path.display().to_string()
+}

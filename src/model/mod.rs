@@ -1,0 +1,44 @@
+//! Makes, calibrates and times bundles: the work of `fimbria model`.
+
+pub mod answer;
+pub mod bench;
+pub mod import;
+pub mod limits;
+mod probe;
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::analysis::AnalysisError;
+use crate::bundle::onnx::OnnxError;
+use crate::bundle::{BundleError, Problem};
+use crate::engine::{EngineError, NetworkError};
+use crate::job::JobError;
+use crate::slide::Unusable;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ModelError {
+    /// A sentence on what the user must change.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: io::Error },
+    #[error("{}: {cause}", path.display())]
+    Onnx { path: PathBuf, cause: OnnxError },
+    #[error("on the sample tissue, the network of stage {stage:?} {cause}")]
+    Network { stage: String, cause: NetworkError },
+    #[error(transparent)]
+    Bundle(#[from] BundleError),
+    #[error(transparent)]
+    Manifest(#[from] Problem),
+    #[error(transparent)]
+    Engine(#[from] EngineError),
+    #[error(transparent)]
+    Slide(#[from] Unusable),
+    #[error(transparent)]
+    Analysis(#[from] AnalysisError),
+    #[error(transparent)]
+    Job(#[from] JobError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
