@@ -13,6 +13,7 @@ mod planes;
 mod runs;
 mod source;
 mod stage;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod tissue;
@@ -27,6 +28,7 @@ use std::time::Instant;
 pub use gauge::Reading;
 pub use limits::Regions;
 pub use source::Sources;
+pub use survey::tissue_blocks;
 pub use witness::may_vouch;
 
 use crate::bundle::{Manifest, Stage};

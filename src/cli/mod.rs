@@ -9,6 +9,7 @@ mod exit;
 mod inspect;
 mod model;
 mod output;
+mod patches;
 mod runtime;
 mod serve;
 mod slides;
@@ -48,6 +49,8 @@ enum Command {
     Inspect(inspect::Arguments),
     /// Make, explain, check, calibrate or time a bundle
     Model(model::Arguments),
+    /// Give a training program the pixels that a stage would see
+    Patches(patches::Arguments),
     /// Install ONNX Runtime, or say which one is used
     Runtime(runtime::Arguments),
     #[command(name = child::COMMAND, hide = true)]
@@ -60,6 +63,7 @@ pub fn main() -> ExitCode {
         Command::Evaluate(arguments) => evaluate::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
         Command::Model(arguments) => model::run(arguments),
+        Command::Patches(arguments) => patches::run(arguments),
         Command::Runtime(arguments) => runtime::run(arguments),
         Command::Demo(arguments) => demo::run(arguments),
         Command::Serve(arguments) => serve::run(arguments),

@@ -1,0 +1,28 @@
+//! Where a slide has tissue, for those who need no network's answer.
+
+use std::collections::BTreeSet;
+
+use super::tissue::Survey;
+use crate::findings::Block;
+use crate::geometry::Grid;
+use crate::slide::{Fault, LevelReader};
+
+/// The blocks of `grid` in which the tissue mask finds tissue, or the first frame that won't decode.
+pub fn tissue_blocks(reader: &LevelReader, grid: &Grid) -> Result<Vec<Block>, Fault> {
+    let covered = reader.frames().map(|frame| reader.level().grid.cover(frame, grid));
+    let scanned: BTreeSet<Block> = covered
+        .filter_map(|rect| rect.intersection(grid.bounds()))
+        .flat_map(Block::touching)
+        .collect();
+    let mut found = Vec::new();
+    for block in scanned {
+        let region = reader.read(grid, block.rect());
+        if let Some(fault) = region.faults.into_iter().next() {
+            return Err(fault);
+        }
+        if Survey::of(&region.pixels, block.rect(), grid).reaches(0, 0) {
+            found.push(block);
+        }
+    }
+    Ok(found)
+}
