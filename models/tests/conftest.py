@@ -12,12 +12,27 @@ from fimbria_models.cli import main
 
 RECIPE = r"""
 seed = 7
-
-[data]
-groups = { normal = ["Pale"], aberrant = ["Dark"] }
-positive = ["aberrant"]
 spacing_um = 1.0
-splits = { case_pattern = '\d+', modulus = 5, train = [0, 1], val = [2], test = [3] }
+positive = ["aberrant"]
+labels = { normal = [], aberrant = ["STIC"] }
+
+[fields]
+folders = { normal = ["Pale"], aberrant = ["Dark"] }
+splits = { patient_pattern = '\d+', modulus = 5, train = [0, 1], val = [2], test = [3] }
+
+[augmentation]
+flip = 0.5
+rotate = 0.3
+overhang = 0.3
+
+[schedule]
+patch = 64
+batch = 4
+iterations = 20
+epochs = 1
+learning_rate = 1e-2
+decay = "cosine"
+validation_patches = 4
 
 [[network]]
 name = "lesion"
@@ -25,14 +40,9 @@ classes = ["other", "normal", "aberrant"]
 encoder = "tu-test_resnet"
 decoder_channels = [16, 16, 16, 16]
 start_from = "random"
-learning_rate = 1e-2
-shares = { normal = 1, aberrant = 3 }
-targets = { normal = { normal = 1 }, aberrant = { aberrant = 0.75, normal = 0.25 } }
-phases = [
-    { steps = 70, patch = 64, batch = 4 },
-    { steps = 10, patch = 128, batch = 2, freeze_norm = true },
-]
-sums = { aberrant = ["normal", "aberrant"] }
+shares = { aberrant = 0.5 }
+targets = { normal = ["normal"], aberrant = ["aberrant"], control = ["other", "normal"] }
+schedule = { early = [{ epochs = 3, patch = 64, batch = 4 }], patch = 96, freeze_norm = true }
 
 [[network]]
 name = "epithelium"
@@ -40,10 +50,8 @@ classes = ["other", "epithelium"]
 encoder = "tu-test_resnet"
 decoder_channels = [16, 16, 16, 16]
 start_from = "lesion"
-learning_rate = 1e-2
-shares = { normal = 1, aberrant = 1 }
-targets = { normal = { epithelium = 1 }, aberrant = { epithelium = 1 } }
-phases = [{ steps = 25, patch = 64, batch = 4, freeze_norm = true }]
+targets = { normal = ["epithelium"], aberrant = ["epithelium"] }
+schedule = { freeze_norm = true }
 """
 
 torch.set_num_threads(1)
@@ -51,7 +59,7 @@ torch.set_num_threads(1)
 
 @pytest.fixture(scope="session")
 def data(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """Cases 0 to 9, each with a green and a dark blue gland on pink, in 80×72 fields."""
+    """Patients 0 to 9, each with a green and a dark blue gland on pink, in 80×72 fields."""
     root = tmp_path_factory.mktemp("data")
     random = np.random.default_rng(0)
     y, x = np.mgrid[:72, :80]
@@ -76,6 +84,11 @@ def recipe_path(tmp_path_factory: pytest.TempPathFactory) -> Path:
 @pytest.fixture(scope="session")
 def plan(recipe_path: Path) -> recipe.Recipe:
     return recipe.load(recipe_path)
+
+
+@pytest.fixture(scope="session")
+def stic() -> recipe.Recipe:
+    return recipe.load(Path(__file__).parent.parent / "recipes" / "stic.toml")
 
 
 @pytest.fixture(scope="session")

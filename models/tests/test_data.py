@@ -1,92 +1,87 @@
-"""From files to batches."""
+"""Folders of fields, and lists of slides as spreadsheets save them."""
 
 import shutil
-from pathlib import Path
 
+import numpy as np
 import pytest
-import torch
 from PIL import Image
 
-from fimbria_models import augment, fields
-from fimbria_models.batches import Sampler
+from fimbria_models import recipe
+from fimbria_models.data import fields, slide_list
 from fimbria_models.errors import Refusal
-from fimbria_models.recipe import Augmentation, Recipe
-
-GEOMETRY_ONLY = Augmentation(
-    gamma=(1, 1), channel_gamma=(1, 1), contrast=(1, 1), saturation=(1, 1), hue=(0, 0),
-    blur=0, jpeg=0, empty=0, tinted_glass=0, rotate=0.5, overhang=0.5,
-)  # fmt: skip
+from fimbria_models.labels import UNLABELLED
 
 
-def test_whole_cases_go_to_one_split_or_to_none(data: Path, plan: Recipe) -> None:
-    assert [f.case for f in fields.load(data, plan.data, "train")] == [0, 1, 5, 6] * 2
-    assert [f.case for f in fields.load(data, plan.data, "val")] == [2, 7] * 2
-    assert [f.case for f in fields.load(data, plan.data, "test")] == [3, 8] * 2
+def test_patients_are_split_by_their_number(data, plan):
+    found = {}
+    for sample in fields.load(data, plan, ["train", "val", "test"]):
+        found.setdefault(sample.split, set()).add(sample.patient)
+    assert found == {"train": set("0156"), "val": set("27"), "test": set("38")}
 
 
-def test_image_and_mask_are_cropped_and_resized_together(data: Path, plan: Recipe) -> None:
-    settings = plan.data.model_copy(update={"border": 4, "size": (144, 96)})
-    field = fields.load(data, settings, "val")[0]
-    assert field.image.shape == (96, 144, 3)
-    assert ((field.image[..., 0] < 145) == field.mask).mean() > 0.99
+def test_a_field_is_cropped_and_resized_with_its_mask(data, recipe_path):
+    plan = recipe.load(recipe_path, ["fields.border=4", "fields.size=[144, 128]"])
+    sample = next(fields.load(data, plan, ["val"]))
+    green = sample.picture.rgb[..., 0] < 145
+    assert green.shape == (128, 144) and green.any()
+    assert (green != (sample.mask == sample.vocabulary.codes["normal"])).mean() < 0.005
 
 
-def test_faulty_files_are_refused_by_name(data: Path, plan: Recipe, tmp_path: Path) -> None:
-    with pytest.raises(Refusal, match="is not a folder"):
-        fields.load(tmp_path, plan.data, "val")
+def test_a_mask_of_ones_is_no_empty_mask(data, plan, tmp_path):
     root = shutil.copytree(data, tmp_path / "data")
-    label = root / "Pale" / "label" / "case2-a.png"
-    Image.new("1", (10, 10)).save(label)
-    with pytest.raises(Refusal, match=r"case2-a.png is \(10, 10\)"):
-        fields.load(root, plan.data, "val")
-    label.unlink()
-    with pytest.raises(Refusal, match=r"case2-a\.png has no mask"):
-        fields.load(root, plan.data, "val")
-    Image.new("RGB", (10, 10)).save(root / "Pale" / "image" / "anonymous.png")
-    with pytest.raises(Refusal, match=r"anonymous\.png.*no case number"):
-        fields.load(root, plan.data, "val")
+    path = root / "Pale" / "label" / "case2-a.png"
+    Image.fromarray(np.array(Image.open(path)).astype(np.uint8)).save(path)
+    first, second = (next(fields.load(each, plan, ["val"])) for each in (data, root))
+    assert np.array_equal(first.mask, second.mask)
+    path.unlink()
+    with pytest.raises(Refusal, match="has no mask"):
+        list(fields.load(root, plan, ["val"]))
 
 
-def test_the_mask_moves_with_the_image(data: Path, plan: Recipe) -> None:
-    torch.manual_seed(0)
-    field = fields.load(data, plan.data, "train")[0]
-    for _ in range(30):
-        image, mask = augment.patch(field, 64, GEOMETRY_ONLY)
-        assert mask.any()
-        assert ((image[0] < 145) == mask).float().mean() > 0.98
+def test_a_masks_values_may_give_the_labels(data, recipe_path, tmp_path):
+    root = shutil.copytree(data, tmp_path / "data")
+    for part, mode in (("image", "RGB"), ("label", "L")):
+        (root / "Mixed" / part).mkdir(parents=True)
+        stripes = np.tile(np.repeat([0, 1, 2, 255], 8), (32, 1)).astype(np.uint8)
+        Image.fromarray(stripes).convert(mode).save(root / "Mixed" / part / "2.png")
+    changes = ['fields.indexed=["Mixed"]', 'fields.values={0="other", 1="normal", 2="aberrant"}']
+    with pytest.raises(Refusal, match=r"values \[255\]"):
+        list(fields.load(root, recipe.load(recipe_path, changes), ["val"]))
+    plan = recipe.load(recipe_path, [*changes, 'fields.values.255="unlabelled"'])
+    *_, sample = fields.load(root, plan, ["val"])
+    codes = [plan.vocabulary().codes[label] for label in ("other", "normal", "aberrant")]
+    assert sample.mask[0, ::8].tolist() == [*codes, UNLABELLED] and sample.positive
 
 
-def test_past_the_field_lies_white_that_no_colour_change_touches(data: Path, plan: Recipe) -> None:
-    torch.manual_seed(0)
-    field = fields.load(data, plan.data, "train")[0]
-    settings = Augmentation(scale=(1, 1), rotate=0, blur=0, jpeg=0, empty=0, tinted_glass=0)
-    for _ in range(10):
-        image, mask = augment.patch(field, 128, settings)
-        white = (image == 255).all(0)
-        assert white.sum() >= 128 * 128 - 80 * 72
-        assert not mask[white].any()
+LISTS = {
+    "clean": "slide,patient,split,label\nslides/A 1,Müller,val,case\n",
+    "Excel in Europe": "\ufeffSlide;Patient ID;Split;Label;\r\n"
+    "slides\\A 1;Müller;Validation;case;\r\n;;;;\r\n",
+    "a title": "Tubes, 2026\n\nlabel\tsplit\tpatient\tslide\n\n case \tVAL\tMüller\tslides/A 1\n",
+    "quotes": 'sep=,\n"slide", "patient", "split", "label"\n"slides/A 1", "Müller", val, case',
+}
 
 
-def test_empty_glass_is_bright_and_unlabelled(data: Path, plan: Recipe) -> None:
-    torch.manual_seed(0)
-    field = fields.load(data, plan.data, "train")[0]
-    image, mask = augment.patch(field, 64, Augmentation(empty=1, tinted_glass=1))
-    assert 200 < image.float().mean() < 255
-    assert not mask.any()
+@pytest.mark.parametrize("text", LISTS.values(), ids=LISTS)
+def test_a_list_is_read_however_it_was_saved(tmp_path, text):
+    (tmp_path / "slides" / "A 1").mkdir(parents=True)
+    (tmp_path / "list.csv").write_bytes(text.encode())
+    (row,) = slide_list.read(tmp_path / "list.csv")
+    assert (row.path("slide"), row.name) == (tmp_path / "slides" / "A 1", "slides-A-1")
+    assert (row.cell("patient"), row.split, row.cell("label")) == ("Müller", "val", "case")
 
 
-def test_every_batch_holds_the_shares_and_the_targets(data: Path, plan: Recipe) -> None:
-    torch.manual_seed(0)
-    sampler = Sampler(fields.load(data, plan.data, "train"), plan.network("lesion"), GEOMETRY_ONLY)
-    for _ in range(3):
-        images, targets = sampler.draw(8, 64)
-        assert images.shape == (8, 3, 64, 64)
-        assert 0.5 < images.max() <= 1
-        assert torch.allclose(targets.sum(1), torch.ones(8, 64, 64))
-        assert targets.amax((2, 3)).tolist() == [[1, 1, 0]] * 2 + [[1, 0.25, 0.75]] * 6
-
-
-def test_a_group_with_no_training_field_is_refused(data: Path, plan: Recipe) -> None:
-    normal = [f for f in fields.load(data, plan.data, "train") if f.group == "normal"]
-    with pytest.raises(Refusal, match="no field of the group 'aberrant'"):
-        Sampler(normal, plan.network("lesion"), plan.augmentation)
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ("slide,patient\nA,Müller".encode("cp1252"), "CSV UTF-8"),
+        (b"file,split\nA,val", "no header"),
+        (b"slide,split\n,\n", "lists no slide"),
+        (b"slide,outlines\nA,a.xml", "line 2: 'a.xml' is in the column 'outlines'"),
+        (b"slide,split,Split\nA,val,test", "two columns are named 'split'"),
+    ],
+)
+def test_a_doubtful_list_is_refused(tmp_path, content, complaint):
+    (tmp_path / "list.csv").write_bytes(content)
+    with pytest.raises(Refusal, match=complaint):
+        slide_list.read(tmp_path / "list.csv")

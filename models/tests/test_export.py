@@ -1,19 +1,22 @@
-"""From trained weights to a bundle."""
+"""From weights to a bundle's files. conformance/training/ finishes bundles through the program."""
 
 import hashlib
 import re
 import tomllib
-from pathlib import Path
 
 import onnx
 import onnxruntime
 import pytest
+import segmentation_models_pytorch as smp
 import torch
 
-from fimbria_models import bundle, export, fields, unet
 from fimbria_models.cli import main
+from fimbria_models.data import fields
 from fimbria_models.errors import Refusal
-from fimbria_models.recipe import Recipe
+from fimbria_models.exporting import bundle, onnx_file, thresholds
+from fimbria_models.exporting.manifest import Manifest
+from fimbria_models.networks import unet
+from fimbria_models.training import run as runs
 
 MANIFEST = """\
 # A site's remark.
@@ -21,7 +24,7 @@ MANIFEST = """\
 name = "lesion"
 file = "lesion.onnx"
 spacing_um = 1.0
-window = 128
+window = 64
 classes = ["other", "normal", "aberrant"]
 
 [verdict]
@@ -29,18 +32,21 @@ threshold = 0.42
 """
 
 
+def template(folder, text=MANIFEST):
+    (folder / "bundle.toml").write_text(text)
+    return Manifest(folder)
+
+
 @pytest.fixture(scope="module")
-def folder(
-    tmp_path_factory: pytest.TempPathFactory, recipe_path: Path, data: Path, run: Path
-) -> Path:
+def folder(tmp_path_factory, plan, data, run):
     path = tmp_path_factory.mktemp("bundle")
-    (path / "bundle.toml").write_text(MANIFEST)
-    arguments = ["--data", str(data), "--run", str(run), "--bundle", str(path)]
-    assert main(["export", str(recipe_path), *arguments]) == 0
+    manifest = template(path, MANIFEST + "[known_answer]\nfile = 'of other weights'\n")
+    rounds = bundle.chosen_rounds(manifest, plan, run, {})
+    bundle.fill(manifest, rounds, list(fields.load(data, plan, ["val"])), path, half=True)
     return path
 
 
-def test_the_manifest_gains_the_hash_and_keeps_the_rest(folder: Path) -> None:
+def test_the_manifest_gains_the_hash_and_keeps_its_words(folder):
     assert sorted(path.name for path in folder.iterdir()) == ["bundle.toml", "lesion.onnx"]
     digest = hashlib.sha256((folder / "lesion.onnx").read_bytes()).hexdigest()
     text = (folder / "bundle.toml").read_text()
@@ -48,7 +54,7 @@ def test_the_manifest_gains_the_hash_and_keeps_the_rest(folder: Path) -> None:
     assert text.replace(f'sha256 = "{digest}"\n', "") == MANIFEST
 
 
-def test_the_file_is_plain_and_holds_half_precision_kernels(folder: Path) -> None:
+def test_the_file_is_plain_and_holds_half_precision_kernels(folder):
     serialised = (folder / "lesion.onnx").read_bytes()
     graph = onnx.load_from_string(serialised).graph
     stored = {tensor.name: tensor.data_type for tensor in graph.initializer}
@@ -61,39 +67,20 @@ def test_the_file_is_plain_and_holds_half_precision_kernels(folder: Path) -> Non
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 32, 32), (3, 3, 160, 96)])
-def test_any_batch_and_window_agree_with_pytorch(
-    folder: Path, run: Path, plan: Recipe, shape: tuple[int, ...]
-) -> None:
+def test_any_batch_and_window_agree_with_pytorch(folder, run, plan, shape):
     torch.manual_seed(0)
     network = plan.network("lesion")
-    model = export.Probabilities(unet.load(network, run), network)
-    assert export.check(model, (folder / "lesion.onnx").read_bytes(), torch.rand(shape)) < 0.01
+    model = onnx_file.Probabilities(runs.best(run, network).model(), network.channels())
+    serialised = (folder / "lesion.onnx").read_bytes()
+    assert onnx_file.check(model, serialised, torch.rand(shape), half=True) < 0.01
 
 
-def test_the_file_adds_up_the_classes_that_the_recipe_names(
-    folder: Path, run: Path, plan: Recipe, data: Path
-) -> None:
-    images = [field.image[:64, :64] for field in fields.load(data, plan.data, "val")]
-    rgb = torch.stack([torch.from_numpy(image).permute(2, 0, 1) for image in images]) / 255
-    other, normal, aberrant = unet.load(plan.network("lesion"), run)(rgb).softmax(1).unbind(1)
-    assert min(normal.max(), aberrant.max()) > 0.3
-    session = onnxruntime.InferenceSession(folder / "lesion.onnx")
-    (found,) = session.run(None, {"rgb": rgb.numpy()})
-    expected = torch.stack([other, normal, normal + aberrant], 1)
-    torch.testing.assert_close(torch.from_numpy(found), expected, rtol=0, atol=0.01)
-
-
-def test_without_sums_the_channels_are_the_softmax(plan: Recipe) -> None:
-    model = export.Probabilities(torch.nn.Identity(), plan.network("epithelium"))
-    logits = torch.tensor([1.0, 3.0]).log().view(1, 2, 1, 1)
-    assert model(logits).flatten().tolist() == pytest.approx([0.25, 0.75])
-
-
-def test_a_file_that_differs_from_pytorch_is_refused(folder: Path, plan: Recipe) -> None:
+def test_a_file_that_differs_from_pytorch_is_refused(folder, plan):
     network = plan.network("lesion")
-    untrained = export.Probabilities(unet.UNet(network), network)
+    untrained = onnx_file.Probabilities(unet.UNet(network), network.channels())
+    serialised = (folder / "lesion.onnx").read_bytes()
     with pytest.raises(Refusal, match="differs from PyTorch"):
-        export.check(untrained, (folder / "lesion.onnx").read_bytes(), torch.ones(1, 3, 64, 64))
+        onnx_file.check(untrained, serialised, torch.ones(1, 3, 64, 64), half=True)
 
 
 @pytest.mark.parametrize(
@@ -102,15 +89,56 @@ def test_a_file_that_differs_from_pytorch_is_refused(folder: Path, plan: Recipe)
         ('"normal", "aberrant"', '"aberrant", "normal"', "has classes ="),
         ("spacing_um = 1.0", "spacing_um = 0.5", "spacing_um = 0.5, and the recipe has 1.0"),
         ('name = "lesion"', 'name = "nuclei"', "no network named 'nuclei'"),
-        ("window = 128", "window = 100", "window 100"),
-        ("window = 128", "", "lacks ['window']"),
+        ("window = 64", "window = 100", "window 100"),
+        ("window = 64", "window = 64\nicc = true", "icc = true"),
+        ("window = 64", "", "lacks ['window']"),
         ('"lesion.onnx"', '"../lesion.onnx"', "not a plain file name"),
     ],
 )
-def test_a_manifest_that_contradicts_the_recipe_gets_no_weights(
-    tmp_path: Path, plan: Recipe, data: Path, run: Path, old: str, new: str, complaint: str
-) -> None:
-    (tmp_path / "bundle.toml").write_text(MANIFEST.replace(old, new))
+def test_a_template_must_agree_with_the_recipe(tmp_path, plan, run, old, new, complaint):
     with pytest.raises(Refusal, match=re.escape(complaint)):
-        bundle.fill(tmp_path, plan, run, fields.load(data, plan.data, "val"))
-    assert [path.name for path in tmp_path.iterdir()] == ["bundle.toml"]
+        bundle.chosen_rounds(template(tmp_path, MANIFEST.replace(old, new)), plan, run, {})
+
+
+def test_someones_own_weights_keep_their_scaling_and_classes(tmp_path, capsys):
+    torch.manual_seed(0)
+    theirs = smp.Unet("tu-test_resnet", encoder_weights=None, decoder_channels=[8] * 5, classes=3)
+    theirs.eval().segmentation_head[0].weight.data *= 5
+    saved = {f"module.{name}": value for name, value in theirs.state_dict().items()}
+    torch.save({"epoch": 3, "state_dict": saved}, tmp_path / "theirs.ckpt")
+    template(tmp_path)
+    command = f"""export-weights {tmp_path}/theirs.ckpt
+        --template {tmp_path} --bundle {tmp_path}/new
+        --stage lesion --architecture Unet --encoder tu-test_resnet --spacing-um 0.5
+        --classes aberrant other invasive --sum aberrant invasive
+        --white 255 --mean 120 110 100 --std 50 60 70""".split()
+    assert main(command) == 2 and "does not fit" in capsys.readouterr().err
+    assert not (tmp_path / "new").exists()
+    assert main([*command, "--options", '{"decoder_channels": [8, 8, 8, 8, 8]}']) == 0
+
+    (stage,) = Manifest(tmp_path / "new").stages
+    assert (stage["classes"], stage["spacing_um"]) == (["aberrant", "other", "invasive"], 0.5)
+    rgb = torch.rand(3, 3, 64, 64)
+    mean, std = torch.tensor([[120, 110, 100], [50, 60, 70]])[..., None, None]
+    aberrant, other, invasive = theirs((rgb * 255 - mean) / std).softmax(1).unbind(1)
+    session = onnxruntime.InferenceSession(tmp_path / "new" / "lesion.onnx")
+    (found,) = session.run(None, {"rgb": rgb.numpy()})
+    expected = torch.stack([aberrant + invasive, other, invasive], 1)
+    assert other.std() > 0.01
+    torch.testing.assert_close(torch.from_numpy(found), expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("cases", "controls", "no_miss", "best_f1"),
+    [
+        ([0.6, 0.9], [0.0, 0.2], 0.4, 0.4),
+        ([0.3, 0.8, 0.9], [0.1, 0.4, 0.5, 0.6], 0.2, 0.7),
+        ([0.0, 0.5], [0.5], 0.25, 0.25),
+        ([0.300002], [0.3], 0.300001, 0.300001),
+        ([0.0], [0.4], None, None),
+    ],
+)
+def test_a_threshold_lies_halfway_below_its_operating_point(cases, controls, no_miss, best_f1):
+    positive = [True] * len(cases) + [False] * len(controls)
+    chosen = [thresholds.choose(cases + controls, positive, it) for it in ("no-miss", "best-f1")]
+    assert chosen == [no_miss, best_f1]

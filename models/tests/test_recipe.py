@@ -18,23 +18,22 @@ MODELS = Path(__file__).parent.parent
     [
         ("seed = 7", "seed = 7\nsede = 8", "sede: Extra inputs"),
         ("seed = 7", "seed = ", "line 2"),
-        ("val = [2]", "val = [1, 2]", "remainders [1] are in two splits"),
+        ("val = [2]", "val = [1, 2]", "remainders [1] are listed twice"),
         ("val = [2]", "val = [5]", "remainders [5] are not below the modulus"),
-        (r"'\d+'", r"'(\d+'", "case_pattern"),
-        ('positive = ["aberrant"]', 'positive = ["tumour"]', "['tumour']"),
+        (r"'\d+'", r"'(\d+'", "patient_pattern"),
+        ('positive = ["aberrant"]', 'positive = ["tumour"]', "['tumour'], which are not labels"),
         ('["Dark"]', '["Dark", "Pale"]', "'Pale' is listed twice"),
-        ("aberrant = 0.75", "aberrant = 0.5", "sums to 0.75"),
-        ("aberrant = 0.75", "invasive = 0.75", "['invasive'], which are not classes"),
-        ("normal = 1, aberrant = 3", "normal = 1", "needs a share and a target"),
+        ("normal = []", 'normal = ["stic"]', "'STIC' has two meanings"),
+        ("normal = [],", "normal = [], fat = [],", "has no targets for ['fat']"),
+        ('aberrant = ["aberrant"]', 'aberrant = ["stic"]', "['stic'], which are not classes"),
+        ("aberrant = 0.5", "aberrant = 0.5, normal = 0.6", "the shares total 1.1"),
         ('start_from = "random"', 'start_from = "epithelium"', "starts from 'epithelium'"),
         ("[16, 16, 16, 16]", "[16, 16, 16, 8]", "differ in architecture"),
         ('name = "epithelium"', 'name = "lesion"', "two networks are named 'lesion'"),
-        ("sums = { aberrant", "sums = { tumour", "sum 'tumour' names ['tumour']"),
-        ('["normal", "aberrant"] }', '["aberrant", "stic"] }', "sum 'aberrant' names ['stic']"),
-        ('["normal", "aberrant"] }', '["aberrant", "aberrant"] }', "counts a class twice"),
-        ('["normal", "aberrant"] }', '["normal"] }', "must list 'aberrant' itself"),
-        ('["normal", "aberrant"] }', "[] }", "sums.aberrant: List should have at least 1"),
-        ("patch = 128", "patch = 100", "multiple of 32"),
+        ("shares =", 'sums.aberrant = ["normal"]\nshares =', "must list 'aberrant' itself"),
+        ("shares =", 'trim = { labels = ["normal"], by = "lesion" }\nshares =', "no earlier"),
+        ("flip = 0.5", "gamma = [2, 1]", "the lower bound first"),
+        ("patch = 64", "patch = 100", "multiple of 32"),
     ],
 )
 def test_a_faulty_recipe_is_refused(
@@ -53,11 +52,35 @@ def test_a_shipped_recipe_trains_its_bundles_stages(name: str) -> None:
     assert [stage["name"] for stage in stages] == ["epithelium", "lesion"]
     for stage in stages:
         assert stage["classes"] == plan.network(stage["name"]).classes
-        assert stage["spacing_um"] == plan.data.spacing_um
+        assert stage["spacing_um"] == plan.spacing_um
 
 
 def test_the_demo_matches_its_hashes_and_is_small() -> None:
     demo = MODELS / "demo"
     for stage in tomllib.loads((demo / "bundle.toml").read_text())["stage"]:
         assert hashlib.sha256((demo / stage["file"]).read_bytes()).hexdigest() == stage["sha256"]
-    assert sum(path.stat().st_size for path in demo.iterdir()) < 12_000_000
+    assert sum(path.stat().st_size for path in demo.iterdir()) < 10_000_000
+
+
+def test_the_stic_recipe_has_the_papers_values(stic):
+    assert stic.spacing_um == 1.0
+    first, second = stic.networks
+    assert "mobilenetv2" in first.encoder and "resnet50" in second.encoder
+    assert (second.trim.by, second.trim.labels) == (first.name, ["aberrant"])
+    for network in stic.networks:
+        assert (network.start_from, network.shares) == ("imagenet", {"aberrant": 0.5})
+        assert (network.mining.rounds, network.mining.weight) == (5, 2)
+        for it in (network.schedule, network.mining.schedule):
+            assert (it.patch, it.batch, it.iterations, it.epochs) == (512, 10, 500, 150)
+            assert (it.learning_rate, it.decay) == (1e-4, "plateau")
+            assert (it.halve_after, it.stop_after) == (25, 50)
+    seven = {"flip", "rotate", "elastic", "blur", "gamma", "saturation", "hue", "contrast"}
+    assert set(stic.augmentation.model_dump(exclude_defaults=True)) == seven
+
+
+def test_a_change_reaches_every_network_that_has_no_value_of_its_own(recipe_path):
+    plan = recipe.load(recipe_path, ["schedule.patch=128", "mining.schedule.epochs = 9"])
+    assert [network.schedule.patch for network in plan.networks] == [96, 128]
+    assert [(it.schedule.epochs, it.mining.schedule.epochs) for it in plan.networks] == [(1, 9)] * 2
+    with pytest.raises(Refusal, match=r"schedule\.epoch: Extra"):
+        recipe.load(recipe_path, ["schedule.epoch=2"])

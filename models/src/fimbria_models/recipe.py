@@ -1,10 +1,10 @@
-"""A recipe: the data, the networks and their schedules, read strictly from TOML."""
+"""A recipe: the labels, the networks and their schedules, read strictly from TOML."""
 
-import math
 import re
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -19,118 +19,168 @@ from pydantic import (
 )
 
 from .errors import Refusal
+from .labels import CONTROL, NO_LABEL, OTHER, Vocabulary
 
 Split = Literal["train", "val", "test"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Range = tuple[PositiveFloat, PositiveFloat]
+Side = Annotated[int, Field(ge=64, le=2048, multiple_of=32)]
+Names = Annotated[list[str], Field(min_length=1)]
 
 
 class Table(BaseModel):
     """A TOML table in which an unknown key is an error."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Splits(Table):
-    """Assigns each case by the remainder of its number, so that no case is in two splits."""
+    """Assigns each patient by the remainder of a number in the file's name."""
 
-    case_pattern: re.Pattern[str]
+    patient_pattern: re.Pattern[str]
     modulus: PositiveInt
-    train: frozenset[NonNegativeInt]
-    val: frozenset[NonNegativeInt]
-    test: frozenset[NonNegativeInt]
+    train: list[NonNegativeInt]
+    val: list[NonNegativeInt]
+    test: list[NonNegativeInt] = []
 
     @model_validator(mode="after")
     def _disjoint(self) -> Self:
-        shared = self.train & self.val | self.train & self.test | self.val & self.test
-        if shared:
-            raise ValueError(f"remainders {sorted(shared)} are in two splits")
-        if beyond := {r for r in self.train | self.val | self.test if r >= self.modulus}:
+        listed = [*self.train, *self.val, *self.test]
+        if shared := {r for r in listed if listed.count(r) > 1}:
+            raise ValueError(f"remainders {sorted(shared)} are listed twice")
+        if beyond := {r for r in listed if r >= self.modulus}:
             raise ValueError(f"remainders {sorted(beyond)} are not below the modulus")
         return self
 
 
-class Data(Table):
+class Fields(Table):
     """A folder of fields: `<folder>/image/<name>.*` with `<folder>/label/<name>.png`."""
 
-    groups: dict[str, list[str]]
-    positive: list[str]
+    folders: dict[str, Names] = {}
+    indexed: list[str] = []
+    values: dict[Annotated[int, Field(ge=0, le=255)], str] = {}
     border: NonNegativeInt = 0
     size: tuple[PositiveInt, PositiveInt] | None = None
-    spacing_um: PositiveFloat
     splits: Splits
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        folders = [folder for group in self.groups.values() for folder in group]
+    def _distinct(self) -> Self:
+        folders = [folder for group in self.folders.values() for folder in group] + self.indexed
         for folder in folders:
             if folders.count(folder) > 1:
                 raise ValueError(f"the folder {folder!r} is listed twice")
-        if unknown := set(self.positive) - set(self.groups):
-            raise ValueError(f"positive names {sorted(unknown)}, which are not groups")
         return self
 
 
 class Augmentation(Table):
-    """How far a training patch may stray from its field. Single numbers are chances."""
+    """How far a training patch may stray. Pairs are ranges, single numbers are chances."""
 
-    scale: Range = (0.8, 1.25)
-    rotate: Fraction = 0.3
-    gamma: Range = (0.55, 1.4)
-    channel_gamma: Range = (0.87, 1.15)
-    contrast: Range = (0.75, 1.25)
-    saturation: Range = (0.6, 1.3)
-    hue: tuple[float, float] = (-0.05, 0.05)
-    blur: Fraction = 0.15
-    jpeg: Fraction = 0.3
-    jpeg_quality: tuple[PositiveInt, PositiveInt] = (50, 95)
-    overhang: Fraction = 0.35
-    tinted_glass: Fraction = 0.35
-    empty: Fraction = 0.02
+    # The paper's seven.
+    flip: Fraction = 0
+    rotate: Fraction = 0
+    elastic: Fraction = 0
+    elastic_px: PositiveFloat = 4
+    blur: Fraction = 0
+    blur_sigma_px: Range = (0.3, 1.0)
+    gamma: Range = (1, 1)
+    saturation: Range = (1, 1)
+    hue: Annotated[float, Field(ge=0, le=0.5)] = 0
+    contrast: Range = (1, 1)
+    # What scanners do.
+    scale: Range = (1, 1)
+    scanner_colour: Fraction = 0
+    jpeg: Fraction = 0
+    jpeg_quality: tuple[PositiveInt, Annotated[int, Field(gt=0, le=100)]] = (50, 95)
+    # What a slide has and a field lacks.
+    overhang: Fraction = 0
+    mirror: Fraction = 0
+    splice: Fraction = 0
+    empty: Fraction = 0
+    tinted_glass: Fraction = 0
+
+    @model_validator(mode="after")
+    def _ranges_rise(self) -> Self:
+        for name, value in self:
+            if isinstance(value, tuple) and value[0] > value[1]:
+                raise ValueError(f"{name} = {list(value)} must give the lower bound first")
+        return self
 
 
-class Phase(Table):
-    """Steps at one patch size."""
+class EarlyEpochs(Table):
+    """Epochs on smaller patches, which are cheaper, ahead of the others."""
 
-    steps: PositiveInt
-    patch: Annotated[int, Field(gt=0, multiple_of=32)]
+    epochs: PositiveInt
+    patch: Side
     batch: PositiveInt
+
+
+class Schedule(Table):
+    """One session of training."""
+
+    patch: Side
+    batch: PositiveInt
+    iterations: PositiveInt
+    epochs: PositiveInt
+    early: list[EarlyEpochs] = []
     freeze_norm: bool = False
+    learning_rate: PositiveFloat
+    weight_decay: NonNegativeFloat = 0
+    decay: Literal["plateau", "cosine"] = "plateau"
+    halve_after: PositiveInt = 25
+    stop_after: PositiveInt = 50
+    validation_patches: PositiveInt
+
+
+class Mining(Table):
+    """The search for wrong regions, and the further session that follows each search."""
+
+    rounds: NonNegativeInt = 0
+    weight: PositiveFloat = 2
+    min_area_um2: NonNegativeFloat = 500
+    most_regions: PositiveInt = 20
+    schedule: Schedule
+
+
+class Trim(Table):
+    """Cuts coarse annotations down to where an earlier network finds anything but `other`."""
+
+    labels: Names
+    by: str
+    above: Fraction = 0.5
 
 
 class Network(Table):
-    """One U-Net. Its first class is everything outside the masks."""
+    """One network, which becomes the bundle's stage of the same name."""
 
-    name: str
+    name: Annotated[str, Field(pattern=r"^[\w-]+$")]
     classes: Annotated[list[str], Field(min_length=2)]
     encoder: str
     decoder_channels: Annotated[list[PositiveInt], Field(min_length=4, max_length=5)]
     start_from: str = "imagenet"
-    learning_rate: PositiveFloat
-    weight_decay: NonNegativeFloat = 0.01
-    shares: dict[str, PositiveFloat]
-    targets: dict[str, dict[str, Fraction]]
-    phases: Annotated[list[Phase], Field(min_length=1)]
-    sums: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
+    targets: dict[str, Names]
+    shares: dict[str, Annotated[float, Field(gt=0, le=1)]] = {}
+    sums: dict[str, Names] = {}
+    exhaustive: list[str] = []
+    trim: Trim | None = None
+    schedule: Schedule
+    mining: Mining
 
     @model_validator(mode="after")
-    def _targets_are_probabilities(self) -> Self:
-        for group, target in self.targets.items():
-            if unknown := set(target) - set(self.classes):
-                raise ValueError(f"target {group!r} names {sorted(unknown)}, which are not classes")
-            if not math.isclose(sum(target.values()), 1, abs_tol=1e-6):
-                raise ValueError(f"target {group!r} sums to {sum(target.values())}, not to 1")
-        return self
-
-    @model_validator(mode="after")
-    def _sums_are_probabilities(self) -> Self:
+    def _consistent(self) -> Self:
+        if len(set(self.classes)) < len(self.classes):
+            raise ValueError(f"classes {self.classes} names one twice")
+        lists = {f"targets.{name}": classes for name, classes in self.targets.items()}
+        lists |= {f"sums.{name}": terms for name, terms in self.sums.items()}
+        for key, names in (lists | {"exhaustive": self.exhaustive}).items():
+            if unknown := set(names) - set(self.classes):
+                raise ValueError(f"{key} names {sorted(unknown)}, which are not classes")
+            if len(set(names)) < len(names):
+                raise ValueError(f"{key} counts a class twice")
         for name, terms in self.sums.items():
-            if unknown := {name, *terms} - set(self.classes):
-                raise ValueError(f"sum {name!r} names {sorted(unknown)}, which are not classes")
-            if len(set(terms)) < len(terms):
-                raise ValueError(f"sum {name!r} counts a class twice")
             if name not in terms:
-                raise ValueError(f"sum {name!r} must list {name!r} itself")
+                raise ValueError(f"sums.{name} must list {name!r} itself")
+        if sum(self.shares.values()) > 1 + 1e-9:
+            raise ValueError(f"the shares total {sum(self.shares.values()):g}, which is above 1")
         return self
 
     def channels(self) -> list[list[int]]:
@@ -145,20 +195,41 @@ class Recipe(Table):
     """Everything that decides the weights. Networks are trained in the order given."""
 
     seed: NonNegativeInt
-    data: Data
+    spacing_um: PositiveFloat
+    labels: dict[str, list[str]]
+    ignore: list[str] = []
+    positive: Names
+    fields: Fields | None = None
     augmentation: Augmentation = Augmentation()
     networks: Annotated[list[Network], Field(alias="network", min_length=1)]
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _labels_are_known(self) -> Self:
+        self.vocabulary()
+        known = {*self.labels, OTHER, CONTROL}
+        lists = {"positive": self.positive}
+        if self.fields:
+            lists["fields.folders"] = list(self.fields.folders)
+            lists["fields.values"] = [it for it in self.fields.values.values() if it != NO_LABEL]
+        for network in self.networks:
+            if missing := set(self.labels) - set(network.targets) - {OTHER, CONTROL}:
+                raise ValueError(f"{network.name!r} has no targets for {sorted(missing)}")
+            trimmed = network.trim.labels if network.trim else []
+            lists[f"network {network.name!r}"] = [*network.targets, *network.shares, *trimmed]
+        for key, names in lists.items():
+            if unknown := set(names) - known:
+                raise ValueError(f"{key} names {sorted(unknown)}, which are not labels")
+        return self
+
+    @model_validator(mode="after")
+    def _networks_follow_each_other(self) -> Self:
         earlier: dict[str, Network] = {}
-        groups = set(self.data.groups)
         for network in self.networks:
             name = network.name
             if name in earlier:
                 raise ValueError(f"two networks are named {name!r}")
-            if set(network.targets) != groups or set(network.shares) != groups:
-                raise ValueError(f"{name!r} needs a share and a target for {sorted(groups)}")
+            if network.trim and network.trim.by not in earlier:
+                raise ValueError(f"{name!r} is trimmed by {network.trim.by!r}, no earlier network")
             if network.start_from not in ("imagenet", "random"):
                 parent = earlier.get(network.start_from)
                 if parent is None:
@@ -174,6 +245,11 @@ class Recipe(Table):
             earlier[name] = network
         return self
 
+    def vocabulary(self) -> Vocabulary:
+        """The labels, and the names that annotations may give them."""
+        classes = [name for network in self.networks for name in network.classes]
+        return Vocabulary(self.labels, classes, self.ignore)
+
     def network(self, name: str) -> Network:
         """The network of this name."""
         for network in self.networks:
@@ -182,12 +258,37 @@ class Recipe(Table):
         raise Refusal(f"the recipe has no network named {name!r}")
 
 
-def load(path: Path) -> Recipe:
-    """Reads and checks a recipe."""
+def load(path: Path, changes: Sequence[str] = ()) -> Recipe:
+    """Reads and checks a recipe. Each change is a line of TOML, such as `schedule.epochs = 2`."""
     try:
-        return Recipe.model_validate(tomllib.loads(path.read_text(encoding="utf-8")))
-    except tomllib.TOMLDecodeError as error:
-        raise Refusal(f"{path}: {error}") from error
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise Refusal(f"{path} is not TOML in UTF-8: {error}") from error
+    for change in changes:
+        try:
+            document = _merged(document, tomllib.loads(change))
+        except tomllib.TOMLDecodeError as error:
+            raise Refusal(f"--set {change!r} is not TOML, such as seed=2: {error}") from error
+    try:
+        return Recipe.model_validate(_inherit(document))
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, e['loc'])) or 'recipe'}: {e['msg']}" for e in error.errors())
         raise Refusal(f"{path}: {'; '.join(faults)}") from error
+
+
+def _inherit(document: dict[str, Any]) -> dict[str, Any]:
+    """Hands `[schedule]` and `[mining]` to each network, and its schedule to its mining."""
+    shared = {key: document.pop(key, {}) for key in ("schedule", "mining")}
+    networks = document.get("network")
+    if isinstance(networks, list) and all(isinstance(network, dict) for network in networks):
+        own = (_merged(shared, network) for network in networks)
+        document["network"] = [_merged({"mining": {"schedule": n["schedule"]}}, n) for n in own]
+    return document
+
+
+def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if both else value
+    return merged

@@ -9,22 +9,21 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
-from .errors import Refusal
-from .recipe import Network
+from ..errors import Refusal
 
 # The oldest that PyTorch's exporter writes. tract and ONNX Runtime both run it.
 OPSET = 18
-# The most that a probability may move. Storing weights as float16 accounts for nearly all of it.
-TOLERANCE = 0.05
+# The most that a probability may move, with the kernels stored as float32 and as float16.
+TOLERANCE, HALF_TOLERANCE = 0.002, 0.05
 
 
 class Probabilities(nn.Module):
     """What a file computes: the trained model, a softmax, then the recipe's sums."""
 
-    def __init__(self, model: nn.Module, network: Network) -> None:
+    def __init__(self, model: nn.Module, channels: list[list[int]]) -> None:
         super().__init__()
         self.layers = nn.Sequential(model, nn.Softmax(1))
-        self.channels = network.channels() if network.sums else None
+        self.channels = channels if any(len(terms) > 1 for terms in channels) else None
         self.eval()
 
     def forward(self, rgb: Tensor) -> Tensor:
@@ -35,39 +34,41 @@ class Probabilities(nn.Module):
         return torch.cat([sum(rest, first) for first, *rest in terms], 1)
 
 
-def to_onnx(model: Probabilities) -> bytes:
-    """A file for any N, and any H and W that are multiples of 32."""
+def to_onnx(model: Probabilities, *, half: bool, side: int | None = None) -> bytes:
+    """A file for any N. H and W are `side`, or else any multiples of 32."""
     # The exporter logs a line for each optional package that it does not find.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     free = torch.export.Dim.DYNAMIC
     program = torch.onnx.export(
         model,
-        (torch.zeros(2, 3, 64, 96),),
+        (torch.zeros(2, 3, side or 64, side or 96),),
         input_names=["rgb"],
         output_names=["probabilities"],
-        dynamic_shapes=({0: free, 2: free, 3: free},),
+        dynamic_shapes=({0: free} if side else {0: free, 2: free, 3: free},),
         opset_version=OPSET,
         verbose=False,
     )
     assert program is not None
     proto = program.model_proto
-    _store_as_float16(proto.graph)
-    _tidy(proto)
+    if half:
+        _store_as_float16(proto.graph)
+    _tidy(proto, {0: "N"} if side else {0: "N", 2: "H", 3: "W"})
     onnx.checker.check_model(proto, full_check=True)
     serialised: bytes = proto.SerializeToString()
     return serialised
 
 
 @torch.no_grad()
-def check(model: Probabilities, serialised: bytes, images: Tensor) -> float:
-    """The largest difference from PyTorch on these images. Refuses one above `TOLERANCE`."""
+def check(model: Probabilities, serialised: bytes, images: Tensor, *, half: bool) -> float:
+    """The largest difference from PyTorch on these images. Refuses one that is too large."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(serialised, options, ["CPUExecutionProvider"])
     (found,) = session.run(None, {"rgb": images.numpy()})
     error = float(np.abs(found - model(images).numpy()).max())
-    if not error <= TOLERANCE:
-        raise Refusal(f"the ONNX file differs from PyTorch by {error:.4f}; {TOLERANCE} is allowed")
+    allowed = HALF_TOLERANCE if half else TOLERANCE
+    if not error <= allowed:
+        raise Refusal(f"the ONNX file differs from PyTorch by {error:.4f}; {allowed} is allowed")
     return error
 
 
@@ -85,7 +86,7 @@ def _store_as_float16(graph: onnx.GraphProto) -> None:
     graph.node.extend(nodes)
 
 
-def _tidy(proto: onnx.ModelProto) -> None:
+def _tidy(proto: onnx.ModelProto, free_axes: dict[int, str]) -> None:
     """Drops the exporter's notes, which hold local paths, and its formulas for shapes."""
     graph = proto.graph
     del graph.value_info[:]
@@ -94,6 +95,6 @@ def _tidy(proto: onnx.ModelProto) -> None:
         part.ClearField("doc_string")
     for value in (*graph.input, *graph.output):
         dimensions = value.type.tensor_type.shape.dim
-        for axis, name in ((0, "N"), (2, "H"), (3, "W")):
+        for axis, name in free_axes.items():
             dimensions[axis].dim_param = name
     proto.ir_version = helper.find_min_ir_version_for(list(proto.opset_import))

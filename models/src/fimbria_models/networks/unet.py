@@ -1,13 +1,10 @@
-"""Builds a recipe's U-Nets, and keeps their weights in a run's folder."""
-
-from pathlib import Path
+"""The U-Net of segmentation-models-pytorch, in a form that exports well."""
 
 import segmentation_models_pytorch as smp
 import torch
 from torch import Tensor, nn
 
-from .errors import Refusal
-from .recipe import Network
+from ..recipe import Network
 
 _HEAD = "net.segmentation_head."
 
@@ -48,46 +45,13 @@ class UNet(nn.Module):
         logits: Tensor = self.enlarge(self.net.segmentation_head(x))
         return logits
 
+    def inherit(self, parent: dict[str, Tensor]) -> None:
+        """Takes another network's weights. The head stays fresh where the classes differ."""
+        own = self.state_dict()
+        fresh = {n: v for n, v in own.items() if n.startswith(_HEAD) and v.shape != parent[n].shape}
+        self.load_state_dict(parent | fresh)
+
 
 def _imagenet(encoder: str) -> bool | str:
     # A timm encoder names its weights itself; smp's own encoders take the data set's name.
     return True if encoder.startswith("tu-") else "imagenet"
-
-
-def start(network: Network, run: Path) -> UNet:
-    """The network before its first step."""
-    model = UNet(network, imagenet=network.start_from == "imagenet")
-    if network.start_from not in ("imagenet", "random"):
-        fresh, parent = model.state_dict(), _read(run, network.start_from)
-        # The head starts afresh where the number of classes differs.
-        for name, value in fresh.items():
-            if name.startswith(_HEAD) and value.shape != parent[name].shape:
-                parent[name] = value
-        model.load_state_dict(parent)
-    return model
-
-
-def save(model: UNet, network: Network, run: Path) -> None:
-    """Replaces the network's weights in one step, so that a reader never sees half a file."""
-    run.mkdir(parents=True, exist_ok=True)
-    partial = run / f"{network.name}.partial"
-    torch.save(model.state_dict(), partial)
-    partial.replace(run / f"{network.name}.pt")
-
-
-def load(network: Network, run: Path) -> UNet:
-    """The trained network, on the CPU and ready for inference."""
-    model = UNet(network)
-    try:
-        model.load_state_dict(_read(run, network.name))
-    except RuntimeError as error:
-        raise Refusal(f"the weights of {network.name!r} in {run} do not fit the recipe") from error
-    return model.eval()
-
-
-def _read(run: Path, name: str) -> dict[str, Tensor]:
-    path = run / f"{name}.pt"
-    if not path.is_file():
-        raise Refusal(f"{path} does not exist: train {name!r} first")
-    weights: dict[str, Tensor] = torch.load(path, map_location="cpu", weights_only=True)
-    return weights

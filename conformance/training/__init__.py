@@ -1,0 +1,1 @@
+"""`fimbria patches`, and the training package where it works with the program."""

@@ -1,0 +1,1 @@
+"""Labelled regions, and the files of ASAP and QuPath that hold them."""

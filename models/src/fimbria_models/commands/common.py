@@ -1,0 +1,75 @@
+"""The arguments that several subcommands share."""
+
+import argparse
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from .. import recipe
+from ..data import cohort
+from ..data.sample import Sample
+from ..program import Program
+from ..recipe import Recipe, Split
+
+if TYPE_CHECKING:
+    Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
+else:
+    Commands = argparse._SubParsersAction
+
+
+def command(
+    commands: Commands, name: str, action: Callable[[argparse.Namespace], None]
+) -> argparse.ArgumentParser:
+    """A subcommand that the action's docstring explains."""
+    parser = commands.add_parser(name, help=action.__doc__, description=action.__doc__)
+    parser.set_defaults(action=action)
+    parser.add_argument(
+        "--fimbria",
+        default=os.environ.get("FIMBRIA", "fimbria"),
+        help="the program (default: $FIMBRIA, or from PATH)",
+    )
+    parser.add_argument("--threads", type=positive, help="CPU threads (default: all)")
+    return parser
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("recipe", type=Path, help="the recipe, a TOML file")
+    parser.add_argument(
+        "--data",
+        type=Path,
+        action="append",
+        required=True,
+        help="a list of slides (CSV) or a folder of fields; may be repeated",
+    )
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change the recipe, as in schedule.epochs=2; may be repeated",
+    )
+
+
+def program(options: argparse.Namespace) -> Program:
+    return Program(options.fimbria, options.threads)
+
+
+def data(options: argparse.Namespace, *splits: Split) -> tuple[Recipe, list[Sample]]:
+    plan = recipe.load(options.recipe, options.set)
+    return plan, cohort.load(options.data, plan, program(options), splits)
+
+
+def start_torch(options: argparse.Namespace) -> None:
+    import torch
+
+    if options.threads:
+        torch.set_num_threads(options.threads)
+    # A CPU is many times slower on numbers so near to zero.
+    torch.set_flush_denormal(True)
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)

@@ -1,0 +1,151 @@
+"""Gathers the samples that `--data` names, and refuses what would teach or measure wrongly."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..annotations import reading
+from ..annotations.regions import Region
+from ..errors import Refusal
+from ..labels import CONTROL, fold
+from ..program import Program
+from ..recipe import Recipe, Split
+from . import fields, slide_list
+from .sample import Sample
+from .slide_list import Row
+from .slides import SlidePicture
+
+# As `fimbria evaluate` has them.
+_CASE = {"1", "yes", "true", "positive", "case", "suspicious"}
+_CONTROL = {"0", "no", "false", "negative", "control", "not_suspicious", "normal", "benign"}
+# What converters and anonymisers write for a patient's ID.
+_NOBODY = {"", "unknown", "anonymous", "anonymized", "anonymised"}
+
+
+def load(
+    paths: Sequence[Path], recipe: Recipe, program: Program, splits: Collection[Split]
+) -> list[Sample]:
+    """Each path is a list of slides or a folder of fields. Lists are checked whole."""
+    samples: list[Sample] = []
+    rows: list[Row] = []
+    for path in paths:
+        if path.is_dir():
+            samples += fields.load(path, recipe, splits)
+        else:
+            rows += slide_list.read(path)
+    pictures = [SlidePicture(program, row.path("slide"), recipe.spacing_um) for row in rows]
+    listed = list(zip(rows, pictures, strict=True))
+    slide_list.refuse_twins(((str(it.path.resolve()), row) for row, it in listed), "slide")
+    slide_list.refuse_twins(((it.about["series_uid"], row) for row, it in listed), "series")
+    _refuse_unknown_classes(rows, recipe)
+    slides = [_slide(row, picture, recipe) for row, picture in listed]
+    samples += slides
+    if twins := [name for name, count in Counter(it.name for it in samples).items() if count > 1]:
+        raise Refusal(f"two images have the name {twins[0]!r}")
+    _refuse_shared_patients([(sample.patient, sample) for sample in samples], "patient")
+    _refuse_shared_patients(_by_dicom_id(slides, pictures), "DICOM Patient ID")
+    return [sample for sample in samples if sample.split in splits]
+
+
+def of_split(samples: Sequence[Sample], split: Split) -> list[Sample]:
+    """Never none."""
+    if found := [sample for sample in samples if sample.split == split]:
+        return found
+    raise Refusal(f"the data holds nothing of the {split} split")
+
+
+def summary(samples: Sequence[Sample], spacing_um: float) -> str:
+    """For each split, its patients and what is annotated."""
+    lines = []
+    for split in ("train", "val", "test"):
+        own = [sample for sample in samples if sample.split == split]
+        if not own:
+            continue
+        lines.append(
+            f"{split}: {len(own)} images of {len({sample.patient for sample in own})} patients,"
+            f" {sum(sample.positive for sample in own)} of them positive"
+        )
+        regions = [region for sample in own for region in (*sample.outlines, *sample.regions)]
+        for label, count in sorted(Counter(region.label for region in regions).items()):
+            area_px = sum(region.shape.area for region in regions if region.label == label)
+            lines.append(f"  {label}: {count} regions, {area_px * spacing_um**2 / 1e6:.3f} mm²")
+    return "\n".join(lines)
+
+
+def _refuse_unknown_classes(rows: Sequence[Row], recipe: Recipe) -> None:
+    """Names them all at once, so that the recipe needs mending once."""
+    files = (row.path(it) for row in rows for it in ("annotations", "hard") if it in row.cells)
+    reading.refuse_unknown(((path, reading.read(path)) for path in files), recipe.vocabulary())
+
+
+def _slide(row: Row, picture: SlidePicture, recipe: Recipe) -> Sample:
+    vocabulary = recipe.vocabulary()
+    regions: list[Region] = []
+    for column in ("annotations", "hard"):
+        if column in row.cells:
+            found = reading.placed(row.path(column), vocabulary, picture.size, picture.to_base)
+            regions += [replace(region, hard=column == "hard") for region in found]
+    positive = _is_positive(row, recipe)
+    lesions = sorted({region.label for region in regions} & set(recipe.positive))
+    if lesions and not positive:
+        raise Refusal(f"{row}: the slide is a control, and has regions of {lesions}")
+    if positive and not lesions and row.split == "train" and "hard" not in row.cells:
+        raise Refusal(
+            f"{row}: the slide is a case to train on, and has no {recipe.positive} region"
+        )
+    patient = row.cells.get("patient") or picture.about["patient_id"] or ""
+    if fold(patient) in _NOBODY:
+        raise Refusal(f"{row}: neither the list nor the slide's header says who the patient is")
+    return Sample(
+        name=row.name,
+        patient=_identity(patient),
+        split=row.split,
+        picture=picture,
+        vocabulary=vocabulary,
+        positive=positive,
+        control=not positive,
+        regions=tuple(regions),
+        groupings=row.groupings,
+    )
+
+
+def _is_positive(row: Row, recipe: Recipe) -> bool:
+    word = fold(row.cell("label"))
+    label = recipe.vocabulary().meanings.get(word)
+    if word in _CASE or label in recipe.positive:
+        return True
+    if word.replace(" ", "_") in _CONTROL or label == CONTROL:
+        return False
+    raise Refusal(
+        f"{row}: the label {row.cell('label')!r} is not case, control,"
+        f" or a name for one of {recipe.positive}"
+    )
+
+
+def _identity(patient: str) -> str:
+    """A spreadsheet drops the zeros before a number."""
+    return str(int(patient)) if patient.isdecimal() else fold(patient)
+
+
+def _by_dicom_id(
+    slides: Sequence[Sample], pictures: Sequence[SlidePicture]
+) -> list[tuple[str, Sample]]:
+    """Catches a slip in the column. An ID that three of its patients share is a placeholder."""
+    pairs = [
+        (fold(picture.about["patient_id"] or ""), slide)
+        for slide, picture in zip(slides, pictures, strict=True)
+    ]
+    sharing = Counter(key for key, _ in {(key, slide.patient) for key, slide in pairs})
+    return [(key, slide) for key, slide in pairs if key not in _NOBODY and sharing[key] < 3]
+
+
+def _refuse_shared_patients(pairs: Sequence[tuple[str, Sample]], what: str) -> None:
+    firsts: dict[str, Sample] = {}
+    for patient, sample in pairs:
+        first = firsts.setdefault(patient, sample)
+        if first.split != sample.split:
+            raise Refusal(
+                f"the {what} {patient!r} is in two splits: {first.name} is in {first.split},"
+                f" and {sample.name} in {sample.split}"
+            )

@@ -1,0 +1,60 @@
+"""A DICOM slide's pixels, through `fimbria patches`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..annotations.regions import Box
+from ..program import Program
+from .sample import Bytes
+
+# Tissue comes in small blocks. Joined within squares of this side, they make windows worth running.
+_SQUARE_PX = 1024
+
+
+@dataclass(frozen=True)
+class SlidePicture:
+    """What a stage of this spacing sees of the slide at this path."""
+
+    program: Program
+    path: Path
+    spacing_um: float
+
+    @cached_property
+    def about(self) -> dict[str, Any]:
+        return self.program.ask(self.path, self.spacing_um, "about")[0]
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.about["grid"]["columns"], self.about["grid"]["rows"]
+
+    @property
+    def to_base(self) -> tuple[float, float]:
+        base_um = self.about["base"]["spacing_um"]
+        return self.spacing_um / base_um["x"], self.spacing_um / base_um["y"]
+
+    def read(self, box: Box) -> Bytes:
+        _, rgb = self.program.ask(self.path, self.spacing_um, {"pixels": box})
+        return np.frombuffer(rgb, np.uint8).reshape(box.height, box.width, 3).copy()
+
+    def tissue(self) -> list[Box]:
+        return self._tissue
+
+    @cached_property
+    def _tissue(self) -> list[Box]:
+        squares: dict[tuple[int, int], list[Box]] = {}
+        for x, y, width, height in self.program.ask(self.path, self.spacing_um, "tissue")[0][
+            "tissue"
+        ]:
+            square = y // _SQUARE_PX, x // _SQUARE_PX
+            squares.setdefault(square, []).append(Box(x, y, width, height))
+        return [_around(blocks) for _, blocks in sorted(squares.items())]
+
+
+def _around(boxes: list[Box]) -> Box:
+    x, y = min(box.x for box in boxes), min(box.y for box in boxes)
+    right = max(box.x + box.width for box in boxes)
+    return Box(x, y, right - x, max(box.y + box.height for box in boxes) - y)

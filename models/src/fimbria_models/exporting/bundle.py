@@ -1,0 +1,81 @@
+"""Puts a run's networks into a new bundle."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..annotations.regions import Box
+from ..data.sample import Sample
+from ..errors import Refusal
+from ..recipe import Recipe
+from ..training import run
+from ..training.run import Round
+from . import onnx_file
+from .manifest import Manifest
+
+
+def chosen_rounds(
+    manifest: Manifest, recipe: Recipe, folder: Path, numbers: Mapping[str, int]
+) -> list[Round]:
+    """For each stage, the round that `numbers` names or else the best."""
+    for name in numbers:
+        manifest.stage(name)
+    rounds = []
+    for stage in manifest.stages:
+        network = recipe.network(stage["name"])
+        _check_stage(stage, network.classes, recipe.spacing_um)
+        number = numbers.get(network.name)
+        rounds.append(
+            run.best(folder, network) if number is None else Round(folder, network, number)
+        )
+    return rounds
+
+
+def fill(
+    manifest: Manifest, rounds: Sequence[Round], samples: Sequence[Sample], out: Path, half: bool
+) -> list[str]:
+    """Writes each stage's file and the manifest, and returns a sentence on each stage."""
+    sentences = []
+    for round_ in rounds:
+        network = round_.network
+        model = onnx_file.Probabilities(round_.model(), network.channels())
+        serialised = onnx_file.to_onnx(model, half=half)
+        windows = _windows(samples, manifest.stage(network.name)["window"])
+        difference = onnx_file.check(model, serialised, windows, half=half)
+        manifest.put(network.name, serialised, out)
+        dice = ", ".join(f"{name} {value:.3f}" for name, value in round_.outcome().dice.items())
+        sentences.append(
+            f"`{network.name}`: a U-Net on {network.encoder}, from round {round_.number} of mining,"
+            f" with a validation Dice of {dice}. Its file is within {difference:.1g} of PyTorch."
+        )
+        print(sentences[-1], flush=True)
+    manifest.save(out)
+    return sentences
+
+
+def _check_stage(stage: dict[str, Any], classes: list[str], spacing_um: float) -> None:
+    """The stage and the recipe must describe the same thing."""
+    name = stage["name"]
+    for key, trained in (("classes", classes), ("spacing_um", spacing_um)):
+        if stage[key] != trained:
+            raise Refusal(f"stage {name!r} has {key} = {stage[key]}, and the recipe has {trained}")
+    if stage.get("icc"):
+        raise Refusal(f"stage {name!r} has icc = true, and was trained on the pixels as scanned")
+    if stage["window"] % 32:
+        raise Refusal(f"stage {name!r}: window {stage['window']} is no multiple of 32")
+
+
+def _windows(samples: Sequence[Sample], side: int) -> Tensor:
+    """Tissue of the first positive sample and of the first negative one."""
+    windows = []
+    for sample in {sample.positive: sample for sample in reversed(samples)}.values():
+        shapes = [region.shape for region in (*sample.outlines, *sample.regions)]
+        shapes = shapes or [box.shape() for box in sample.picture.tissue()]
+        for shape in sorted(shapes, key=lambda shape: -shape.area)[:1]:
+            point = shape.representative_point()
+            box = Box(round(point.x) - side // 2, round(point.y) - side // 2, side, side)
+            windows.append(torch.from_numpy(sample.picture.read(box)).permute(2, 0, 1))
+    return torch.stack(windows) / 255

@@ -1,0 +1,27 @@
+"""Chooses a threshold from the validation slides' scores."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+Rule = Literal["no-miss", "best-f1"]
+
+
+def choose(scores: Sequence[float], positive: Sequence[bool], rule: Rule) -> float | None:
+    """None where no positive slide has an object, so that no threshold finds one.
+
+    The threshold lies halfway down from the operating point to the next score. It flags the same
+    slides there, and leaves room for a lesion that is fainter than any of these.
+    """
+    pairs = list(zip(scores, positive, strict=True))
+    points = sorted({score for score, is_positive in pairs if is_positive and score > 0})
+    if not points:
+        return None
+
+    def f1(point: float) -> float:
+        flagged = [is_positive for score, is_positive in pairs if score >= point]
+        return 2 * sum(flagged) / (len(flagged) + sum(positive))
+
+    point = points[0] if rule == "no-miss" else max(points, key=f1)
+    below = max((score for score in scores if score < point), default=0.0)
+    rounded = (round((below + point) / 2, digits) for digits in range(2, 8))
+    return next((value for value in rounded if below < value <= point), point)

@@ -1,0 +1,1 @@
+"""A bundle's figures, through `fimbria analyze`."""

@@ -1,0 +1,1 @@
+"""From samples to weights: sessions, with trimming before and mining between them."""

@@ -1,0 +1,130 @@
+"""Takes each network through trimming, its first session, and its rounds of mining."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from ..annotations import qupath, reading
+from ..annotations.regions import Region
+from ..data import cohort
+from ..data.sample import Sample
+from ..errors import Refusal
+from ..files import replacing
+from ..labels import OTHER
+from ..networks import unet
+from ..recipe import Network, Recipe
+from . import mining, run, trimming
+from .run import Round
+from .sampler import Sampler, seed
+from .session import Machine, Session
+
+
+class Pipeline:
+    """Does whatever the run's folder does not hold yet."""
+
+    def __init__(self, recipe: Recipe, folder: Path, machine: Machine) -> None:
+        self._recipe, self._folder, self._machine = recipe, folder, machine
+
+    def run(self, samples: Sequence[Sample], *, review: bool = False) -> Path | None:
+        """With `review` it stops after each mining, and returns the folder of those regions."""
+        # What the last network lacks should not show only once the first is trained.
+        for network in self._recipe.networks:
+            _check_classes(network, cohort.of_split(samples, "train"))
+            for split in ("train", "val"):
+                Sampler(cohort.of_split(samples, split), network, self._recipe.augmentation)
+        run.claim(self._folder, self._recipe, samples)
+        for network in self._recipe.networks:
+            if waiting := self._train(network, samples, review):
+                return waiting
+        return None
+
+    def _train(self, network: Network, samples: Sequence[Sample], review: bool) -> Path | None:
+        # Trimming is done anew at each start, so that it follows any change to the annotations.
+        trimmed = cache(lambda: self._trim(network, samples))
+        rounds = run.rounds(self._folder, network)
+        for round_, previous in zip(rounds, [None, *rounds], strict=False):
+            if round_.done:
+                continue
+            mined = [earlier.hard for earlier in rounds[1 : round_.number + 1]]
+            if previous and run.best(self._folder, network).number < previous.number:
+                print(f"{network.name}: round {previous.number} gained nothing, so mining ends")
+                break
+            training = cohort.of_split(trimmed(), "train")
+            if previous and not round_.hard.is_dir():
+                self._mine(previous, _with_hard(training, mined[:-1]), round_.hard)
+                if review:
+                    return round_.hard
+            model = previous.model() if previous else self._start(network)
+            session = Session(self._recipe, round_, model, self._machine)
+            session.run(_with_hard(training, mined), cohort.of_split(trimmed(), "val"))
+        return None
+
+    def _start(self, network: Network) -> unet.UNet:
+        torch.manual_seed(seed(f"{self._recipe.seed} {network.name}"))
+        model = unet.UNet(network, imagenet=network.start_from == "imagenet")
+        if network.start_from not in ("imagenet", "random"):
+            parent = run.best(self._folder, self._recipe.network(network.start_from))
+            model.inherit(parent.weights())
+        return model
+
+    def _trim(self, network: Network, samples: Sequence[Sample]) -> Sequence[Sample]:
+        if (trim := network.trim) is None:
+            return samples
+        model = run.best(self._folder, self._recipe.network(trim.by)).model()
+        trimmed = []
+        for sample in tqdm(samples, f"{network.name}, trimming", leave=False, disable=None):
+            regions = trimming.trimmed(model, trim, sample, self._machine)
+            if any(region.label in trim.labels for region in regions):
+                _write(self._folder / network.name / "trimmed", sample, regions)
+            trimmed.append(replace(sample, regions=tuple(regions)))
+        return trimmed
+
+    def _mine(self, trained: Round, samples: Sequence[Sample], folder: Path) -> None:
+        name, count = trained.network.name, 0
+        miner = mining.Miner(trained.model(), trained.network, self._recipe, self._machine)
+        with replacing(folder) as partial:
+            partial.mkdir()
+            for sample in tqdm(samples, f"{name}, mining", leave=False, disable=None):
+                if regions := miner.wrong_regions(sample):
+                    _write(partial, sample, regions)
+                    count += len(regions)
+        print(f"{name}: {count} wrong regions are in {folder}", flush=True)
+
+
+def _check_classes(network: Network, samples: Sequence[Sample]) -> None:
+    """A network that is never shown what to pass over flags everything."""
+    labels = {region.label for it in samples for region in (*it.outlines, *it.regions)}
+    if any(sample.mask is not None for sample in samples):
+        labels.add(OTHER)
+    targets = {OTHER: network.classes[:1], **network.targets}
+    taught = [targets.get(label) for label in labels]
+    for name in (name for name in network.classes if [name] not in taught):
+        sentence = f"no region of the train split shows {network.name!r} its class {name!r}"
+        if name == network.classes[0]:
+            raise Refusal(f"{sentence}: annotate some stroma, fat, vessels and glass")
+        print(f"warning: {sentence}", file=sys.stderr)
+
+
+def _write(folder: Path, sample: Sample, regions: Sequence[Region]) -> None:
+    in_base_pixels = [region.moved(sample.picture.to_base) for region in regions]
+    qupath.write(folder / f"{sample.name}.geojson", in_base_pixels)
+
+
+def _with_hard(samples: Sequence[Sample], folders: Sequence[Path]) -> list[Sample]:
+    """Adds the mined regions as they stand now, since a pathologist may have corrected them."""
+    by_name = {sample.name: sample for sample in samples}
+    for path in (path for folder in folders for path in sorted(folder.glob("[!.]*"))):
+        sample = by_name.get(path.name.removesuffix(".geojson"))
+        if sample is None:
+            raise Refusal(f"{path} is named after no training slide: rename or remove it")
+        size, to_base = sample.picture.size, sample.picture.to_base
+        hard = [
+            replace(it, hard=True) for it in reading.placed(path, sample.vocabulary, size, to_base)
+        ]
+        by_name[sample.name] = replace(sample, regions=(*sample.regions, *hard))
+    return list(by_name.values())

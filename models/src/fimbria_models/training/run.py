@@ -1,0 +1,134 @@
+"""A run's folder, which holds all that is needed to go on, to export, and to see how it went."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..data.sample import Sample
+from ..errors import Refusal
+from ..files import replacing
+from ..networks.unet import UNet
+from ..recipe import Network, Recipe, Schedule
+from . import schedule
+from .schedule import Epoch
+
+_FILE = "run.json"
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Round:
+    """One session of a network. Round 0 is the one before any mining."""
+
+    run: Path
+    network: Network
+    number: int
+
+    @property
+    def folder(self) -> Path:
+        return self.run / self.network.name / f"round-{self.number}"
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.network.mining.schedule if self.number else self.network.schedule
+
+    @property
+    def hard(self) -> Path:
+        """The regions that the round before got wrong."""
+        return self.folder / "hard"
+
+    @property
+    def done(self) -> bool:
+        return (self.folder / "weights.pt").is_file()
+
+    def weights(self) -> dict[str, Tensor]:
+        if not self.done:
+            raise Refusal(f"{self.folder} holds no weights: `train` has not finished that round")
+        path = self.folder / "weights.pt"
+        weights: dict[str, Tensor] = torch.load(path, map_location="cpu", weights_only=True)
+        return weights
+
+    def model(self) -> UNet:
+        model = UNet(self.network)
+        model.load_state_dict(self.weights())
+        return model.eval()
+
+    def history(self) -> list[Epoch]:
+        return [Epoch(**epoch) for epoch in json.loads((self.folder / "history.json").read_bytes())]
+
+    def record(self, history: list[Epoch]) -> None:
+        with replacing(self.folder / "history.json") as partial:
+            partial.write_text(json.dumps([asdict(epoch) for epoch in history], indent=1) + "\n")
+
+    def outcome(self) -> Epoch:
+        """The epoch whose weights were kept."""
+        history = self.history()
+        return history[schedule.kept(self.schedule, history)]
+
+
+def claim(run: Path, recipe: Recipe, samples: Sequence[Sample]) -> None:
+    """Notes the recipe and the patients that train this run, as far as they agree with its past."""
+    trained = {sample.patient for sample in samples if sample.split == "train"}
+    if any(run.glob("*/round-*/*.pt")) and (run / _FILE).exists():
+        trained |= check(run, recipe, samples)
+    record = {"format": _FORMAT, "recipe": _settings(recipe), "patients": sorted(trained)}
+    with replacing(run / _FILE) as partial:
+        partial.write_text(json.dumps(record, indent=1) + "\n")
+
+
+def check(run: Path, recipe: Recipe, samples: Sequence[Sample]) -> set[str]:
+    """The patients trained on. Refuses another recipe, and any of them in another split."""
+    if not (run / _FILE).is_file():
+        raise Refusal(f"{run} is no folder that `train` wrote: it has no {_FILE}")
+    record = json.loads((run / _FILE).read_bytes())
+    if record["format"] != _FORMAT:
+        raise Refusal(f"{run} has format {record['format']}, which needs a later fimbria-models")
+    then, now = record["recipe"], _settings(recipe)
+    for key in then | now:
+        if then.get(key) != now.get(key):
+            raise Refusal(
+                f"{run} was trained with {key} = {then.get(key)}, and the recipe now has"
+                f" {now.get(key)}: give the same recipe and --set, or start another run"
+            )
+    trained = set(record["patients"])
+    for sample in samples:
+        if sample.split != "train" and sample.patient in trained:
+            raise Refusal(
+                f"{sample.name} is in {sample.split}, and {run} has trained on its patient"
+            )
+    return trained
+
+
+def _settings(recipe: Recipe) -> dict[str, Any]:
+    """By dotted key. More rounds, and more names for a label, may be added to a run."""
+
+    def flat(prefix: str, table: dict[str, Any]) -> dict[str, Any]:
+        pairs: dict[str, Any] = {}
+        for key, value in table.items():
+            pairs |= (
+                flat(f"{prefix}{key}.", value) if isinstance(value, dict) else {prefix + key: value}
+            )
+        return pairs
+
+    # Keys left at their default are left out, so that a later version may add some.
+    table = recipe.model_dump(mode="json", exclude={"labels", "ignore"}, exclude_defaults=True)
+    table["network"] = {network["name"]: network for network in table.pop("networks")}
+    return {key: value for key, value in flat("", table).items() if not key.endswith(".rounds")}
+
+
+def rounds(run: Path, network: Network) -> list[Round]:
+    """The rounds that the recipe allows."""
+    return [Round(run, network, number) for number in range(network.mining.rounds + 1)]
+
+
+def best(run: Path, network: Network) -> Round:
+    """The finished round to use, chosen as an epoch is within a round."""
+    done = [each for each in rounds(run, network) if each.done]
+    if not done:
+        raise Refusal(f"{run} holds no weights of {network.name!r}: train it first")
+    return done[schedule.kept(network.mining.schedule, [each.outcome() for each in done])]
