@@ -146,7 +146,8 @@ def test_a_slide_that_was_not_assessed_shows_nothing_like_an_all_clear(outcomes)
     said = ["summary.dcm", "report.dcm"]
     assert [file["name"] for file in outcomes["no-geometry"]["files"]] == said
     assert groups(outcomes["no-geometry"].report()) == []
-    assert [file["name"] for file in outcomes["damaged"]["files"]] == ["overlay.png", *said]
+    pictures = ["overlay.png", "overview.jpg"]
+    assert [file["name"] for file in outcomes["damaged"]["files"]] == pictures + said
     (slide,) = groups(outcomes["damaged"].report())
     assert (
         values(slide, "SCORE") + values(slide, "OBJECT_COUNT") + values(slide, "TOTAL_AREA") == []

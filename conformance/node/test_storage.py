@@ -77,10 +77,8 @@ def test_pixels_expire_and_a_resend_restores_them_without_a_new_result(
         view = node.until(lambda view: not view["spooled_bytes"])
         wait_for(lambda: not node.spooled(), "the file to go")
         kept = {path.suffix for path in Path(view["jobs"][0]["folder"]).iterdir()}
-        assert (
-            kept == {".json", ".dcm", ".png", ".geojson", ".xml"}
-            and len(node.audit("pixels_deleted")) == 1
-        )
+        assert kept == {".json", ".dcm", ".png", ".jpg", ".geojson", ".xml"}
+        assert len(node.audit("pixels_deleted")) == 1
         refused = node.command("slides", "rerun", 1)
         assert refused.returncode == 1 and "Send the slide again" in refused.stderr
 

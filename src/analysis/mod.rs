@@ -17,6 +17,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod tissue;
+mod unread;
 mod windows;
 mod witness;
 
@@ -119,9 +120,13 @@ pub fn analyse(
         }
     }
     analysis.timings.inference_s = (networks.busy() - busy_before).as_secs_f64();
+    let mut short = Vec::new();
     for source in sources.iter() {
-        analysis.gaps.extend(source.gaps());
-        analysis.gaps.extend(witness::gaps(slide, source.reader(), resources.progress));
+        let doubts = witness::gaps(slide, source.reader(), resources.progress);
+        if !doubts.is_empty() || !source.reader().missing().is_empty() {
+            short.push(source);
+        }
+        analysis.gaps.extend(source.gaps().into_iter().chain(doubts));
     }
     analysis.gaps.extend(network_gaps);
     // The first stage has no gate, so its source has been surveyed whole.
@@ -133,6 +138,7 @@ pub fn analyse(
                 .then(|| "No tissue was found on the slide.".into()),
         );
         analysis.overview = first.take_overview();
+        analysis.overview.iter_mut().for_each(|overview| unread::mark(overview, sources, &short));
     }
     let mut named = std::collections::HashSet::new();
     analysis.gaps.retain(|gap| named.insert(gap.clone()));

@@ -185,12 +185,7 @@ impl Source {
     }
 
     pub fn take_overview(&self) -> Option<Overview> {
-        let mut learned = self.learned();
-        let overview = learned.overview.take()?;
-        let unread =
-            learned.unreadable.iter().map(|block| self.grid.cover(block.rect(), &overview.grid));
-        let unread = unread.filter_map(|rect| rect.intersection(overview.grid.bounds())).collect();
-        Some(Overview { unread, ..overview })
+        self.learned().overview.take()
     }
 
     fn survey(&self, block: Block) -> Survey {

@@ -16,10 +16,10 @@ pub use coverage::{BlockCounts, BlockState, Coverage, StageCoverage};
 pub use layer::{BLOCK_PIXELS, BLOCK_SIDE, Block, Layer, bits_of};
 pub use limits::{Cause, LimitsReport, OutsidePatch};
 pub use outcome::{
-    ASAP_FILE, FindingTotal, GEOJSON_FILE, OVERLAY_FILE, Object, Outcome, RESULT_FILE, ResultFile,
-    ResultKind,
+    ASAP_FILE, FindingTotal, GEOJSON_FILE, OVERLAY_FILE, OVERVIEW_FILE, Object, Outcome,
+    RESULT_FILE, ResultFile, ResultKind,
 };
-pub use pictures::{CloseUp, Overview};
+pub use pictures::{CloseUp, Overview, OverviewMap};
 pub use provenance::{
     AnalysedLevel, EngineUsed, Model, ModelStage, Provenance, Reference, Source, Timings,
 };

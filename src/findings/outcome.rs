@@ -7,11 +7,12 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Coverage, Judgement, Provenance, Reference, Timings};
+use super::{Coverage, Judgement, OverviewMap, Provenance, Reference, Timings};
 use crate::geometry::SlidePointMm;
 
 pub const RESULT_FILE: &str = "result.json";
 pub const OVERLAY_FILE: &str = "overlay.png";
+pub const OVERVIEW_FILE: &str = "overview.jpg";
 pub const GEOJSON_FILE: &str = "objects.geojson";
 pub const ASAP_FILE: &str = "objects.xml";
 
@@ -28,6 +29,9 @@ pub struct Outcome {
     #[serde(flatten)]
     pub provenance: Provenance,
     pub timings: Timings,
+    /// Absent if no pixels were read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overview: Option<OverviewMap>,
     /// The other files in the folder. DICOM ones stand in the order of sending, the report last.
     pub files: Vec<ResultFile>,
     /// All of them, best first.
@@ -78,6 +82,7 @@ pub enum ResultKind {
     Segmentation,
     Report,
     Overlay,
+    Overview,
     CloseUp,
     Annotations,
     Summary,

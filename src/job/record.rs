@@ -138,6 +138,7 @@ impl<'a> Record<'a> {
             coverage,
             provenance: self.provenance,
             timings: analysis.timings,
+            overview: analysis.overview.as_ref().map(Into::into),
             files: Vec::new(),
             objects: analysis.objects,
         };

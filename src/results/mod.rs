@@ -2,11 +2,12 @@
 
 mod annotations;
 mod codes;
-mod colour;
+pub mod colour;
 mod common;
 mod description;
 mod exchange;
 mod overlay;
+pub mod overview;
 mod parameters;
 mod report;
 mod segmentation;
@@ -75,6 +76,7 @@ pub fn write(inputs: &Inputs<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> 
     files.extend(exchange::write(inputs, folder)?);
     if let Some(overview) = inputs.overview {
         files.push(overlay::write(inputs, overview, folder)?);
+        files.push(overview::write(overview, folder)?);
     }
     for close_up in inputs.close_ups {
         files.push(overlay::close_up::write(inputs, close_up, folder)?);

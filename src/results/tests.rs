@@ -52,6 +52,7 @@ fn outcome(manifest: &Manifest, source_count: usize) -> Outcome {
         coverage,
         provenance: serde_json::from_value(provenance).unwrap(),
         timings: Default::default(),
+        overview: None,
         files: Vec::new(),
         objects: Vec::new(),
     }

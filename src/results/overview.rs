@@ -1,0 +1,31 @@
+//! `overview.jpg`: the tissue with nothing drawn on it, which outlives the slide's pixels.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+
+use jpeg_encoder::{ColorType, Encoder};
+
+use crate::findings::{OVERVIEW_FILE, Overview, ResultFile, ResultKind};
+use crate::geometry::Rect;
+use crate::slide::Rgb;
+
+/// From 90 on, the encoder keeps colour at full resolution.
+const QUALITY: u8 = 90;
+
+pub fn write(overview: &Overview, folder: &Path) -> io::Result<ResultFile> {
+    let mut file = File::create(folder.join(OVERVIEW_FILE))?;
+    file.write_all(&jpeg(&overview.pixels, overview.grid.bounds())?)?;
+    file.sync_all()?;
+    Ok(ResultFile { name: OVERVIEW_FILE.into(), kind: ResultKind::Overview, dicom: None })
+}
+
+/// `pixels` are those of `rect`, row by row.
+pub fn jpeg(pixels: &[Rgb], rect: Rect) -> io::Result<Vec<u8>> {
+    let side = |pixels| u16::try_from(pixels).map_err(io::Error::other);
+    let mut bytes = Vec::new();
+    Encoder::new(&mut bytes, QUALITY)
+        .encode(pixels.as_flattened(), side(rect.width)?, side(rect.height)?, ColorType::Rgb)
+        .map_err(io::Error::other)?;
+    Ok(bytes)
+}
