@@ -18,7 +18,9 @@ pub mod node;
 pub mod results;
 pub mod runner;
 pub mod slide;
+pub mod spreadsheet;
 mod sync;
+pub mod web;
 
 /// Property tests draw the same cases in every run.
 #[cfg(test)]

@@ -62,11 +62,6 @@ def test_an_unknown_key_is_an_error_that_shows_its_line(new_node):
     assert done.returncode == 2 and "setle_s = 5" in done.stderr and "settle_s" in done.stderr
 
 
-def test_a_web_section_is_accepted(new_node):
-    with new_node(web={"listen": f"{LOOPBACK}:{free_port()}"}) as node:
-        assert node.log_text().count("serves no console") == 1
-
-
 def test_the_example_configuration_serves(new_node, archive):
     node = new_node()
     example = (REPOSITORY / "deploy" / "fimbria.toml").read_text()

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use super::Failure;
 use super::output::printable;
@@ -20,6 +22,12 @@ pub struct Arguments {
     /// Gets a new subfolder at each run
     #[arg(long, value_name = "DIR", default_value = "fimbria-demo")]
     out: PathBuf,
+    /// Then leave the console open on the slide, until Ctrl-C
+    #[arg(long)]
+    serve: bool,
+    /// The console's port on 127.0.0.1 [default: any that is free]
+    #[arg(long, requires = "serve")]
+    port: Option<u16>,
 }
 
 const ABOUT_THE_SAMPLE: &str = "The demo model was trained on colon, and the sample slide is skin. \
@@ -27,7 +35,7 @@ const ABOUT_THE_SAMPLE: &str = "The demo model was trained on colon, and the sam
 const ABOUT_OWN_SLIDES: &str = "The demo model was trained on colon, for demonstration only. \
      This shows the way of a slide and nothing medical: expect false flags and misses.";
 
-pub fn run(Arguments { path, out }: Arguments) -> Result<ExitCode, Failure> {
+pub fn run(Arguments { path, out, serve, port }: Arguments) -> Result<ExitCode, Failure> {
     let (files, all_readable) = match &path {
         Some(path) => find_files(path).map(|(files, all_readable)| (Some(files), all_readable))?,
         None => (None, true),
@@ -38,7 +46,7 @@ pub fn run(Arguments { path, out }: Arguments) -> Result<ExitCode, Failure> {
     bar.enable_steady_tick(Duration::from_millis(120));
     let refused = std::cell::Cell::new(false);
     let say = |line: String| bar.suspend(|| eprintln!("{}", printable(&line)));
-    let trip = demo::run(files, &out, &|news| match news {
+    let trip = demo::run(files, &out, serve.then_some(port.unwrap_or(0)), &|news| match news {
         News::Advice(advice) => say(advice.into()),
         News::Started { node, archive } => {
             say(format!("Started a node on {node} and an archive on {archive}."))
@@ -64,8 +72,15 @@ pub fn run(Arguments { path, out }: Arguments) -> Result<ExitCode, Failure> {
         }
     });
     bar.finish_and_clear();
-    let all_assessed = print(&trip?);
+    let trip = trip?;
+    let all_assessed = print(&trip);
     println!("\n{}", if path.is_some() { ABOUT_OWN_SLIDES } else { ABOUT_THE_SAMPLE });
+    if let Some(serving) = trip.serving {
+        let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
+        println!("\nThe console is open. This link logs you in:\n\n  {}\n", serving.link);
+        println!("Press Ctrl-C to stop.");
+        signals.forever().next();
+    }
     Ok(if all_assessed && all_readable && !refused.get() {
         ExitCode::SUCCESS
     } else {

@@ -10,9 +10,11 @@ mod inspect;
 mod model;
 mod output;
 mod patches;
+mod reviews;
 mod runtime;
 mod serve;
 mod slides;
+mod tokens;
 
 use std::process::ExitCode;
 
@@ -39,6 +41,10 @@ enum Command {
     Check(check::Arguments),
     /// List a node's slides, or ask it to retry, rerun or resend one
     Slides(slides::Arguments),
+    /// Make, list or revoke the logins of a node's console
+    Tokens(tokens::Arguments),
+    /// Export what readers confirmed and rejected, as hard examples for training
+    Reviews(reviews::Arguments),
     /// Read or verify a node's audit log
     Audit(audit::Arguments),
     /// Analyse slides in files or folders, with no node
@@ -69,6 +75,8 @@ pub fn main() -> ExitCode {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Check(arguments) => check::run(arguments),
         Command::Slides(arguments) => slides::run(arguments),
+        Command::Tokens(arguments) => tokens::run(arguments),
+        Command::Reviews(arguments) => reviews::run(arguments),
         Command::Audit(arguments) => audit::run(arguments),
         Command::AnalysisProcess => {
             child::serve();

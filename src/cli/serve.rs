@@ -17,6 +17,7 @@ use tracing_subscriber::prelude::*;
 use super::Failure;
 use crate::config::{Log, LogFormat, LogLevel};
 use crate::node::{Config, NodeError, Prepared};
+use crate::web;
 
 /// Every command that works on a node names it by its configuration.
 #[derive(Args)]
@@ -49,28 +50,28 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     // Every file that this process and its child make is for the service's user alone.
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
     start_log(config.log);
-    if config.web.is_some() {
-        tracing::warn!("[web] is ignored: this version serves no console");
-    }
     // Loading may take minutes, and until it ends there is nothing to wind down.
     let is_loading = Arc::new(AtomicBool::new(true));
     for signal in [SIGTERM, SIGINT] {
         signal_hook::flag::register_conditional_shutdown(signal, 0, is_loading.clone())?;
     }
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
-    let prepared = Prepared::new(config).map_err(|error| match error {
-        NodeError::Ledger(_) => Failure::from(error),
+    let failure = |error| match error {
+        NodeError::Ledger(_) | NodeError::Listen { .. } => Failure::from(error),
         _ => Failure::usage(error),
-    })?;
+    };
+    let prepared = Prepared::new(config).map_err(failure)?;
+    let console = web::Bound::new(prepared.desk()).map_err(failure)?;
     if let Some(advice) = &prepared.advice {
         tracing::info!("{advice}");
     }
     is_loading.store(false, Ordering::SeqCst);
     let node = prepared.start()?;
+    let console = console.map(web::Bound::start).transpose()?;
     while signals.forever().next() == Some(SIGHUP) {
         tracing::warn!("SIGHUP is ignored: restart the node to apply a new configuration");
     }
-    drop(node);
+    drop((console, node));
     Ok(ExitCode::SUCCESS)
 }
 

@@ -133,7 +133,7 @@ fn ask(
 }
 
 /// The name is only what the environment says. The number is the system's word.
-fn operator() -> String {
+pub(super) fn operator() -> String {
     let uid = rustix::process::getuid().as_raw();
     match std::env::var("SUDO_USER").or(std::env::var("USER")) {
         Ok(name) => format!("{name} (uid {uid})"),

@@ -55,6 +55,13 @@ fn a_mistake_is_named() {
         ("\"127.0.0.1\"", "\"10.0.0.0/33\"", "is not an IP address"),
         ("\"127.0.0.1\"", "\"*\"", "is not an IP address"),
         ("\"127.0.0.1:4242\"", "\"127.0.0.1\"", "is not a host and a port"),
+        ("#[stow]", "[web]\nlisten = '0.0.0.0:80'", "in clear text: add tls or proxy"),
+        ("#[stow]", "[web]\nlisten = '[::1]:80'\nhost_names = ['https://a']", "no scheme or port"),
+        (
+            "#[stow]",
+            "[web]\nlisten = '[::]:80'\nproxy = { address = '0.0.0.0/0', header = 'User' }",
+            "could log in as anyone",
+        ),
         ("#commitment = false", "url = 'http://a/'", "or url alone"),
         ("#commitment = false", "results = ['annotations']", "needs \"report\" or \"summary\""),
         ("#commitment = false", "results = []", "needs \"report\" or \"summary\""),

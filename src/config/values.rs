@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use hyper::header::HeaderName;
 use serde::de::{self, Deserializer, IntoDeserializer};
 use serde::{Deserialize, de::value::SeqAccessDeserializer};
 
@@ -107,8 +108,35 @@ impl fmt::Display for Hosts {
     }
 }
 
+/// A host name or an IP address as a URL has it, in lower case.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct HostName(String);
+
+impl HostName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for HostName {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let name = text.trim().to_ascii_lowercase();
+        match name.parse() {
+            Ok(IpAddr::V6(address)) => Ok(Self(format!("[{address}]"))),
+            Err(_) if Hosts::named(&name).is_none() => Err(format!(
+                "{text:?} is not a host name like \"fimbria.example\", with no scheme or port"
+            )),
+            _ => Ok(Self(name)),
+        }
+    }
+}
+
 /// One IP address, or all that share a prefix.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
 pub struct Network {
     address: IpAddr,
     host_bits: u32,
@@ -123,6 +151,11 @@ impl Network {
         Some(Self { address, host_bits: width_bits(address).checked_sub(prefix.parse().ok()?)? })
     }
 
+    /// Whether it has more addresses than a site's proxies could.
+    pub(super) fn is_wide(&self) -> bool {
+        self.host_bits > if self.address.is_ipv4() { 16 } else { 64 }
+    }
+
     pub fn contains(&self, address: IpAddr) -> bool {
         let differing = match (self.address, address) {
             (IpAddr::V4(ours), IpAddr::V4(theirs)) => (ours.to_bits() ^ theirs.to_bits()).into(),
@@ -130,6 +163,15 @@ impl Network {
             _ => return false,
         };
         differing.unbounded_shr(self.host_bits) == 0
+    }
+}
+
+impl TryFrom<String> for Network {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Self::parse(text.trim())
+            .ok_or(format!("{text:?} is not an IP address, or a network like \"10.1.2.0/24\""))
     }
 }
 
@@ -203,5 +245,11 @@ where
 pub fn listen<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SocketAddr, D::Error> {
     let text = String::deserialize(deserializer)?;
     let problem = format!("{text:?} is not an IP address and a port, like \"0.0.0.0:11112\"");
+    text.trim().parse().map_err(|_| de::Error::custom(problem))
+}
+
+pub fn header_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<HeaderName, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let problem = format!("{text:?} is not the name of a header, like \"X-Forwarded-User\"");
     text.trim().parse().map_err(|_| de::Error::custom(problem))
 }

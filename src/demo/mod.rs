@@ -7,13 +7,17 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
+use tempfile::TempDir;
+
 use crate::config::Problem;
 use crate::findings::{Outcome, RESULT_FILE, ResultKind};
-use crate::ledger::LedgerError;
+use crate::ledger::{LedgerError, Scope};
 use crate::net::{self, SendError, dimse};
 use crate::node::status::{SlideView, Status};
+use crate::node::tokens::{self, TokenError};
 use crate::node::{Config, Node, NodeError, Prepared};
 use crate::runner::Step;
+use crate::web::{self, Console};
 
 const SAMPLE_SLIDE: [&[u8]; 5] = [
     include_bytes!("../../fixtures/sample-slide/level-0.dcm"),
@@ -39,6 +43,8 @@ pub enum DemoError {
     Node(#[from] NodeError),
     #[error(transparent)]
     Ledger(#[from] LedgerError),
+    #[error(transparent)]
+    Token(#[from] TokenError),
     #[error("cannot send to the node: {0}")]
     Send(SendError),
     #[error("the node took no slide")]
@@ -61,6 +67,7 @@ pub struct Trip {
     pub archive: PathBuf,
     pub received: usize,
     pub slides: Vec<Returned>,
+    pub serving: Option<Serving>,
 }
 
 pub struct Returned {
@@ -70,10 +77,20 @@ pub struct Returned {
     pub overlay: Option<PathBuf>,
 }
 
-/// Sends `files`, or else the sample slide. Each run leaves a new subfolder in `out`.
+/// The node of a demo, left running with its console. Dropping it stops both, and deletes the
+/// node's data folder.
+pub struct Serving {
+    /// Logs in, and opens the most suspicious slide.
+    pub link: String,
+    _parts: (Console, Node, dimse::Acceptor, TempDir),
+}
+
+/// Sends `files`, or else the sample slide. Each run leaves a new subfolder in `out`. With a
+/// `console_port`, the node stays up.
 pub fn run(
     files: Option<Vec<PathBuf>>,
     out: &Path,
+    console_port: Option<u16>,
     tell: &dyn Fn(News<'_>),
 ) -> Result<Trip, DemoError> {
     let folder = new_run_folder(out)?;
@@ -84,7 +101,9 @@ pub fn run(
     let archive_folder = folder.join("archive");
     fs::create_dir(&archive_folder).map_err(at(&archive_folder))?;
     let archive = archive::start(&archive_folder).map_err(DemoError::Archive)?;
-    let prepared = Prepared::new(Config::parse(&configuration(&archive), scratch.path())?)?;
+    let config = Config::parse(&configuration(&archive, console_port), scratch.path())?;
+    let prepared = Prepared::new(config)?;
+    let (desk, console) = (prepared.desk(), web::Bound::new(prepared.desk())?);
     prepared.advice.iter().for_each(|advice| tell(News::Advice(advice)));
     let node = prepared.start()?;
     tell(News::Started { node: node.address(), archive: archive.address() });
@@ -93,12 +112,24 @@ pub fn run(
     let views = await_results(&node, tell)?;
     let slides = views.iter().rev().map(|view| collect(view, &folder)).collect::<Result<_, _>>()?;
     let received = fs::read_dir(&archive_folder).map_err(at(&archive_folder))?.count();
-    Ok(Trip { archive: archive_folder, received, slides })
+    let mut trip = Trip { archive: archive_folder, received, slides, serving: None };
+    if let Some(console) = console.map(web::Bound::start).transpose()? {
+        let token = desk.write(|tx| tokens::make(tx, "demo", Scope::Console, "demo"))?;
+        let score = |view: &&SlideView| view.current().find_map(|job| job.score).unwrap_or(0.0);
+        let best = views.iter().max_by(|a, b| score(a).total_cmp(&score(b)));
+        let page = best.map(|view| format!("?next=/slides/{}", view.record.id)).unwrap_or_default();
+        // A browser keeps what follows # to itself.
+        let link = format!("http://{}/login{page}#{token}", console.address());
+        trip.serving = Some(Serving { link, _parts: (console, node, archive, scratch) });
+    }
+    Ok(trip)
 }
 
 /// Everything is sent at once, so no timer needs to be long.
-fn configuration(archive: &dimse::Acceptor) -> String {
+fn configuration(archive: &dimse::Acceptor, console_port: Option<u16>) -> String {
     let archive = archive.address();
+    let web = console_port.map(|port| format!("web.listen = '127.0.0.1:{port}'"));
+    let web = web.unwrap_or_default();
     format!(
         r#"
         data_dir = "data"
@@ -108,6 +139,7 @@ fn configuration(archive: &dimse::Acceptor) -> String {
         source = [{{ ae_title = "{ARCHIVE_TITLE}", address = "127.0.0.1" }}]
         destination = [{{ name = "archive", ae_title = "{ARCHIVE_TITLE}", address = "{archive}" }}]
         route = [{{ model = "demo", send_to = ["archive"] }}]
+        {web}
         "#
     )
 }

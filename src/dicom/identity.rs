@@ -124,6 +124,16 @@ impl Identity {
     pub fn byte_count(&self) -> usize {
         self.elements.iter().map(|element| element.1.len()).sum()
     }
+
+    /// A short attribute's text, to show. Bytes that did not decode come back escaped.
+    pub fn text(&self, tag: Tag) -> Option<String> {
+        const MAX_CHARACTERS: usize = 256;
+        let Encoded(_, bytes) = self.elements.iter().find(|found| found.0 == tag)?;
+        let value = bytes.get(if bytes.get(4..6)? == b"UN" { 12 } else { 8 }..)?;
+        let text = str::from_utf8(value).map_or(value.escape_ascii().to_string(), Into::into);
+        let text = text.trim_matches([' ', '\0']);
+        (!text.is_empty()).then(|| text.chars().take(MAX_CHARACTERS).collect())
+    }
 }
 
 fn utf8_declaration() -> Encoded {

@@ -37,6 +37,12 @@ words! {
         ResendAsked = "resend_asked",
         Dismissed = "dismissed",
         PixelsDeleted = "pixels_deleted",
+        TokenMade = "token_made",
+        TokenRevoked = "token_revoked",
+        LoggedIn = "logged_in",
+        Viewed = "viewed",
+        Exported = "exported",
+        Reviewed = "reviewed",
     }
 }
 
@@ -50,7 +56,7 @@ pub struct Event {
     pub slide: Option<SlideId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer: Option<Party>,
-    /// The operator's account.
+    /// The operator's account, or the name of the console's user.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

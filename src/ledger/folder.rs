@@ -69,6 +69,11 @@ impl DataFolder {
         Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
+    pub fn total_bytes(&self) -> io::Result<u64> {
+        let disk = rustix::fs::statvfs(&self.0)?;
+        Ok(disk.f_blocks.saturating_mul(disk.f_frsize))
+    }
+
     /// Whether a node is running on this folder.
     pub fn is_in_use(&self) -> bool {
         let lock = File::open(self.0.join(LOCK));

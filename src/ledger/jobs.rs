@@ -94,6 +94,8 @@ pub struct JobRecord {
 pub struct Summary {
     pub verdict: Verdict,
     pub score: Option<f64>,
+    /// The highest probability of a flagged object, of any finding. Format 1 did not keep it.
+    pub best_flagged: Option<f64>,
     pub reason: Option<String>,
     pub flagged_objects: usize,
     pub full_coverage: bool,
@@ -102,11 +104,13 @@ pub struct Summary {
 
 impl From<&Outcome> for Summary {
     fn from(outcome: &Outcome) -> Self {
+        let flagged = outcome.objects.iter().filter(|object| object.flagged);
         Self {
+            best_flagged: flagged.clone().map(|object| object.probability).reduce(f64::max),
             verdict: outcome.judgement.verdict(),
             score: outcome.judgement.score(),
             reason: outcome.judgement.reason().map(Into::into),
-            flagged_objects: outcome.objects.iter().filter(|object| object.flagged).count(),
+            flagged_objects: flagged.count(),
             full_coverage: outcome.coverage.is_full(),
             files: outcome.files.clone(),
         }
@@ -210,8 +214,12 @@ impl Tx<'_> {
     }
 
     pub fn job(&self, id: JobId) -> Result<JobRecord> {
-        let job = self.row("SELECT * FROM job WHERE id = ?", [id], JobRecord::read)?;
-        Ok(job.ok_or(rusqlite::Error::QueryReturnedNoRows)?)
+        Ok(self.find_job(id)?.ok_or(rusqlite::Error::QueryReturnedNoRows)?)
+    }
+
+    /// For a number that comes from outside.
+    pub fn find_job(&self, id: JobId) -> Result<Option<JobRecord>> {
+        self.row("SELECT * FROM job WHERE id = ?", [id], JobRecord::read)
     }
 
     /// Oldest first, without those that were cancelled.

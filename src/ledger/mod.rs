@@ -7,7 +7,10 @@ mod deliveries;
 mod folder;
 mod instances;
 mod jobs;
+mod listing;
+mod reviews;
 mod slides;
+mod tokens;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -22,12 +25,15 @@ pub use deliveries::{Delivery, DeliveryState, Outage};
 pub use folder::DataFolder;
 pub use instances::{InstanceId, InstanceRecord, Origin, Received};
 pub use jobs::{Cause, Failures, Inputs, JobId, JobRecord, JobState, Summary, Task, TaskId};
+pub use listing::{CaseFilter, CaseId, CaseOrder, CaseRow, SlideRow};
+pub use reviews::{Decision, Review, ReviewTally};
 pub use slides::{SlideId, SlideRecord, SlideState};
+pub use tokens::{Scope, TokenRecord};
 
 use columns::Json;
 
 /// Each takes the ledger from the format of its index to the next.
-const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("schema.sql"), include_str!("format-2.sql")];
 pub const FORMAT: u32 = MIGRATIONS.len() as u32;
 
 pub type Result<T, E = LedgerError> = std::result::Result<T, E>;

@@ -25,7 +25,7 @@ pub use outcome::{Outcome, SendError};
 pub use part10::head as part10_head;
 pub use status::{Failure, Status};
 pub use token::Token;
-pub use transport::{ClientTls, ServerTls, TlsError, TlsFiles};
+pub use transport::{ClientTls, ServerTls, Throttle, TlsError, TlsFiles};
 
 /// Runs each parser of bytes from the network over `bytes`, for fuzzers. It must never panic.
 #[doc(hidden)]

@@ -42,6 +42,10 @@ pub fn run(config: &Config, mut report: impl FnMut(Check)) {
     if let Some(server) = wiring::stow_server(config).transpose() {
         check("STOW-RS port".into(), server.map_err(text).and_then(|it| port(config, it.listen)));
     }
+    if let Some(web) = &config.web {
+        let tls = wiring::console_tls(config).map_err(text);
+        check("console port".into(), tls.and_then(|_| port(config, web.listen)));
+    }
     check("sources".into(), sources(config));
 
     let mut runner = Runner::new(config.analysis.stall);

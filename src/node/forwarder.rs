@@ -80,6 +80,9 @@ fn translate(tx: &Tx<'_>, entry: Entry) -> Result<Vec<AuditEvent>> {
                 event.bundle_sha256.map_or("configuration".into(), |it| format!("bundle {it}"));
             vec![EventKind::ConfigurationChanged { subject }]
         }
+        (Kind::TokenMade | Kind::TokenRevoked, _) => {
+            vec![EventKind::ConfigurationChanged { subject: "tokens".into() }]
+        }
         (_, None) => Vec::new(),
         (Kind::Received | Kind::Corrected | Kind::InstanceRefused, Some(study)) => {
             vec![EventKind::Received { from: peer, study }]
@@ -90,7 +93,9 @@ fn translate(tx: &Tx<'_>, entry: Entry) -> Result<Vec<AuditEvent>> {
         ],
         (Kind::Analysed, Some(study)) => accessed(Action::Create, study),
         (Kind::PixelsDeleted, Some(study)) => accessed(Action::Delete, study),
-        (Kind::Regrouped | Kind::Dismissed, Some(study)) => accessed(Action::Update, study),
+        (Kind::Regrouped | Kind::Dismissed | Kind::Reviewed, Some(study)) => {
+            accessed(Action::Update, study)
+        }
         (_, Some(study)) => accessed(Action::Read, study),
     };
     let succeeded = !matches!(

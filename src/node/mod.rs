@@ -11,6 +11,7 @@ mod callers;
 pub mod checkup;
 mod commitment;
 mod courier;
+mod desk;
 mod door;
 mod forwarder;
 mod grouping;
@@ -21,12 +22,16 @@ mod planner;
 mod publish;
 mod register;
 pub mod requests;
+pub mod reviews;
 mod rules;
 mod shared;
 mod shelf;
 pub mod status;
+pub mod stored;
+pub mod tokens;
 mod transfers;
 mod wiring;
+pub mod worklist;
 
 use std::io;
 use std::net::SocketAddr;
@@ -43,12 +48,14 @@ use crate::runner::{RunError, Runner, Step};
 use analyst::Analyst;
 use callers::Callers;
 use courier::Courier;
+pub use desk::Desk;
 use door::Door;
 use forwarder::Forwarder;
 use planner::Planner;
 use shared::{Next, Shared, lock};
 use shelf::Shelf;
 use status::SlideView;
+pub use wiring::console_tls;
 
 pub type Config = crate::config::Config<crate::engine::Settings>;
 
@@ -133,6 +140,10 @@ impl Prepared {
         })
     }
 
+    pub fn desk(&self) -> Desk {
+        Desk::new(self.shared.clone())
+    }
+
     pub fn start(self) -> Result<Node, NodeError> {
         let Self { shared, door, mut analyst, couriers, forwarder, acceptor, stow, .. } = self;
         door.tend();
@@ -163,6 +174,9 @@ impl Prepared {
         node.hire("planner", move |shared| planner.turn(shared))?;
         node.hire("analyst", move |shared| analyst.turn(shared))?;
         node.hire("keeper", keeper::turn)?;
+        if node.shared.config.web.is_some() {
+            node.hire("worklist", worklist::turn)?;
+        }
         node.hire("door", move |_| {
             door.tend();
             Ok(Next::After(LOOK_UP_INTERVAL))
@@ -201,6 +215,7 @@ fn adopt(config: &Config, tx: &Tx<'_>) -> Result<(), LedgerError> {
             }
         }
     }
+    worklist::adopt(tx)?;
     // Whatever was wrong may be what the restart has put right.
     tx.end_pauses_after(tx.now)
 }

@@ -5,7 +5,7 @@ use super::rules::choice;
 use super::{Config, plan};
 use crate::findings::Verdict;
 use crate::ledger::{Delivery, DeliveryState, Event, EventKind, JobState, LedgerError, SlideId};
-use crate::ledger::{SlideState, Task, Tx};
+use crate::ledger::{Outage, SlideState, Task, Tx};
 
 #[derive(Clone, Debug)]
 pub enum Request {
@@ -51,6 +51,15 @@ pub fn apply(
     tx.touch_slide(id)?;
     tx.audit(Event { user: Some(user.into()), ..Event::about(id, kind, &detail) })?;
     Ok(detail)
+}
+
+/// Ends the pause of a destination that is down. Returns whether it was.
+pub fn retry_destination(tx: &Tx<'_>, name: &str, user: &str) -> Result<bool, LedgerError> {
+    let Some(outage) = tx.outage(name)? else { return Ok(false) };
+    tx.save_outage(name, &Outage { not_before: tx.now, ..outage })?;
+    let event =
+        Event::new(EventKind::RetryAsked, format!("To be tried again: destination {name}."));
+    tx.audit(Event { user: Some(user.into()), ..event }).map(|()| true)
 }
 
 fn retry(tx: &Tx<'_>, id: SlideId, state: SlideState) -> Result<String, RequestError> {

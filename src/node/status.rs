@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Config;
 use crate::dicom::Sha256;
@@ -12,7 +12,9 @@ use crate::findings::Verdict;
 use crate::ledger::{Cause, Delivery, DeliveryState, JobId, JobRecord, JobState, Result};
 use crate::ledger::{Outage, SlideRecord, SlideState, Time, Tx};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     /// For calm, or for a missing part

@@ -87,6 +87,10 @@ pub fn stow_server(config: &Config) -> Result<Option<stow::ServerSettings>, Node
     }))
 }
 
+pub fn console_tls(config: &Config) -> Result<Option<ServerTls>, NodeError> {
+    server_tls(config, config.web.as_ref().and_then(|web| web.tls.as_ref()))
+}
+
 pub fn collector(config: &Config) -> Result<Option<syslog::Collector>, NodeError> {
     let Some(stated) = &config.syslog else { return Ok(None) };
     let transport = match (client_tls(config, stated.tls.as_ref())?, stated.transport) {

@@ -10,6 +10,7 @@ use lru::LruCache;
 use rustix::process::{Signal, getpid, kill_process};
 
 use super::protocol::{Loaded, Reply, Request, Step};
+use super::tiles::Easel;
 use crate::bundle::{Bundle, Location};
 use crate::engine::Settings;
 use crate::job::{Analyser, Progress};
@@ -29,15 +30,20 @@ pub fn serve() {
         let _ = kill_process(getpid(), Signal::KILL);
     });
     let mut analysers = LruCache::new(BUNDLES_KEPT_LOADED);
+    let mut easel = Easel::default();
     for line in requests {
-        match answer(&line, &mut analysers) {
-            Ok(()) => reply(&Reply::Done),
+        match answer(&line, &mut analysers, &mut easel) {
+            Ok(last) => reply(&last),
             Err(error) => reply(&Reply::Fault(error.to_string())),
         }
     }
 }
 
-fn answer(line: &str, analysers: &mut LruCache<Location, Analyser>) -> Result<(), Box<dyn Error>> {
+fn answer(
+    line: &str,
+    analysers: &mut LruCache<Location, Analyser>,
+    easel: &mut Easel,
+) -> Result<Reply, Box<dyn Error>> {
     match serde_json::from_str(line)? {
         Request::Load { bundle, settings } => drop(load(analysers, &bundle, settings)?),
         Request::Run { job, folder } => {
@@ -45,8 +51,9 @@ fn answer(line: &str, analysers: &mut LruCache<Location, Analyser>) -> Result<()
             let analyser = load(analysers, &job.bundle, job.settings)?;
             analyser.run(&job, &folder, &|progress| report(progress, &last))?;
         }
+        Request::Tile(tile) => return Ok(easel.draw(&tile)),
     }
-    Ok(())
+    Ok(Reply::Done)
 }
 
 /// A node's settings never change, and it names each bundle by a folder that never does.

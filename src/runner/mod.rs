@@ -4,6 +4,7 @@
 pub mod child;
 mod process;
 mod protocol;
+pub mod tiles;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -80,6 +81,7 @@ impl Runner {
                 Ok(Reply::Loading) => limit = LOADING_LIMIT,
                 Ok(Reply::Loaded(engine)) => (loaded, limit) = (Some(engine), self.stall_limit),
                 Ok(Reply::Progress(next)) => step = Some(next),
+                Ok(Reply::Tile(_)) => return Err(RunError::Crashed(process.end())),
                 Ok(Reply::Fault(message)) => return Err(RunError::Fault(message)),
                 Ok(Reply::Done) => {
                     self.process = Some(process);

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::tiles::Tile;
 use crate::bundle::Location;
 use crate::engine::Settings;
 use crate::findings::EngineUsed;
@@ -14,9 +15,10 @@ use crate::job::Job;
 pub enum Request {
     Load { bundle: Location, settings: Settings },
     Run { job: Box<Job>, folder: PathBuf },
+    Tile(Box<Tile>),
 }
 
-/// Each request gets `Loaded`, any number of `Progress`, and `Done`; or `Fault` at any point.
+/// A tile gets `Tile`. Each other request gets `Loaded`, any number of `Progress`, and `Done`; or `Fault` at any point.
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
     /// Comes first if the bundle is not loaded yet.
@@ -25,6 +27,8 @@ pub enum Reply {
     Progress(Step),
     Done,
     Fault(String),
+    /// The picture in Base64, or why there is none.
+    Tile(Result<String, String>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -107,6 +107,11 @@ impl Slide {
         })
     }
 
+    /// Whether the level's spacing is plausible, and agrees with the finest level's.
+    pub fn believes_spacing(&self, level: &Level) -> bool {
+        level.check_spacing().is_ok() && self.doubt_of_spacing(level).is_none()
+    }
+
     /// The levels that a stage may read, the best first.
     fn candidates(&self, stage_spacing_um: f64) -> Vec<&Level> {
         let believed = |level: &&Level| self.doubt_of_spacing(level).is_none();

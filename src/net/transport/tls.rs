@@ -49,7 +49,7 @@ impl ServerTls {
         Ok(Self(Arc::new(builder.with_single_cert(chain, key)?)))
     }
 
-    pub(in crate::net) fn config(&self) -> Arc<ServerConfig> {
+    pub fn config(&self) -> Arc<ServerConfig> {
         self.0.clone()
     }
 }

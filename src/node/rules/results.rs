@@ -82,6 +82,7 @@ mod tests {
         Summary {
             verdict,
             score: None,
+            best_flagged: None,
             reason: None,
             flagged_objects: usize::from(verdict == Suspicious),
             full_coverage: verdict != NotAssessed,

@@ -1,0 +1,79 @@
+//! What readers have said of a result's objects. Rows are only ever added.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::columns::words;
+use super::{JobId, Result, Time, Tx};
+
+words! {
+    Decision {
+        Confirmed = "confirmed",
+        Rejected = "rejected",
+        /// Takes back the decision before it.
+        Withdrawn = "withdrawn",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Review {
+    /// Its place in the result's objects, from 1.
+    pub object: u32,
+    /// Whether the result flags it.
+    pub flagged: bool,
+    pub decision: Decision,
+    pub reader: String,
+    pub time: Time,
+}
+
+/// The decisions that stand on a result's flagged objects.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReviewTally {
+    pub confirmed: usize,
+    pub rejected: usize,
+}
+
+impl Tx<'_> {
+    pub fn add_review(&self, job: JobId, review: &Review) -> Result<()> {
+        let sql = "INSERT INTO review (job_id, object, flagged, decision, reader, time)
+                   VALUES (?, ?, ?, ?, ?, ?)";
+        let Review { object, flagged, decision, reader, time } = review;
+        self.run(sql, (job, object, flagged, decision, reader, time)).map(drop)
+    }
+
+    /// Oldest first.
+    pub fn reviews_of(&self, job: JobId) -> Result<Vec<Review>> {
+        self.rows("SELECT * FROM review WHERE job_id = ? ORDER BY id", [job], |row| {
+            Ok(Review {
+                object: row.get("object")?,
+                flagged: row.get("flagged")?,
+                decision: row.get("decision")?,
+                reader: row.get("reader")?,
+                time: row.get("time")?,
+            })
+        })
+    }
+
+    /// The latest review of each object, unless it is a withdrawal. In the objects' order.
+    pub fn standing_reviews(&self, job: JobId) -> Result<Vec<Review>> {
+        let latest: BTreeMap<_, _> =
+            self.reviews_of(job)?.into_iter().map(|review| (review.object, review)).collect();
+        Ok(latest.into_values().filter(|review| review.decision != Decision::Withdrawn).collect())
+    }
+
+    pub fn review_tally(&self, job: JobId) -> Result<ReviewTally> {
+        let standing = self.standing_reviews(job)?;
+        let count =
+            |decision| standing.iter().filter(|it| it.flagged && it.decision == decision).count();
+        Ok(ReviewTally {
+            confirmed: count(Decision::Confirmed),
+            rejected: count(Decision::Rejected),
+        })
+    }
+
+    /// Oldest first.
+    pub fn reviewed_jobs(&self) -> Result<Vec<JobId>> {
+        self.rows("SELECT DISTINCT job_id FROM review ORDER BY 1", [], |row| row.get(0))
+    }
+}

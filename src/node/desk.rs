@@ -1,0 +1,83 @@
+//! What the console may see and do of a running node.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use super::shared::{Shared, lock};
+use super::{Config, worklist};
+use crate::bundle::{BundleError, Manifest};
+use crate::dicom::Sha256;
+use crate::ledger::{DataFolder, Ledger, LedgerError, SlideId, Tx};
+use crate::runner::Step;
+
+const READERS_KEPT_OPEN: usize = 4;
+
+pub struct Desk {
+    shared: Arc<Shared>,
+    /// Connections of its own, so that no reader holds up a slide that is coming in.
+    readers: Mutex<Vec<Ledger>>,
+}
+
+impl Desk {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, readers: Mutex::default() }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.shared.config
+    }
+
+    pub fn folder(&self) -> &DataFolder {
+        &self.shared.folder
+    }
+
+    pub fn read<T, E: From<LedgerError>>(
+        &self,
+        work: impl FnOnce(&Tx<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let idle = lock(&self.readers).pop();
+        let mut ledger = idle.map_or_else(|| Ledger::visit(&self.config().data_dir), Ok)?;
+        let value = ledger.read(work);
+        let mut readers = lock(&self.readers);
+        if readers.len() < READERS_KEPT_OPEN {
+            readers.push(ledger);
+        }
+        value
+    }
+
+    /// The same, once the worklist holds all that has happened so far.
+    pub fn read_listed<T, E: From<LedgerError>>(
+        &self,
+        work: impl FnOnce(&Tx<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        if self.read(|tx| tx.has_changed_slides())? {
+            worklist::catch_up(&self.shared)?;
+        }
+        self.read(work)
+    }
+
+    /// The node's workers find what was written at their next look, as they do a command's.
+    pub fn write<T, E: From<LedgerError>>(
+        &self,
+        work: impl FnOnce(&Tx<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.shared.ledger().write(work)
+    }
+
+    /// Of each analysis that is running.
+    pub fn progress(&self) -> Vec<(SlideId, Step)> {
+        lock(&self.shared.progress).iter().cloned().collect()
+    }
+
+    pub fn bundles_in_service(&self) -> BTreeSet<Sha256> {
+        self.shared.shelf.in_service()
+    }
+
+    pub fn manifest(&self, bundle: Sha256) -> Result<Arc<Manifest>, BundleError> {
+        self.shared.shelf.manifest(bundle)
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.shared.is_stopping()
+    }
+}

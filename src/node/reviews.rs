@@ -1,0 +1,84 @@
+//! Readers' decisions on a result's objects, and the hard examples that they make for training.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::stored::{self, CornerUm, StoredResult};
+use crate::ledger::{Decision, Event, EventKind, JobId, JobRecord, JobState, LedgerError};
+use crate::ledger::{Review, Tx};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReviewError {
+    #[error(transparent)]
+    Ledger(#[from] LedgerError),
+    #[error("The result has no object {0}.")]
+    NoSuchObject(u32),
+    #[error("This is not the slide's current result. Review that one.")]
+    NotCurrent,
+}
+
+/// `object` is a place in the result's objects, from 1. The result itself stays as it is.
+pub fn record(
+    tx: &Tx<'_>,
+    (job, result): (JobId, &StoredResult),
+    object: u32,
+    decision: Decision,
+    reader: &str,
+) -> Result<(), ReviewError> {
+    let found = result.object(object).ok_or(ReviewError::NoSuchObject(object))?;
+    let job = tx.job(job)?;
+    if job.state != JobState::Current {
+        return Err(ReviewError::NotCurrent);
+    }
+    let review =
+        Review { object, flagged: found.flagged, decision, reader: reader.into(), time: tx.now };
+    tx.add_review(job.id, &review)?;
+    let detail = format!("Job {}, {} {object}: {}.", job.id, found.finding, decision.word());
+    let event = Event::about(tx.task(job.task)?.slide, EventKind::Reviewed, detail);
+    let bundle_sha256 = Some(job.bundle_sha256);
+    Ok(tx.audit(Event { user: Some(reader.into()), bundle_sha256, ..event })?)
+}
+
+/// The reviewed objects as QuPath's features, in pixels of the finest level that has come, which
+/// may be finer than any that the job had. A confirmed object has its finding's class, and a
+/// rejected one `not CLASS`. One that has no outline is a point.
+pub fn hard_examples(
+    tx: &Tx<'_>,
+    job: &JobRecord,
+    result: &Arc<StoredResult>,
+) -> Result<Vec<Value>, LedgerError> {
+    let records = tx.instances_of(tx.task(job.task)?.slide)?;
+    let base = stored::slide_of(tx, &records).and_then(|it| Some(it.levels().first()?.grid));
+    let (Some(base), Some(placed)) = (base, result.placed(tx, job, &records)) else {
+        return Ok(Vec::new());
+    };
+    let pixel = |CornerUm(x, y)| {
+        [x / base.spacing_um.x, y / base.spacing_um.y].map(|at| (at * 100.0).round() / 100.0)
+    };
+    let feature = |review: Review| {
+        let object = result.object(review.object)?;
+        let class = &result.manifest.finding(&object.finding)?.class;
+        let not = if review.decision == Decision::Rejected { "not " } else { "" };
+        let geometry = match placed.outline(review.object) {
+            Some(outline) => {
+                let ring: Vec<_> = outline.into_iter().map(pixel).collect();
+                json!({ "type": "Polygon", "coordinates": [ring] })
+            }
+            None => json!({ "type": "Point", "coordinates": pixel(placed.centroid(object)?) }),
+        };
+        let properties = json!({
+            "objectType": "annotation",
+            "name": review.object.to_string(),
+            "classification": { "name": format!("{not}{class}") },
+            "measurements": { "probability": object.probability },
+            "metadata": { "reader": review.reader, "reviewed": review.time },
+        });
+        Some(json!({ "type": "Feature", "geometry": geometry, "properties": properties }))
+    };
+    Ok(tx.standing_reviews(job.id)?.into_iter().filter_map(feature).collect())
+}
+
+pub fn feature_collection(features: &[Value]) -> Value {
+    json!({ "type": "FeatureCollection", "features": features })
+}

@@ -1,0 +1,144 @@
+//! A result read back from its folder, and laid on the slide as the node holds that now.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::grouping;
+use crate::bundle::Manifest;
+use crate::findings::{Object, Outcome, ResultKind};
+use crate::geometry::{MatrixPoint, SlidePointMm, SpacingUm};
+use crate::ledger::{InstanceRecord, JobRecord, Tx};
+use crate::slide::{Level, Slide};
+
+/// How far a point lies right of and below the corner that all of a slide's grids share.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct CornerUm(pub f64, pub f64);
+
+impl CornerUm {
+    fn of(MatrixPoint { x, y }: MatrixPoint, spacing_um: SpacingUm) -> Self {
+        let to_nanometres = |um: f64| (um * 1000.0).round() / 1000.0;
+        Self(to_nanometres(x * spacing_um.x), to_nanometres(y * spacing_um.y))
+    }
+}
+
+/// It never changes, so it may be kept in memory.
+pub struct StoredResult {
+    pub folder: PathBuf,
+    pub outcome: Outcome,
+    pub manifest: Arc<Manifest>,
+    /// Closed rings by their objects' places, in pixels of the finest level that the job had.
+    outlines: BTreeMap<u32, Vec<[f64; 2]>>,
+}
+
+impl StoredResult {
+    pub fn read(folder: PathBuf, manifest: Arc<Manifest>) -> io::Result<Self> {
+        let outcome = Outcome::read(&folder)?;
+        // Results from before there was such a file have no outlines.
+        let file = outcome.files.iter().find(|file| file.kind == ResultKind::Geojson);
+        let outlines = file.map(|file| outlines(&folder.join(&file.name))).transpose()?;
+        Ok(Self { folder, outcome, manifest, outlines: outlines.unwrap_or_default() })
+    }
+
+    /// `place` counts from 1.
+    pub fn object(&self, place: u32) -> Option<&Object> {
+        self.outcome.objects.get(place.checked_sub(1)? as usize)
+    }
+
+    /// `None` if the levels that were analysed have since left the slide, or changed their size
+    /// or spacing: the result would then lie beside the tissue.
+    pub fn placed(
+        self: &Arc<Self>,
+        tx: &Tx<'_>,
+        job: &JobRecord,
+        records: &[InstanceRecord],
+    ) -> Option<Placed> {
+        let inputs = || records.iter().filter(|record| job.inputs.contains_key(&record.id));
+        let [slide]: [Slide; 1] = grouping::slides(tx, inputs()).try_into().ok()?;
+        let levels = self.outcome.provenance.levels.iter().map(|analysed| {
+            let is_named = |level: &&Level| {
+                let mut uids = level.instances.iter().map(|it| &it.header.sop_instance_uid);
+                uids.any(|uid| analysed.sop_instance_uids.contains(uid))
+            };
+            let level = slide.levels().iter().find(is_named)?;
+            (level.grid == analysed.grid).then(|| (analysed.stage.clone(), level.clone()))
+        });
+        (inputs().count() == job.inputs.len()).then_some(Placed {
+            result: self.clone(),
+            levels: levels.collect::<Option<_>>()?,
+            base_spacing_um: slide.levels().first()?.grid.spacing_um,
+            is_corrected: inputs().any(|it| job.inputs.get(&it.id) != Some(&it.revision)),
+        })
+    }
+}
+
+pub struct Placed {
+    result: Arc<StoredResult>,
+    /// What each stage read, in the stages' order.
+    levels: Vec<(String, Level)>,
+    base_spacing_um: SpacingUm,
+    /// A correction may have moved the origin, from which `result.json` counts.
+    is_corrected: bool,
+}
+
+impl Placed {
+    /// The level to whose corner the result is pinned, unless no network ran.
+    pub fn anchor(&self) -> Option<&Level> {
+        self.levels.first().map(|(_, level)| level)
+    }
+
+    pub fn outline(&self, place: u32) -> Option<Vec<CornerUm>> {
+        let corner = |&[x, y]: &[f64; 2]| CornerUm::of(MatrixPoint { x, y }, self.base_spacing_um);
+        Some(self.result.outlines.get(&place)?.iter().map(corner).collect())
+    }
+
+    pub fn centroid(&self, object: &Object) -> Option<CornerUm> {
+        let stage = &self.result.manifest.finding(&object.finding)?.stage;
+        let (_, level) = self.levels.iter().find(|(name, _)| name == stage)?;
+        self.on(level, object.centroid_mm)
+    }
+
+    pub fn locate(&self, point: SlidePointMm) -> Option<CornerUm> {
+        self.on(self.anchor()?, point)
+    }
+
+    fn on(&self, level: &Level, point: SlidePointMm) -> Option<CornerUm> {
+        (!self.is_corrected)
+            .then(|| CornerUm::of(level.placement.to_matrix(point), level.grid.spacing_um))
+    }
+}
+
+/// The slide that the records form, if they form one.
+pub fn slide_of(tx: &Tx<'_>, records: &[InstanceRecord]) -> Option<Slide> {
+    grouping::slides(tx, records).into_iter().next()
+}
+
+fn outlines(path: &Path) -> io::Result<BTreeMap<u32, Vec<[f64; 2]>>> {
+    #[derive(Deserialize)]
+    struct Collection {
+        features: Vec<Feature>,
+    }
+    #[derive(Deserialize)]
+    struct Feature {
+        geometry: Geometry,
+        properties: Properties,
+    }
+    #[derive(Deserialize)]
+    struct Geometry {
+        coordinates: Vec<Vec<[f64; 2]>>,
+    }
+    #[derive(Deserialize)]
+    struct Properties {
+        name: Option<String>,
+    }
+
+    let Collection { features } = serde_json::from_reader(BufReader::new(File::open(path)?))?;
+    let outline = |Feature { geometry, properties }| {
+        Some((properties.name?.parse().ok()?, geometry.coordinates.into_iter().next()?))
+    };
+    Ok(features.into_iter().filter_map(outline).collect())
+}

@@ -1,0 +1,198 @@
+//! What the worklist says of one slide.
+
+use dicom_dictionary_std::tags;
+use serde::{Deserialize, Serialize};
+
+use crate::dicom::Sha256;
+use crate::findings::Verdict;
+use crate::ledger::{CaseId, JobId, JobRecord, JobState, Result, ReviewTally, SlideId, SlideRow};
+use crate::ledger::{Summary, Time, Tx};
+use crate::node::grouping::is_level;
+use crate::node::status::{SlideView, Status};
+use crate::slide::Header;
+
+/// Why not all of a slide has been analysed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Gap {
+    NotAssessed,
+    /// It is flagged, and the rest may hold more.
+    PartlyRead,
+    Held,
+    /// Its analysis has failed, and will be tried again.
+    Failed,
+    Dismissed,
+    /// It is arriving, queued or being analysed.
+    Waiting,
+    /// No route takes it, as with another stain.
+    Skipped,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Patient {
+    /// As DICOM has it: `Family^Given`.
+    pub name: Option<String>,
+    pub id: Option<String>,
+    pub issuer: Option<String>,
+    pub birth_date: Option<String>,
+}
+
+impl Patient {
+    fn of(header: &Header) -> Self {
+        let text = |tag| header.identity.text(tag);
+        Self {
+            name: text(tags::PATIENT_NAME),
+            id: header.patient_id.clone(),
+            issuer: text(tags::ISSUER_OF_PATIENT_ID),
+            birth_date: text(tags::PATIENT_BIRTH_DATE),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListedSlide {
+    pub id: SlideId,
+    pub container_id: Option<String>,
+    pub accession_number: Option<String>,
+    pub study_uid: String,
+    pub patient: Patient,
+    pub stains: Vec<String>,
+    pub received: Time,
+    pub status: Status,
+    /// The gravest of its current results.
+    pub result: Option<JobId>,
+    pub verdict: Option<Verdict>,
+    /// Of its best flagged object, else the verdict's score.
+    pub score: Option<f64>,
+    pub flagged_objects: usize,
+    #[serde(flatten)]
+    pub reviews: ReviewTally,
+    pub gap: Option<Gap>,
+    /// Whether it needs an operator, or may soon.
+    pub failing: bool,
+}
+
+impl ListedSlide {
+    pub fn of(tx: &Tx<'_>, view: &SlideView) -> Result<Self> {
+        let instances = tx.instances_of(view.record.id)?;
+        let speaker = instances.iter().find(|it| is_level(it)).or(instances.first());
+        let header = speaker.map(|it| it.header().clone()).unwrap_or_default();
+
+        let (mut reviews, mut results) = (ReviewTally::default(), Vec::new());
+        for job in counted_jobs(tx, view)? {
+            let tally = tx.review_tally(job.id)?;
+            reviews.confirmed += tally.confirmed;
+            reviews.rejected += tally.rejected;
+            results.extend(job.summary.map(|summary| (job.id, summary)));
+        }
+        results.sort_by_key(|(_, summary)| gravity(summary.verdict));
+        let (jobs, results): (Vec<_>, Vec<_>) = results.into_iter().unzip();
+        let has_failed = view.jobs.iter().any(|it| it.state.is_unfinished() && it.note.is_some());
+        let gap = gap(view.status, has_failed, &results);
+        let mut deliveries = view.current().flat_map(|job| &job.deliveries);
+        let falters = deliveries.any(|it| it.state.is_under_way() && it.failures + it.losses > 0);
+        let is_stuck = matches!(gap, Some(Gap::NotAssessed | Gap::Held | Gap::Failed));
+
+        let gravest = results.first().map(|it| it.verdict);
+        let scores = results.iter().filter(|it| Some(it.verdict) == gravest);
+        Ok(Self {
+            id: view.record.id,
+            patient: Patient::of(&header),
+            container_id: header.container_id,
+            accession_number: header.accession_number,
+            study_uid: header.study_uid,
+            stains: header.stains,
+            received: view.record.received,
+            status: view.status,
+            result: jobs.first().copied(),
+            verdict: gravest,
+            score: scores.filter_map(|it| it.best_flagged.or(it.score)).reduce(f64::max),
+            flagged_objects: results.iter().map(|it| it.flagged_objects).sum(),
+            reviews,
+            gap,
+            failing: is_stuck || falters || view.status == Status::Refused,
+        })
+    }
+
+    pub fn is_flagged(&self) -> bool {
+        self.verdict == Some(Verdict::Suspicious)
+    }
+
+    /// A reader has confirmed one of its flagged objects, or rejected them all.
+    pub fn is_reviewed(&self) -> bool {
+        self.is_flagged()
+            && (self.reviews.confirmed > 0 || self.reviews.rejected >= self.flagged_objects)
+    }
+
+    /// What was not seen may hold anything, so it stands above all that was seen and not flagged.
+    pub fn rank(&self) -> u8 {
+        match (self.verdict, self.gap) {
+            (Some(Verdict::Suspicious), _) => 0,
+            (_, Some(Gap::Waiting)) => 2,
+            (_, Some(Gap::Skipped)) => 3,
+            (Some(Verdict::NotSuspicious), None) => 4,
+            (Some(Verdict::Measured), None) => 5,
+            _ => 1,
+        }
+    }
+
+    pub fn case_number(&self) -> &str {
+        self.accession_number.as_deref().unwrap_or(&self.study_uid)
+    }
+
+    /// Equal only where nothing suggests two patients. Without an ID, only a study shows one.
+    pub(super) fn patient_key(&self) -> String {
+        let Patient { name, id, issuer, birth_date } = &self.patient;
+        let name = name.as_ref().map(|name| name.trim_matches([' ', '^', '=']).to_lowercase());
+        let study = id.is_none().then_some(&self.study_uid);
+        let telling = serde_json::json!([id, issuer, name, birth_date, study]);
+        Sha256::of(telling.to_string().as_bytes()).to_string()
+    }
+
+    pub(super) fn store(&self, tx: &Tx<'_>, case: CaseId) -> Result<()> {
+        let row = SlideRow {
+            case,
+            rank: self.rank(),
+            score: self.score,
+            status: &self.status.to_string(),
+            verdict: self.verdict.map(Verdict::word),
+            failing: self.failing,
+            summary: self,
+        };
+        tx.list_slide(self.id, &row)
+    }
+}
+
+/// The current results that speak for the slide. A trial's do only if it is owed no other.
+fn counted_jobs(tx: &Tx<'_>, view: &SlideView) -> Result<Vec<JobRecord>> {
+    let (mut in_service, mut trials) = (Vec::new(), Vec::new());
+    for task in tx.tasks_of(view.record.id)? {
+        if task.is_trial() { &mut trials } else { &mut in_service }.extend(tx.jobs_of(task.id)?);
+    }
+    let mut jobs = if in_service.is_empty() { trials } else { in_service };
+    jobs.retain(|job| job.state == JobState::Current);
+    Ok(jobs)
+}
+
+fn gravity(verdict: Verdict) -> u8 {
+    match verdict {
+        Verdict::Suspicious => 0,
+        Verdict::NotAssessed => 1,
+        Verdict::NotSuspicious => 2,
+        Verdict::Measured => 3,
+    }
+}
+
+/// `None` only for a slide whose results are in, current, and cover all of it.
+pub(super) fn gap(status: Status, has_failed: bool, results: &[Summary]) -> Option<Gap> {
+    match status {
+        Status::Held => Some(Gap::Held),
+        Status::Unrouted => Some(Gap::Skipped),
+        Status::Dismissed => Some(Gap::Dismissed),
+        _ if has_failed => Some(Gap::Failed),
+        _ if results.iter().any(|it| it.verdict == Verdict::NotAssessed) => Some(Gap::NotAssessed),
+        Status::Waiting | Status::Queued | Status::Analysing => Some(Gap::Waiting),
+        _ if results.is_empty() => Some(Gap::Waiting),
+        _ => results.iter().any(|it| !it.full_coverage).then_some(Gap::PartlyRead),
+    }
+}

@@ -1,0 +1,74 @@
+use clap::ValueEnum;
+
+use super::slide::gap;
+use super::*;
+use crate::findings::Verdict;
+use crate::ledger::{CaseId, ReviewTally, SlideId, Summary, Time};
+use crate::node::status::Status;
+
+fn summary(verdict: Verdict) -> Summary {
+    Summary {
+        verdict,
+        score: None,
+        best_flagged: None,
+        reason: None,
+        flagged_objects: 0,
+        full_coverage: verdict != Verdict::NotAssessed,
+        files: Vec::new(),
+    }
+}
+
+fn slide(verdict: Option<Verdict>, gap: Option<Gap>) -> ListedSlide {
+    ListedSlide {
+        id: SlideId(1),
+        container_id: None,
+        accession_number: Some("A".into()),
+        study_uid: "1.2".into(),
+        patient: Patient::default(),
+        stains: Vec::new(),
+        received: Time::now(),
+        status: Status::Done,
+        result: None,
+        verdict,
+        score: None,
+        flagged_objects: 0,
+        reviews: ReviewTally::default(),
+        gap,
+        failing: false,
+    }
+}
+
+#[test]
+fn only_a_finished_analysis_of_every_slide_puts_a_case_among_those_with_none_flagged() {
+    let clear = slide(Some(Verdict::NotSuspicious), None);
+    let verdicts = [Verdict::Suspicious, Verdict::NotSuspicious, Verdict::NotAssessed];
+    for status in Status::value_variants() {
+        for verdict in verdicts.map(Some).into_iter().chain([None]) {
+            let results = Vec::from_iter(verdict.map(summary));
+            let other = slide(verdict, gap(*status, false, &results));
+            let is_over = matches!(status, Status::Delivering | Status::Done | Status::Refused);
+            let expected = is_over && verdict == Some(Verdict::NotSuspicious);
+            assert_eq!(other.rank() < clear.rank(), !expected, "{status} {verdict:?}");
+            let case = ListedCase::of(CaseId(1), &[clear.clone(), other]).unwrap();
+            assert_eq!(case.lies_on(Shelf::NoneFlagged), expected, "{status} {verdict:?}");
+        }
+    }
+}
+
+#[test]
+fn whatever_suggests_another_patient_makes_another_case() {
+    let key = |[name, id, issuer, birth_date]: [&str; 4], study_uid: &str| {
+        let stated = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
+        let [name, id, issuer, birth_date] = [name, id, issuer, birth_date].map(stated);
+        let patient = Patient { name, id, issuer, birth_date };
+        ListedSlide { patient, study_uid: study_uid.into(), ..slide(None, None) }.patient_key()
+    };
+    let own = ["Synthetic^One", "1", "LAB", "19700101"];
+    assert_eq!(key(own, "1.2"), key(["SYNTHETIC^ONE^^", "1", "LAB", "19700101"], "1.3"));
+    for index in 0..own.len() {
+        let mut other = own;
+        other[index] = "2";
+        assert_ne!(key(own, "1.2"), key(other, "1.2"));
+    }
+    assert_ne!(key([""; 4], "1.2"), key([""; 4], "1.3"));
+}

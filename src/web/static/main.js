@@ -1,0 +1,55 @@
+// Shows the page that the address names. Patients' details stay in memory: none goes into an
+// address, the tab's title or the browser's storage.
+import { api, watch } from "./api.js";
+import { fill } from "./dom.js";
+import { bindKeys, showKeys } from "./keys.js";
+import { operationsPage } from "./operations.js";
+import { slidePage } from "./slide/page.js";
+import { worklistPage } from "./worklist.js";
+
+const TROUBLE_POLL_MS = 15000;
+const byId = (id) => document.getElementById(id);
+let leaving;
+
+function show() {
+  leaving?.abort();
+  leaving = new AbortController();
+  const path = location.pathname;
+  const slide = path.match(/^\/slides\/(\d+)$/)?.[1];
+  const [title, page] = slide
+    ? [`Slide ${slide}`, slidePage]
+    : path === "/operations" ? ["Operations", operationsPage] : ["Worklist", worklistPage];
+  document.title = `${title} · Fimbria`;
+  for (const link of document.querySelectorAll(".top nav a")) {
+    link.ariaCurrent = link.pathname === (slide ? "/" : path) ? "page" : null;
+  }
+  bindKeys([]);
+  page({ root: fill(byId("page")), signal: leaving.signal, go, id: Number(slide), showTrouble });
+}
+
+function go(path) {
+  if (path !== location.pathname) history.pushState(null, "", path);
+  show();
+}
+
+function showTrouble({ failure_count, destinations, disk }) {
+  const down = destinations.filter((it) => it.outage).length;
+  const count = failure_count + down + (disk.free_bytes < disk.min_free_bytes);
+  Object.assign(byId("trouble"), { hidden: !count, textContent: count, title: `${count} to look at` });
+}
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a[href]:not([download], [target])");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  go(link.pathname);
+});
+addEventListener("popstate", show);
+byId("help").onclick = showKeys;
+byId("log-out").onclick = () => api("session", null, "DELETE").finally(() => location.replace("/login"));
+
+show();
+watch(new AbortController().signal, () => api("operations"), showTrouble, null, TROUBLE_POLL_MS);
+const { user, can_log_out } = await api("session");
+byId("user").textContent = user;
+byId("log-out").hidden = !can_log_out;

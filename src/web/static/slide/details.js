@@ -1,0 +1,109 @@
+// What made the result, what it covers, its files, and what has happened to the slide.
+import { ask } from "../api.js";
+import { foreign, h } from "../dom.js";
+import * as words from "../words.js";
+
+const REQUESTS = [
+  ["retry", "Retry"],
+  ["rerun", "Analyse again", "A new result will supersede this one, in the archive too. Reviews stay with the old one."],
+  ["resend", "Send again", "Send the stored results to their destinations again?"],
+];
+
+const section = (title, ...content) => h("section", h("h3", title), content);
+
+const folded = (title, ...content) =>
+  h("details", { "data-name": title }, h("summary", { "data-key": title }, title), content);
+
+const facts = (pairs) => h("dl.facts", pairs.filter((pair) => pair?.[1]).map(([name, value]) => [h("dt", name), h("dd", value)]));
+
+const code = (text) => h("code", text);
+
+export function details(slide, job, result, { showResult, refresh }) {
+  const finished = slide.jobs.filter((it) => it.finished);
+  const request = ([action, name, question]) => {
+    const onclick = async () => {
+      if (question && !confirm(question)) return;
+      await ask(`slides/${slide.id}/requests`, { action });
+      refresh();
+    };
+    return h("button", { "data-key": action, onclick }, name);
+  };
+  return [
+    finished.length > 1 && section("Results", finished.toReversed().map((it) => choice(it, it === job, showResult))),
+    result && [coverage(result), provenance(result), downloads(result, job)],
+    section("Slide",
+      facts([
+        ["Number", `${slide.id}`],
+        ["Received", words.time(slide.received)],
+        ["Pixels", slide.spooled_bytes ? `${words.count(slide.instances, "instance")}, ${words.bytes(slide.spooled_bytes)}` : "Deleted"],
+        ["Status", words.capital(slide.status)],
+        ...deliveries(job),
+        ["Study", code(slide.study_uid)],
+        ["Series", code(slide.series_uid)],
+      ]),
+      h("div.line", REQUESTS.map(request))),
+    folded("History", slide.history.toReversed().map(({ time, event, user, detail }) =>
+      h("p", h("span.quiet", words.time(time), " "), h("strong", words.capital(event)), user && [" by ", foreign(user)], `. ${detail}`))),
+  ];
+}
+
+function choice(job, isShown, showResult) {
+  return h("button.result", { "aria-pressed": String(isShown), "data-key": `job-${job.id}`, onclick: () => showResult(job.id) },
+    h("strong", words.capital(words.VERDICTS[job.verdict][1]), " ", words.score(job.score)),
+    ` ${job.bundle} ${job.bundle_version}`,
+    h("div.quiet", words.capital(job.state), job.trial && ", a trial", job.reviewed > 0 && `, ${job.reviewed} reviewed`, " · ", words.time(job.finished)));
+}
+
+function coverage({ coverage, findings, provenance }) {
+  const total = ([name, { count, area_um2 }]) =>
+    [words.capital(name), [count != null && `${words.count(count, "object")}, `, words.area(area_um2)]];
+  const unlisted = coverage.gap_count - coverage.gaps.length;
+  return section("What was analysed",
+    facts([
+      ["Tissue", `${words.number(coverage.tissue_mm2, 1)} mm², ${coverage.full ? "all analysed" : "not all analysed"}`],
+      coverage.limits && ["Outside limits", `${words.number(coverage.limits.outside_mm2, 2)} mm²`],
+      ...(coverage.stages.length ? Object.entries(findings).map(total) : []),
+    ]),
+    coverage.gaps.slice(0, 3).map((gap) => h("p.problem", gap)),
+    coverage.gap_count > 3 &&
+      folded(`${coverage.gap_count - 3} more gaps`, coverage.gaps.slice(3).map((gap) => h("p", gap)), unlisted > 0 && `And ${unlisted} more.`),
+    [...new Set(provenance.levels.flatMap((level) => level.notes))].map((note) => h("p.quiet", note)));
+}
+
+function provenance({ provenance: { model, levels, sources, ...made }, timings }) {
+  const stage = ({ name, spacing_um }) => {
+    const read = levels.find((level) => level.stage === name)?.spacing_um.x;
+    const isResampled = read && read !== spacing_um;
+    return h("div", `${name} at ${spacing_um} µm`, isResampled && h("div.quiet", `from a level at ${words.number(read, 3)} µm`));
+  };
+  return section("What made it",
+    facts([
+      ["Bundle", `${model.name} ${model.version}`],
+      ["Stages", model.stages.map(stage)],
+      ["Engine", made.engine && `${made.engine} ${made.engine_version} on ${made.device}`],
+      ["Software", made.software],
+      ["Analysed", [words.time(made.created), `, in ${words.number(timings.total_s, 1)} s`]],
+    ]),
+    folded("SHA-256 of weights and pixels", facts([
+      ["Bundle", code(model.sha256)],
+      ...model.stages.map((it) => [it.name, code(it.sha256)]),
+      ...sources.filter((it) => it.analysed).map((it) => ["Instance", [code(it.sop_instance_uid), h("br"), code(it.sha256)]]),
+    ])));
+}
+
+function downloads(result, job) {
+  const link = (path, name) => h("a", { href: `/api/results/${result.id}/${path}`, download: true }, name);
+  const links = (files) => h("div.links", files.map(({ name }) => link(`files/${name}`, name)));
+  const isMany = (file) => ["segmentation", "close_up"].includes(file.kind);
+  return section("Downloads",
+    links([{ name: "result.json" }, ...result.files.filter((file) => !isMany(file))]),
+    job?.reviewed > 0 && h("p", link("hard-examples", "Hard examples"), h("span.quiet", `: ${job.reviewed} reviewed, as GeoJSON`)),
+    result.files.some(isMany) && folded("Segmentations and objects' pictures", links(result.files.filter(isMany))));
+}
+
+function deliveries(job) {
+  return [...Map.groupBy(job?.deliveries ?? [], (it) => it.destination)].map(([name, files]) => {
+    const states = [...Map.groupBy(files, (it) => it.state)].map(([state, all]) => `${all.length} ${state}`);
+    return [`To ${name}`, states.join(", ")];
+  });
+}

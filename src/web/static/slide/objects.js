@@ -1,0 +1,111 @@
+// A result's objects, best first, and the reader's decision on each.
+import { chip, empty, fill, foreign, h, toast, update } from "../dom.js";
+import * as words from "../words.js";
+
+export class ObjectList {
+  element = h("div.objects");
+  /** The review that stands, by the object's place. */
+  decisions = new Map();
+  #list = h("div.list");
+  #deciding = h("div.deciding");
+  #rows = new Map();
+  #objects = [];
+  #reviews = [];
+  #isCurrent = false;
+  #selected = null;
+  #job = null;
+  #events;
+
+  constructor(events) {
+    this.#events = events;
+    fill(this.element, this.#list, this.#deciding);
+  }
+
+  open(result, image) {
+    const kept = result?.id === this.#job && this.#selected?.place;
+    [this.#job, this.#objects, this.#selected] = [result?.id, result?.objects ?? [], null];
+    this.#rows = new Map(this.#objects.map((object) => [object, this.#row(object, result, image)]));
+    const group = (title, isFlagged) => {
+      const rows = this.#objects.filter((it) => it.flagged === isFlagged).map((it) => this.#rows.get(it));
+      return rows.length > 0 && [h("h3", title, h("span.count", words.number(rows.length))), rows];
+    };
+    const unlisted = result ? result.object_count - this.#objects.length : 0;
+    fill(this.#list,
+      this.#objects.length ? [group("Flagged", true), group("Not flagged", false)] : nothing(result),
+      unlisted > 0 && h("p.quiet", `${words.count(unlisted, "more object")} are in result.json.`));
+    if (kept) this.select(kept);
+  }
+
+  #row(object, result, image) {
+    const kept = object.picture && `files/${object.picture}`;
+    const picture = image?.has_pixels && object.centroid_um ? `objects/${object.place}/picture` : kept;
+    return h("button.object", { "data-place": object.place, tabindex: -1, onclick: () => this.select(object.place) },
+      picture ? h("img", { loading: "lazy", alt: "", src: `/api/results/${result.id}/${picture}` }) : h("i.blank"),
+      h("span.cut", h("strong", object.place), " ", words.capital(object.finding)),
+      h(object.flagged ? "span.score.alarm" : "span.score.quiet", words.score(object.probability)),
+      h("span.quiet", words.area(object.area_um2)),
+      h("span.decision"));
+  }
+
+  showReviews(reviews, isCurrent) {
+    [this.#reviews, this.#isCurrent] = [reviews, isCurrent];
+    const latest = new Map(reviews.map((review) => [review.object, review]));
+    this.decisions = new Map([...latest].filter(([, review]) => review.decision !== "withdrawn"));
+    for (const [object, row] of this.#rows) {
+      const decision = this.decisions.get(object.place)?.decision ?? null;
+      update(row.lastChild, decision, () => decision && chip(decision, words.capital(decision)));
+    }
+    this.#showDeciding();
+  }
+
+  select(place) {
+    this.#rows.get(this.#selected)?.removeAttribute("aria-current");
+    this.#selected = this.#objects.find((object) => object.place === place);
+    const row = this.#rows.get(this.#selected);
+    row.ariaCurrent = "true";
+    row.scrollIntoView({ block: "nearest" });
+    this.#showDeciding();
+    this.#events.onSelect(this.#selected);
+  }
+
+  step(by) {
+    const next = this.#objects[this.#objects.indexOf(this.#selected) + by];
+    if (next) this.select(next.place);
+    else if (by > 0) toast(this.#objects.length ? "This is the last object." : "There are no objects.");
+  }
+
+  decide(decision) {
+    if (!this.#selected) return toast("Choose an object first, with J or a click.");
+    if (decision === "withdrawn" && !this.decisions.has(this.#selected.place)) return;
+    this.#events.onDecide(this.#selected, decision);
+  }
+
+  #showDeciding() {
+    const place = this.#selected?.place;
+    const own = this.#reviews.filter((review) => review.object === place);
+    const standing = this.decisions.get(place)?.decision;
+    const button = (selector, name, key, onclick, more) =>
+      h(selector, { "data-key": key, "aria-keyshortcuts": key, onclick, ...more }, name, h("kbd", { "aria-hidden": "true" }, key));
+    const choice = (name, key, decision) =>
+      button(`button.${decision}`, name, key, () => this.decide(decision), {
+        disabled: !place || !this.#isCurrent || (decision === "withdrawn" && !standing),
+        "aria-pressed": decision !== "withdrawn" && String(standing === decision),
+      });
+    this.#deciding.hidden = !this.#objects.length;
+    update(this.#deciding, [place, own, this.#isCurrent], () => [
+      h("div.line",
+        h("strong", { role: "status" }, place ? `Object ${place}` : "None chosen"),
+        button("button", "Back", "K", () => this.step(-1)),
+        button(place ? "button" : "button.primary", place ? "Next" : "First", "J", () => this.step(1))),
+      h("div.line", choice("Confirm", "C", "confirmed"), choice("Reject", "X", "rejected"), choice("Undo", "U", "withdrawn")),
+      h("div.reviews.quiet", own.toReversed().map(({ decision, reader, time }) =>
+        h("div", `${words.capital(decision)} by `, foreign(reader), ", ", words.time(time)))),
+    ]);
+  }
+}
+
+function nothing(result) {
+  if (!result) return empty("No result", "Nothing is known of this slide's tissue.");
+  if (!result.coverage.full) return empty("Not assessed", "That no object is listed says nothing of this slide.");
+  return empty("No objects", "The model found none in the tissue that was scanned.");
+}

@@ -1,0 +1,33 @@
+// Whose case it is, and its slides.
+import { foreign, h } from "../dom.js";
+import * as words from "../words.js";
+
+export function caseHeader(itsCase, slide) {
+  return [
+    h("h1", foreign(words.caseName(slide))),
+    h("strong.cut", foreign(words.patientName(slide.patient))),
+    h("span.cut.quiet", foreign(words.patientDetails(slide.patient))),
+    itsCase && h("div.line", h("span.tally", words.tally(itsCase)), words.caveats(itsCase)),
+  ];
+}
+
+export function rail(slides, shownId) {
+  const scansOf = Map.groupBy(slides.toSorted((a, b) => a.id - b.id), (slide) => slide.container_id);
+  return slides.map((slide) => {
+    const isNamed = slide.container_id && slide.container_id.toLowerCase() !== "unknown";
+    const scans = isNamed ? scansOf.get(slide.container_id) : [];
+    const about = [scans.length > 1 && `scan ${scans.indexOf(slide) + 1}`, ...slide.stains];
+    const isFlagged = slide.verdict === "suspicious";
+    return h("a", { href: `/slides/${slide.id}`, "aria-current": slide.id === shownId && "page", "data-key": slide.id },
+      words.mark(slide),
+      h("strong.cut", { title: words.slideName(slide) }, foreign(words.slideName(slide))),
+      h(isFlagged ? "span.score.alarm" : "span.score.quiet", (isFlagged || !slide.gap) && words.score(slide.score)),
+      h("span.about", words.capital(words.standing(slide)[1]), isFlagged && review(slide),
+        h("span.quiet", about.filter(Boolean).map((it) => [" · ", foreign(it)])),
+        isFlagged && slide.gap && words.gapChip(slide.gap)));
+  });
+}
+
+function review({ confirmed, rejected, flagged_objects }) {
+  return confirmed ? ", confirmed" : rejected >= flagged_objects ? ", rejected" : "";
+}

@@ -1,0 +1,86 @@
+// How the console words slides, cases, numbers and times. Nothing here says "clear".
+import { chip, h } from "./dom.js";
+
+const GAPS = {
+  not_assessed: ["gap", "not assessed"],
+  partly_read: ["gap", "partly read"],
+  held: ["gap", "held"],
+  failed: ["gap", "analysis failed"],
+  dismissed: ["gap", "dismissed"],
+  waiting: ["waiting", "waiting"],
+  skipped: ["skipped", "skipped"],
+};
+
+export const VERDICTS = {
+  suspicious: ["flagged", "flagged"],
+  not_suspicious: ["unflagged", "not flagged"],
+  not_assessed: ["gap", "not assessed"],
+  measured: ["unflagged", "measured"],
+};
+
+/** A slide's tone and its words. A flag shows whatever else is the matter. */
+export function standing({ verdict, gap, status }) {
+  if (verdict === "suspicious" || !gap) return VERDICTS[verdict];
+  return gap === "waiting" && ["queued", "analysing"].includes(status) ? ["waiting", status] : GAPS[gap];
+}
+
+export const gapChip = (gap) => chip(...GAPS[gap]);
+
+/** The mark differs in shape as well as colour. */
+export const mark = (slide) => h(`i.mark.${standing(slide)[0]}`);
+
+export function tally({ received, flagged, gaps }) {
+  const unseen = Object.values(gaps).reduce((sum, count) => sum + count, 0);
+  const none = unseen === received ? "none assessed" : unseen ? "none flagged so far" : "none flagged";
+  return [`${received} received, `, flagged ? h("strong.alarm", `${flagged} flagged`) : none];
+}
+
+export function caveats({ gaps, rescans, refused, namesakes }) {
+  return [
+    Object.entries(gaps).map(([gap, count]) => chip(GAPS[gap][0], `${count} ${GAPS[gap][1]}`)),
+    rescans > 0 && chip("skipped", count(rescans, "rescan")),
+    refused > 0 && chip("gap", `${refused} refused by the archive`),
+    namesakes > 0 && chip("gap", "same number, other patient details"),
+  ];
+}
+
+export const caseName = (it) => it.accession_number ?? `Study …${it.study_uid.slice(-10)}`;
+
+export const slideName = (slide) => slide.container_id ?? `Slide ${slide.id}`;
+
+/** "Family^Given^Middle" as "Family, Given Middle", in each script that the name is given in. */
+export function patientName({ name }) {
+  const spelled = (name ?? "").split("=").map((group) => {
+    const [family, ...others] = group.split("^");
+    return [family, others.join(" ").trim()].filter(Boolean).join(", ");
+  });
+  return spelled.filter(Boolean).join("=") || "No name";
+}
+
+export function patientDetails({ id, issuer, birth_date }) {
+  const born = birth_date?.replace(/^(\d{4})(\d\d)(\d\d)$/, "$1-$2-$3");
+  return [id ?? "No ID", issuer, born && `born ${born}`].filter(Boolean).join(" · ");
+}
+
+export const number = (value, digits = 0) => value.toLocaleString("en", { maximumFractionDigits: digits });
+
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+export const capital = (text) => text[0].toUpperCase() + text.slice(1).replaceAll("_", " ");
+
+/** Rounded down, so that a score under a threshold never seems to reach it. */
+export const score = (value) => (value == null ? "" : (Math.floor(value * 100 + 1e-6) / 100).toFixed(2));
+
+export const area = (um2) => (um2 < 1e5 ? `${number(um2)} µm²` : `${number(um2 / 1e6, 2)} mm²`);
+
+export function bytes(value) {
+  const [unit, size] = [["TB", 1e12], ["GB", 1e9], ["MB", 1e6]].find(([, it]) => value >= it) ?? ["kB", 1e3];
+  return `${number(value / size, 1)} ${unit}`;
+}
+
+/** In the browser's time zone, with the date as ISO writes it, which nobody misreads. */
+export function time(stamp) {
+  const [date, clock] = new Date(stamp).toLocaleString("sv").split(" ");
+  const day = date === new Date().toLocaleDateString("sv") ? "Today" : date;
+  return h("time", { datetime: stamp, title: `${date} ${clock}` }, `${day} ${clock.slice(0, 5)}`);
+}

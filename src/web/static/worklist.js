@@ -1,0 +1,171 @@
+// Cases, the most suspicious first.
+import { api, save, watch } from "./api.js";
+import { chip, empty, fill, foreign, h, update } from "./dom.js";
+import { bindKeys } from "./keys.js";
+import * as words from "./words.js";
+
+const PAGE = 50;
+const TYPING_MS = 150;
+/** Rows don't change places under a hand that is on its way to one. */
+const STILL_MS = 1500;
+const SHELVES = {
+  all: "All",
+  to_review: "To review",
+  flagged: "Flagged",
+  incomplete: "Not fully analysed",
+  none_flagged: "None flagged",
+};
+const PERIODS = [["", "Any time"], [1, "Last 24 hours"], [7, "Last 7 days"], [30, "Last 30 days"]];
+const ORDERS = [["suspicion", "Most suspicious first"], ["newest", "Newest first"]];
+const COLUMNS = ["Case", "Patient", "Slides", "Score", "Review", "Last slide"];
+
+// These outlive the page, so that a reader comes back to their place.
+const search = { text: "", show: "all", days: null, order: "suspicion", offset: 0, limit: PAGE };
+let cases = [];
+let selected = null;
+
+/** The address of the case so many rows from this one, if the worklist has one. */
+export function neighbour(caseId, step) {
+  const index = cases.findIndex((it) => it.id === caseId);
+  const found = index >= 0 && cases[index + step];
+  if (found) selected = found.id;
+  return found && addressOf(found);
+}
+
+const addressOf = (it) => `/slides/${it.slides[0].id}`;
+
+export function worklistPage({ root, signal, go }) {
+  const [tabs, list, foot] = [h("div.tabs", { role: "group", "aria-label": "Show" }), h("div.sheet"), h("footer.foot")];
+  let [typing, moved, isFresh] = [null, 0, true];
+
+  function change(changes) {
+    Object.assign(search, { offset: 0 }, changes);
+    [selected, isFresh] = [null, true];
+    return refresh();
+  }
+
+  function select(id, options) {
+    selected = id;
+    for (const row of list.querySelectorAll("tbody tr")) {
+      row.classList.toggle("selected", Number(row.dataset.id) === id);
+    }
+    if (options) list.querySelector(".selected a")?.focus(options);
+  }
+
+  function step(by) {
+    const next = cases[cases.findIndex((it) => it.id === selected) + by];
+    select(next?.id ?? selected, { preventScroll: true });
+    list.querySelector(".selected")?.scrollIntoView({ block: "nearest" });
+  }
+
+  function show(answer) {
+    const total = answer.counts[search.show];
+    if (!answer.cases.length && search.offset) return change({});
+    update(tabs, [answer.counts, search.show], () => Object.entries(SHELVES).map(tab(answer.counts)));
+    const order = (all) => all.map((it) => it.id).join();
+    if (!isFresh && Date.now() - moved < STILL_MS && order(answer.cases) !== order(cases)) return;
+
+    const top = () => list.querySelector(".selected")?.getBoundingClientRect().top;
+    const before = list.scrollTop > 0 && !isFresh ? top() : undefined;
+    cases = answer.cases;
+    update(list, [cases, search], () => (cases.length ? table() : nothing(answer.counts)));
+    update(foot, [total, search.offset], () => footer(total));
+    const isFree = document.activeElement === document.body;
+    select(cases.some((it) => it.id === selected) ? selected : cases[0]?.id, isFree && { preventScroll: true });
+    if (isFresh) list.querySelector(".selected")?.scrollIntoView({ block: "center" });
+    else list.scrollTop += top() - before || 0;
+    isFresh = false;
+  }
+
+  const tab = (counts) => ([show, name]) =>
+    h("button", { "aria-pressed": String(show === search.show), "data-key": show, onclick: () => change({ show }) },
+      name, h("span.count", words.number(counts[show])));
+
+  const table = () =>
+    h("table.cases",
+      h("thead", h("tr", COLUMNS.map((name) => h("th", { scope: "col" }, name)))),
+      h("tbody", cases.map((it) => {
+        const onclick = (event) => {
+          select(it.id);
+          if (!event.target.closest("a") && getSelection().isCollapsed) go(addressOf(it));
+        };
+        return h("tr", { "data-id": it.id, onclick, onfocusin: () => select(it.id) }, cells(it));
+      })));
+
+  function footer(total) {
+    const turn = (name, by, disabled) =>
+      h("button", { disabled, "data-key": name, onclick: () => change({ offset: search.offset + by }) }, name);
+    const last = Math.min(search.offset + PAGE, total);
+    return [
+      h("span.quiet", "The node counts the slides that it has received. A case may have more."),
+      total > PAGE && h("span", `${words.number(search.offset + 1)}–${words.number(last)} of ${words.count(total, "case")}`),
+      total > PAGE && [turn("Previous", -PAGE, !search.offset), turn("Next", PAGE, last === total)],
+      h("button", { disabled: !total, onclick: () => save("cases.csv", search, "worklist.csv") }, "Export CSV"),
+    ];
+  }
+
+  const box = h("input", {
+    type: "search", value: search.text, autocomplete: "off", spellcheck: "false",
+    placeholder: "Accession, patient or slide", "aria-label": "Search",
+    oninput: () => {
+      clearTimeout(typing);
+      typing = setTimeout(() => change({ text: box.value }), TYPING_MS);
+    },
+    onkeydown: async ({ key }) => {
+      if (key === "Escape" && !box.value) box.blur();
+      if (key !== "Enter" && key !== "ArrowDown") return;
+      clearTimeout(typing);
+      await change({ text: box.value });
+      step(0);
+    },
+  });
+  const choice = (label, name, options, parse) =>
+    h("select", { "aria-label": label, onchange: ({ target }) => change({ [name]: parse(target.value) }) },
+      options.map(([value, text]) => h("option", { value, selected: value === (search[name] ?? "") }, text)));
+
+  root.className = "worklist";
+  fill(root,
+    h("div.bar", h("h1.unseen", "Worklist"), box, tabs,
+      choice("Received", "days", PERIODS, (value) => Number(value) || null),
+      choice("Order", "order", ORDERS, String)),
+    list, foot);
+  list.addEventListener("pointermove", () => (moved = Date.now()));
+  const fail = (error) => isFresh && update(list, error.message, () => empty("The worklist can't be shown", error.message));
+  const refresh = watch(signal, () => api("cases", search), show, fail);
+  const shelves = Object.keys(SHELVES);
+  bindKeys([
+    { keys: ["j", "ArrowDown"], does: "Next case. Enter opens it", run: () => step(1) },
+    { keys: ["k", "ArrowUp"], does: "Previous case", run: () => step(-1) },
+    { keys: ["/"], does: "Search", run: () => (box.focus(), box.select()) },
+    { keys: shelves.map((_, index) => `${index + 1}`), does: "Filters", run: (key) => change({ show: shelves[key - 1] }) },
+  ]);
+}
+
+function cells(it) {
+  const title = (slide) => `${words.slideName(slide)}: ${words.standing(slide)[1]}`;
+  const marks = it.slides.map((slide) => Object.assign(words.mark(slide), { title: title(slide) }));
+  const more = it.received - it.slides.length;
+  // A low score would speak for slides that it knows nothing of.
+  const isScored = it.score != null && (it.flagged > 0 || Object.keys(it.gaps).length === 0);
+  const open = it.flagged - it.confirmed - it.rejected;
+  return [
+    h("td", h("a", { href: addressOf(it), "data-key": `case-${it.id}` }, foreign(words.caseName(it)))),
+    h("td", h("div.cut", foreign(words.patientName(it.patient))), h("div.cut.quiet", foreign(words.patientDetails(it.patient)))),
+    h("td",
+      h("div.line", h("span.tally", words.tally(it)), words.caveats(it)),
+      h("div.marks", { "aria-hidden": "true" }, marks, more > 0 && `+${more}`)),
+    h("td", isScored && h(it.flagged ? "span.score.alarm" : "span.score.quiet", words.score(it.score))),
+    h("td", h("div.line",
+      open > 0 && chip("flagged", `${open} to review`),
+      it.confirmed > 0 && chip("confirmed", `${it.confirmed} confirmed`),
+      it.rejected > 0 && chip("rejected", `${it.rejected} rejected`))),
+    h("td.quiet", words.time(it.last_received)),
+  ];
+}
+
+function nothing(counts) {
+  if (counts.all) return empty(`No case under “${SHELVES[search.show]}”`, `“All” has ${words.count(counts.all, "case")}.`);
+  return search.text || search.days
+    ? empty("No case matches", "That does not mean that it has no finding: the node may not have received it.")
+    : empty("No slides yet", "A case appears here as soon as the archive sends its first slide.");
+}
