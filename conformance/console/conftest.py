@@ -1,0 +1,32 @@
+from itertools import count
+
+import pytest
+
+from console.client import Console
+from console.samples import case_slide
+from node.pacs import Archive
+from node.samples import small_bundle
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    return small_bundle(tmp_path_factory.mktemp("small-bundle"), stains=["H&E"])
+
+
+@pytest.fixture
+def archive():
+    with Archive() as running:
+        yield running
+
+
+@pytest.fixture
+def new_console(tmp_path, model, archive):
+    """Makes a node with a console. Its keywords are those of `Node`."""
+    return lambda model=model, **tables: Console(tmp_path / "node", model, archive.port, **tables)
+
+
+@pytest.fixture
+def new_slide(tmp_path):
+    """Writes a slide. Its arguments are those of `case_slide`."""
+    numbers = count()
+    return lambda *what, **how: case_slide(tmp_path / f"slide-{next(numbers)}", *what, **how)
