@@ -20,6 +20,7 @@ pub mod runner;
 pub mod slide;
 pub mod spreadsheet;
 mod sync;
+pub mod verify;
 pub mod web;
 
 /// Property tests draw the same cases in every run.

@@ -1,6 +1,7 @@
 """The audit log, and its chain as someone without Fimbria would check it."""
 
 import hashlib
+import json
 import sqlite3
 from contextlib import closing
 
@@ -75,24 +76,59 @@ def edited(all):
     return [(n, entry.replace("suspicious", "clear"), link) for n, entry, link in all]
 
 
+def forge(node, tamper, also=""):
+    """Keeps each entry's slide in its column."""
+    with closing(sqlite3.connect(node.data / "ledger.sqlite")) as database, database:
+        forged = tamper(rows(database))
+        database.executescript(f"DROP TRIGGER audit_is_never_cut; DELETE FROM audit; {also}")
+        database.executemany("INSERT INTO audit VALUES (?1, ?2 ->> 'slide', ?2, ?3)", forged)
+
+
+FORGET_THE_HEAD = "DELETE FROM memo WHERE name = 'audit_head'"
+
+
 @pytest.mark.parametrize(
-    ("tamper", "message", "needs_head"),
+    ("tamper", "also", "message"),
     [
-        (edited, "entry 5 has been changed", False),
-        (lambda all: all[:3] + all[4:], "entry 4 is missing", False),
-        (lambda all: [(1, *all[1][1:]), (2, *all[0][1:]), *all[2:]], "changed or moved", False),
-        (lambda all: all[:-2], "its tail was cut", True),
-        (lambda all: rehashed([row[1] for row in edited(all)]), "was rewritten", True),
+        (edited, "", "entry 5 has been changed"),
+        (lambda all: all[:3] + all[4:], "", "entry 4 is missing"),
+        (lambda all: [(1, *all[1][1:]), (2, *all[0][1:]), *all[2:]], "", "changed or moved"),
+        (lambda all: all[:-2], "", "its tail was cut"),
+        (lambda all: [], "", "its tail was cut"),
+        (lambda all: rehashed([row[1] for row in edited(all)]), "", "was rewritten"),
+        (lambda all: all[:-2], FORGET_THE_HEAD, "its tail was cut"),
+        (lambda all: rehashed([row[1] for row in edited(all)]), FORGET_THE_HEAD, "was rewritten"),
     ],
-    ids=["edited", "removed", "reordered", "cut", "rewritten"],
+    ids=[
+        "edited",
+        "removed",
+        "reordered",
+        "cut",
+        "emptied",
+        "rewritten",
+        "well cut",
+        "well forged",
+    ],
 )
-def test_tampering_shows(tamper, message, needs_head, used_node):
+def test_tampering_shows(tamper, also, message, used_node):
     head = used_node.command("audit", "head").stdout.strip()
     assert used_node.command("audit", "verify", "--head", head).returncode == 0
-    with closing(sqlite3.connect(used_node.data / "ledger.sqlite")) as database, database:
-        forged = tamper(rows(database))
-        database.executescript("DROP TRIGGER audit_is_never_cut; DELETE FROM audit")
-        database.executemany("INSERT INTO audit (sequence, entry, hash) VALUES (?, ?, ?)", forged)
+    forge(used_node, tamper, also)
     done = used_node.command("audit", "verify", "--head", head)
     assert done.returncode == 1 and message in done.stderr
-    assert used_node.command("audit", "verify").returncode == (0 if needs_head else 1)
+    assert used_node.command("audit", "verify").returncode == (0 if also else 1)
+
+
+def test_later_entries_do_not_close_a_cut(used_node):
+    last = len(used_node.audit())
+    forge(used_node, lambda all: all[:-1])
+    with used_node:
+        pass
+    done = used_node.command("audit", "verify", "--json")
+    assert (done.returncode, json.loads(done.stdout)["break"]) == (1, f"entry {last} is missing")
+
+
+def test_an_entry_cannot_be_taken_from_its_slides_history(used_node):
+    with closing(sqlite3.connect(used_node.data / "ledger.sqlite")) as database:
+        database.executescript("DROP TRIGGER audit_is_never_changed; UPDATE audit SET slide_id = 9")
+    assert "changed or moved" in used_node.command("audit", "verify").stderr

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydicom import Dataset, dcmread
 
-from support.needs import loopback_only, tool
+from support.needs import loopback_only, tool, unavailable
 from support.processes import LOOPBACK, free_port, server
 
 # Lua that sends each slide instance on to the modality named "fimbria".
@@ -22,6 +22,13 @@ function OnStoredInstance(instanceId, tags, metadata)
   end
 end
 """
+
+
+def dicomweb_plugin() -> str:
+    path = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
+    if not path.exists():
+        unavailable(f"{path} is missing: install Debian's orthanc-dicomweb")
+    return str(path)
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ def fimbria(
             encoding="utf-8",
             timeout=HANG_S,
         )
-    assert done.returncode in (0, 1, 2), f"exit {done.returncode}\n{done.stderr[-2000:]}"
+    assert done.returncode in (0, 1, 2, 3), f"exit {done.returncode}\n{done.stderr[-2000:]}"
     assert "panicked at" not in done.stderr, done.stderr[-2000:]
     return done
 

@@ -41,7 +41,7 @@ class _Server(socketserver.ThreadingTCPServer):
 
 
 @contextmanager
-def _serving(
+def serving(
     port: int, tls: ssl.SSLContext | None, serve: Callable[[socket.socket], object]
 ) -> Iterator[None]:
     class Handler(socketserver.BaseRequestHandler):
@@ -75,7 +75,7 @@ def stalling_relay(to_port: int, after_bytes: int) -> Iterator[int]:
                 left -= len(data)
             ended.wait()
 
-    with _serving(port, None, relay):
+    with serving(port, None, relay):
         try:
             yield port
         finally:
@@ -101,7 +101,7 @@ class StowService:
             do_POST = lambda request: self._post(request)  # noqa: E731
 
         no_server: Any = None
-        with _serving(self.port, self.tls, lambda link: Handler(link, (LOOPBACK, 0), no_server)):
+        with serving(self.port, self.tls, lambda link: Handler(link, (LOOPBACK, 0), no_server)):
             yield self
 
     def _post(self, request: BaseHTTPRequestHandler) -> None:
@@ -138,7 +138,7 @@ class Collector:
 
     @contextmanager
     def running(self) -> Iterator["Collector"]:
-        with _serving(self.port, self.tls, self._read):
+        with serving(self.port, self.tls, self._read):
             yield self
         while self._links:
             with suppress(OSError):

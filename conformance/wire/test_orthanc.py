@@ -1,16 +1,11 @@
 """Round trips with a real Orthanc: TLS, Storage Commitment and STOW-RS."""
 
-from pathlib import Path
-
 import pytest
 
 from node.harness import destination
-from support.needs import unavailable
-from support.orthanc import ROUTE_SLIDES, orthanc
+from support.orthanc import ROUTE_SLIDES, dicomweb_plugin, orthanc
 from support.processes import LOOPBACK, free_port
 from wire.ledger import data_sets, results, states
-
-DICOMWEB_PLUGIN = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
 
 
 def assert_holds_the_results(archive, node):
@@ -55,12 +50,10 @@ def test_tls_both_ways_with_storage_commitment(new_node, heavy_slide, pki, tmp_p
 
 
 def test_stow_both_ways(new_node, heavy_slide, tmp_path):
-    if not DICOMWEB_PLUGIN.exists():
-        unavailable(f"{DICOMWEB_PLUGIN} is missing: install Debian's orthanc-dicomweb")
     address = f"{LOOPBACK}:{free_port()}"
     (tmp_path / "token").write_text("a-secret\n")
     server = {"Url": f"http://{address}/", "HttpHeaders": {"Authorization": "Bearer a-secret"}}
-    settings = {"Plugins": [str(DICOMWEB_PLUGIN)], "DicomWeb": {"Servers": {"fimbria": server}}}
+    settings = {"Plugins": [dicomweb_plugin()], "DicomWeb": {"Servers": {"fimbria": server}}}
     with orthanc(tmp_path / "orthanc", settings=settings) as archive:
         url = f"http://{LOOPBACK}:{archive.http_port}/dicom-web"
         node = new_node(

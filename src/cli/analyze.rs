@@ -88,14 +88,7 @@ fn analyse(
     bar: &ProgressBar,
 ) -> Result<Outcome, JobError> {
     let job = Job { extras, ..Job::for_files(slide, analyser.bundle(), settings)? };
-    let show = |Progress { step, done, total }: Progress<'_>| {
-        if bar.message() != step {
-            bar.set_message(step.to_owned());
-            bar.reset();
-        }
-        bar.set_length(total);
-        bar.set_position(done);
-    };
+    let show = |progress: Progress<'_>| show(bar, progress);
     // Earlier results stand until the new ones are whole.
     let draft = folder.with_extension("partial");
     remove_draft(&draft)?;
@@ -157,7 +150,16 @@ fn publish(outcome: &Outcome, draft: &Path, folder: &Path) -> io::Result<()> {
     fs::remove_dir(draft)
 }
 
-fn progress_bar(slide: String) -> Result<ProgressBar, Failure> {
+pub fn show(bar: &ProgressBar, Progress { step, done, total }: Progress<'_>) {
+    if bar.message() != step {
+        bar.set_message(step.to_owned());
+        bar.reset();
+    }
+    bar.set_length(total);
+    bar.set_position(done);
+}
+
+pub fn progress_bar(slide: String) -> Result<ProgressBar, Failure> {
     let style =
         ProgressStyle::with_template("{prefix} {msg:18!} {wide_bar} {percent:>3}% {eta:>4}")?;
     Ok(ProgressBar::new(1).with_style(style).with_prefix(slide))

@@ -12,7 +12,11 @@ pub struct Failure {
 impl Failure {
     /// Wrong use: arguments, a configuration or a bundle that can't work.
     pub fn usage(message: impl Display) -> Self {
-        Self { message: message.to_string(), code: 2 }
+        Self::with_code(2, message)
+    }
+
+    pub fn with_code(code: u8, message: impl Display) -> Self {
+        Self { message: message.to_string(), code }
     }
 
     pub fn report(self) -> ExitCode {

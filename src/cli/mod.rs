@@ -45,7 +45,7 @@ enum Command {
     Tokens(tokens::Arguments),
     /// Export what readers confirmed and rejected, as hard examples for training
     Reviews(reviews::Arguments),
-    /// Read or verify a node's audit log
+    /// Explain or reproduce a result, check an archive, or read a node's audit log
     Audit(audit::Arguments),
     /// Analyse slides in files or folders, with no node
     Analyze(analyze::Arguments),

@@ -19,6 +19,8 @@ use crate::config::{Log, LogFormat, LogLevel};
 use crate::node::{Config, NodeError, Prepared};
 use crate::web;
 
+const DEFAULT_CONFIG: &str = "fimbria.toml";
+
 /// Every command that works on a node names it by its configuration.
 #[derive(Args)]
 pub struct ConfigFile {
@@ -27,7 +29,7 @@ pub struct ConfigFile {
         long,
         value_name = "FILE",
         env = "FIMBRIA_CONFIG",
-        default_value = "fimbria.toml",
+        default_value = DEFAULT_CONFIG,
         global = true
     )]
     config: PathBuf,
@@ -36,6 +38,12 @@ pub struct ConfigFile {
 impl ConfigFile {
     pub fn load(&self) -> Result<Config, Failure> {
         Config::load(&self.config).map_err(Failure::usage)
+    }
+
+    /// For a command that can do without a node.
+    pub fn load_if_any(&self) -> Result<Option<Config>, Failure> {
+        let is_named = self.config.as_os_str() != DEFAULT_CONFIG;
+        (is_named || self.config.exists()).then(|| self.load()).transpose()
     }
 }
 

@@ -59,7 +59,12 @@ impl DicomFile {
         self.meta.ascii(tags::TRANSFER_SYNTAX_UID).unwrap_or_default()
     }
 
-    fn top_level(&self) -> Result<Scope, ParseError> {
+    /// How far the file has been read. After `open`, that is where its data set starts.
+    pub fn position(&self) -> u64 {
+        self.parser.position()
+    }
+
+    pub(super) fn top_level(&self) -> Result<Scope, ParseError> {
         match self.transfer_syntax_uid().as_str() {
             uid @ ("" | EXPLICIT_VR_BIG_ENDIAN | uids::DEFLATED_EXPLICIT_VR_LITTLE_ENDIAN) => {
                 Err(ParseError::TransferSyntax(transfer_syntax_name(uid)))

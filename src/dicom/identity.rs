@@ -93,16 +93,20 @@ impl Default for Identity {
 }
 
 impl Identity {
+    /// Whether a top-level attribute is one of those that are copied.
+    pub fn covers(tag: Tag) -> bool {
+        GROUPS.contains(&tag.group()) || OTHERS.contains(&tag)
+    }
+
     pub fn of(source: &DataSet) -> Self {
-        let copied = |tag: Tag| GROUPS.contains(&tag.group()) || OTHERS.contains(&tag);
         let character_set = source.character_set().unwrap_or_default();
-        let elements = match encode_all(source, copied, Some(&character_set)) {
+        let elements = match encode_all(source, Self::covers, Some(&character_set)) {
             Some(mut elements) => {
                 elements.insert(0, utf8_declaration());
                 elements
             }
             None => {
-                let kept = |tag| copied(tag) || tag == tags::SPECIFIC_CHARACTER_SET;
+                let kept = |tag| Self::covers(tag) || tag == tags::SPECIFIC_CHARACTER_SET;
                 encode_all(source, kept, None).unwrap_or_default()
             }
         };

@@ -2,6 +2,7 @@
 
 mod charset;
 mod code;
+pub mod content;
 mod dataset;
 mod digest;
 mod file;

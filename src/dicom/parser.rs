@@ -55,6 +55,8 @@ pub enum ParseError {
     TransferSyntax(String),
     #[error("it has no Pixel Data")]
     NoPixelData,
+    #[error("its Pixel Data does not hold the frames that its header describes")]
+    NotAsDescribed,
     #[error("it holds more than {0} fragments of pixel data")]
     TooManyFragments(usize),
 }
@@ -74,7 +76,7 @@ pub(super) struct Scope {
 #[derive(Clone, Copy)]
 pub(super) struct Element {
     pub tag: Tag,
-    vr: VR,
+    pub vr: VR,
     pub length: Option<u32>,
     offset: u64,
     /// For its items. A sequence that travelled as UN holds implicit VR (PS3.5 6.2.2).
@@ -222,7 +224,7 @@ impl Parser {
     }
 
     /// Where the value of an element of defined length lies.
-    fn extent(&self, element: Element, length: u32) -> Result<Range<u64>, ParseError> {
+    pub fn extent(&self, element: Element, length: u32) -> Result<Range<u64>, ParseError> {
         let Element { tag, offset, scope, .. } = element;
         let (length, remaining) = (u64::from(length), scope.limit.saturating_sub(self.position));
         if length > remaining {

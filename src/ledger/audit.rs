@@ -99,6 +99,12 @@ pub struct Object {
     /// Of its file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sha256: Option<Sha256>,
+    /// Of what a result says, however it is encoded. The first release did not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content_sha256: Option<Sha256>,
+    /// The same, without patient, study and specimen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub findings_sha256: Option<Sha256>,
 }
 
 impl Object {
@@ -107,6 +113,8 @@ impl Object {
             sop_class_uid: sop_class_uid.into(),
             sop_instance_uid: sop_instance_uid.into(),
             sha256,
+            content_sha256: None,
+            findings_sha256: None,
         }
     }
 }
@@ -119,6 +127,17 @@ pub struct Entry {
     #[serde(flatten)]
     pub event: Event,
 }
+
+/// An entry as the chain holds it.
+pub struct Link {
+    pub entry: Entry,
+    /// The JSON that was hashed.
+    pub text: String,
+    pub hash: String,
+}
+
+/// The memo that repeats the head, so that entries can't just be taken off the end.
+const HEAD_MEMO: &str = "audit_head";
 
 /// The end of the chain, written `SEQUENCE:HASH`. Kept elsewhere, it vouches for all before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -164,11 +183,9 @@ pub enum Break {
     Missing(i64),
     #[error("entry {0} has been changed or moved")]
     Altered(i64),
-    #[error(
-        "the log ends at entry {last}, but the given head is entry {expected}: its tail was cut"
-    )]
+    #[error("the log ends at entry {last}, but it had reached entry {expected}: its tail was cut")]
     Cut { last: i64, expected: i64 },
-    #[error("entry {0} does not have the given head's hash: the log was rewritten")]
+    #[error("entry {0} no longer has the hash that it had: the log was rewritten")]
     Rewritten(i64),
 }
 
@@ -178,14 +195,39 @@ impl Tx<'_> {
         let entry = Entry { sequence: head.sequence + 1, time: self.now, event };
         let text = serde_json::to_string(&entry)
             .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
-        let values = (entry.sequence, entry.event.slide, &text, head.followed_by(&text).hash);
-        self.run("INSERT INTO audit VALUES (?, ?, ?, ?)", values).map(drop)
+        let head = head.followed_by(&text);
+        let values = (entry.sequence, entry.event.slide, &text, head.hash);
+        self.run("INSERT INTO audit VALUES (?, ?, ?, ?)", values)?;
+        self.set_memo(HEAD_MEMO, &(head.sequence, head.hash))
     }
 
+    /// After a cut this is the entry that is gone, so that later ones don't close the gap.
     pub fn audit_head(&self) -> Result<Head> {
         let sql = "SELECT sequence, hash FROM audit ORDER BY sequence DESC LIMIT 1";
-        let head = self.row(sql, [], |row| Ok(Head { sequence: row.get(0)?, hash: row.get(1)? }));
-        Ok(head?.unwrap_or(Head::EMPTY))
+        let last =
+            self.row(sql, [], |row| Ok(Head { sequence: row.get(0)?, hash: row.get(1)? }))?;
+        let heads = [last, self.remembered_head()?].into_iter().flatten();
+        Ok(heads.max_by_key(|head| head.sequence).unwrap_or(Head::EMPTY))
+    }
+
+    fn remembered_head(&self) -> Result<Option<Head>> {
+        Ok(self.memo(HEAD_MEMO)?.map(|(sequence, hash)| Head { sequence, hash }))
+    }
+
+    /// Oldest first.
+    pub fn each_link<E: From<LedgerError>>(
+        &self,
+        mut visit: impl FnMut(Link) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let sql = "SELECT entry, hash FROM audit ORDER BY sequence";
+        let mut statement = self.sql.prepare(sql).map_err(LedgerError::from)?;
+        let links = statement.query_map([], |row| {
+            Ok(Link { entry: row.get::<_, Json<_>>(0)?.0, text: row.get(0)?, hash: row.get(1)? })
+        });
+        for link in links.map_err(LedgerError::from)? {
+            visit(link.map_err(LedgerError::from)?)?;
+        }
+        Ok(())
     }
 
     /// Up to `limit` entries that follow `sequence`.
@@ -199,26 +241,31 @@ impl Tx<'_> {
         self.rows(sql, [slide], |row| Ok(row.get::<_, Json<_>>(0)?.0))
     }
 
-    /// Recomputes the whole chain, which must pass through `known`.
+    /// Recomputes the whole chain, which must pass through `known` and the ledger's own last head.
     pub fn verify_audit(&self, known: Option<Head>) -> Result<Result<Head, Break>, LedgerError> {
-        let known = known.unwrap_or(Head::EMPTY);
-        let mut statement =
-            self.sql.prepare("SELECT sequence, entry, hash FROM audit ORDER BY 1")?;
+        let known = Vec::from_iter(known.into_iter().chain(self.remembered_head()?));
+        // The slide's column is no part of the hash, but decides in whose history an entry shows.
+        let sql = "SELECT sequence, entry, hash,
+                       CASE WHEN json_valid(entry) THEN slide_id IS entry ->> 'slide' ELSE 0 END
+                   FROM audit ORDER BY 1";
+        let mut statement = self.sql.prepare(sql)?;
         let mut head = Head::EMPTY;
-        for row in statement.query_map([], |row| <(i64, String, String)>::try_from(row))? {
-            let (sequence, entry, hash) = row?;
+        for row in statement.query_map([], |row| <(i64, String, String, bool)>::try_from(row))? {
+            let (sequence, entry, hash, is_in_place) = row?;
             head = head.followed_by(&entry);
             if sequence != head.sequence {
                 return Ok(Err(Break::Missing(head.sequence)));
-            } else if hash != head.hash.to_string() {
+            } else if hash != head.hash.to_string() || !is_in_place {
                 return Ok(Err(Break::Altered(sequence)));
-            } else if sequence == known.sequence && head != known {
+            } else if known.iter().any(|known| known.sequence == sequence && *known != head) {
                 return Ok(Err(Break::Rewritten(sequence)));
             }
         }
-        if head.sequence < known.sequence {
-            return Ok(Err(Break::Cut { last: head.sequence, expected: known.sequence }));
-        }
-        Ok(Ok(head))
+        Ok(match known.iter().map(|known| known.sequence).max() {
+            Some(expected) if expected > head.sequence => {
+                Err(Break::Cut { last: head.sequence, expected })
+            }
+            _ => Ok(head),
+        })
     }
 }

@@ -8,6 +8,7 @@ mod folder;
 mod instances;
 mod jobs;
 mod listing;
+mod reckoning;
 mod reviews;
 mod slides;
 mod tokens;
@@ -19,7 +20,7 @@ use std::time::Duration;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, TransactionBehavior};
 use serde::{Serialize, de::DeserializeOwned};
 
-pub use audit::{Break, Entry, Event, EventKind, Head, Object, Party};
+pub use audit::{Break, Entry, Event, EventKind, Head, Link, Object, Party};
 pub use columns::Time;
 pub use deliveries::{Delivery, DeliveryState, Outage};
 pub use folder::DataFolder;

@@ -6,18 +6,27 @@ use super::plan;
 use super::rules::results::{self, Issue};
 use crate::config::Destination;
 use crate::dicom::Sha256;
+use crate::dicom::content::ContentDigest;
 use crate::findings::Outcome;
 use crate::ledger::{Cause, Event, EventKind, JobId, JobState, LedgerError, Object, Result};
 use crate::ledger::{Summary, Tx};
 
-/// The DICOM results with their files' hashes, for the audit log.
+/// The DICOM results with the hashes of their files and their content, for the audit log.
 pub fn objects(outcome: &Outcome, folder: &Path) -> Result<Vec<Object>> {
     let mut objects = Vec::new();
     for file in &outcome.files {
         let Some(dicom) = &file.dicom else { continue };
         let path = folder.join(&file.name);
+        // A result must not be held back for it: an audit then goes by the file's hash.
+        let content = ContentDigest::of(&path)
+            .inspect_err(|error| tracing::error!(file.name, "{error}"))
+            .ok();
         let sha256 = Sha256::of_file(&path).map_err(|cause| LedgerError::File { path, cause })?;
-        objects.push(Object::new(&dicom.sop_class_uid, &dicom.sop_instance_uid, Some(sha256)));
+        objects.push(Object {
+            content_sha256: content.as_ref().map(ContentDigest::whole),
+            findings_sha256: content.as_ref().map(ContentDigest::findings),
+            ..Object::new(&dicom.sop_class_uid, &dicom.sop_instance_uid, Some(sha256))
+        });
     }
     Ok(objects)
 }

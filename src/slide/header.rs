@@ -29,6 +29,8 @@ pub struct Header {
     pub container_id: Option<String>,
     pub patient_id: Option<String>,
     pub accession_number: Option<String>,
+    /// Its maker, model and serial number, as far as they are stated. No result rests on it.
+    pub scanner: Option<String>,
     pub role: Role,
     /// Usual short names, such as "H&E" or "p53". Empty where the stain is unstated.
     pub stains: Vec<String>,
@@ -158,6 +160,10 @@ impl Header {
             .chain(dataset.codes(tags::ANATOMIC_REGION_SEQUENCE, &character_set))
             .collect();
         organs.dedup();
+        let scanner =
+            [tags::MANUFACTURER, tags::MANUFACTURER_MODEL_NAME, tags::DEVICE_SERIAL_NUMBER];
+        let scanner =
+            scanner.into_iter().filter_map(text).reduce(|one, next| format!("{one}, {next}"));
         Ok(Self {
             sop_class_uid,
             sop_instance_uid: uid(dataset, tags::SOP_INSTANCE_UID, "SOP Instance UID")?,
@@ -168,6 +174,7 @@ impl Header {
             container_id: text(tags::CONTAINER_IDENTIFIER),
             patient_id: text(tags::PATIENT_ID),
             accession_number: text(tags::ACCESSION_NUMBER),
+            scanner,
             role: Role::of(dataset),
             stains: stains(specimens, &character_set),
             organs,

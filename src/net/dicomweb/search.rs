@@ -17,6 +17,7 @@ const A_LIST: &str = "a list of instances in application/dicom+json";
 
 const SOP_CLASS_UID: &str = "00080016";
 const SOP_INSTANCE_UID: &str = "00080018";
+const MODALITY: &str = "00080060";
 const MANUFACTURER: &str = "00080070";
 const STUDY_INSTANCE_UID: &str = "0020000D";
 const SERIES_INSTANCE_UID: &str = "0020000E";
@@ -57,14 +58,15 @@ impl Peer {
         self.all_pages(&format!("studies/{study}/series/{series}/instances?"), (study, series))
     }
 
-    /// Whether the service lists more than `count` instances, of that class or of any.
-    pub fn lists_more_than(
+    /// The instance that follows `offset` others, of that modality or of any.
+    pub fn instance_after(
         &self,
-        count: usize,
-        sop_class_uid: Option<&str>,
-    ) -> Result<bool, AskError> {
-        let class = sop_class_uid.map(|uid| format!("{SOP_CLASS_UID}={uid}&")).unwrap_or_default();
-        Ok(!self.page(&format!("instances?{class}"), count, 1)?.0.is_empty())
+        offset: usize,
+        modality: Option<&str>,
+    ) -> Result<Option<Listed>, AskError> {
+        let key = modality.map(|term| format!("{MODALITY}={term}&")).unwrap_or_default();
+        let (page, _) = self.page(&format!("instances?{key}"), offset, 1)?;
+        page.first().map(|it| listed(it, ("", "")).ok_or(AskError::Malformed(A_LIST))).transpose()
     }
 
     /// Only an empty page ends the list, since a service may give fewer than it is asked for.

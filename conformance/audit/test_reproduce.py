@@ -1,0 +1,172 @@
+"""`audit reproduce`: where it finds the bundle and the slide, and what it tolerates."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from pydicom import dcmread
+from pydicom.encaps import encapsulate, generate_frames
+
+from audit.changes import CODECS, add_to, clear_verdict, dcmtk, dot, edited, merge_patient, repaint
+from audit.service import Service
+from audit.site import EXTRA_FILES, FILES
+from node.samples import small_bundle
+from support.product import analyze, fimbria
+
+REPORT, MASK, MAP = FILES
+ANNOTATIONS, SUMMARY = EXTRA_FILES
+
+
+def alone(*arguments):
+    """With no node."""
+    done = fimbria("audit", "reproduce", *arguments, "--json")
+    return done.returncode, json.loads(done.stdout) if done.stdout else done.stderr
+
+
+def proofs(answer):
+    return [(it["from"], it["proof"]) for it in answer["sources"] if it["proof"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "slide"),
+    [*((name, "flagged") for name in FILES + EXTRA_FILES), (REPORT, "clear"), (REPORT, "coarse")],
+)
+def test_from_the_nodes_own_copies(name, slide, site):
+    code, answer = site.audit("reproduce", site.result(name, slide))
+    assert (code, answer["conclusion"], answer["differences"]) == (0, "identical", [])
+    assert proofs(answer) == [("the node's spool", "same_file")] * (slide != "coarse")
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_the_first_releases_results(name, old_site):
+    code, answer = old_site.audit("reproduce", old_site.result(name))
+    assert code == 0 and answer["reproduced"]["verdict"] == "suspicious", answer
+
+
+@pytest.mark.parametrize("name", [REPORT, MAP])
+def test_on_another_engine_from_a_folder_with_no_node(name, site):
+    folder = site.slides["flagged"].folder.parent / "flagged"
+    code, answer = alone(
+        site.result(name), "--model", site.model, "--slide", folder, "--engine", "tract"
+    )
+    assert code == 0 and proofs(answer) == [("the paths given", "same_data_set")], answer
+    engines = [answer[run]["engine"]["name"] for run in ("recorded", "reproduced")]
+    assert engines == ["onnxruntime", "tract"]
+
+
+def test_two_stages_and_many_objects(suspicious_slide, bundle, tmp_path):
+    result = analyze(suspicious_slide.folder, bundle, tmp_path, "--annotations").only()
+    for name in (REPORT, ANNOTATIONS, "probability-aberrant.1.dcm"):
+        means = ("--model", bundle, "--slide", suspicious_slide.folder)
+        code, answer = alone(result.folder / name, *means, "--threads", 1, "--batch", 3)
+        assert (code, answer["conclusion"]) == (0, "identical"), answer
+
+
+@pytest.mark.parametrize("name", [REPORT, MASK])
+def test_by_wado_with_no_node(name, site):
+    with Service(page=1).store(site.slides["flagged"].paths).running() as archive:
+        code, answer = alone(site.result(name), "--model", site.model, "--url", archive.url)
+    assert (code, answer["conclusion"], len(answer["sources"])) == (0, "identical", 2)
+    assert proofs(answer) == [("the archive", "same_data_set")]
+
+
+def frames(edit):
+    def change(dataset):
+        old = generate_frames(dataset.PixelData, number_of_frames=dataset.NumberOfFrames)
+        dataset.PixelData = encapsulate(edit(list(old)), fragments_per_frame=2, has_bot=False)
+
+    return edited(change)
+
+
+@pytest.mark.parametrize(
+    ("change", "with_ledger", "without"),
+    [
+        (frames(lambda same: same), (0, "same_pixels"), (3, "unproven")),
+        (dcmtk("dcmdjpeg"), (3, "unproven"), (3, "unproven")),
+        (frames(lambda all: all[::-1]), (3, "other pixels"), (1, "unproven")),
+    ],
+    ids=["fragmented", "decompressed", "other pixels"],
+)
+def test_a_slide_that_an_archive_has_changed(change, with_ledger, without, site, tmp_path):
+    base, other = site.slides["flagged"].paths
+    change(base, tmp_path / "base.dcm")
+    arguments = (site.result(REPORT), "--model", site.model, "--slide", tmp_path, "--slide", other)
+    for (code, answer), (expected, word) in zip(
+        (site.audit("reproduce", *arguments), alone(*arguments)),
+        (with_ledger, without),
+        strict=True,
+    ):
+        assert code == expected and word in str(answer), answer
+
+
+def test_what_is_not_at_hand_is_named(site, tmp_path):
+    other = small_bundle(tmp_path / "other", {"threshold": 0.31})
+    uid = dcmread(site.slides["flagged"].paths[0]).SOPInstanceUID
+    for arguments, message in [
+        ((), "name its folder with --model"),
+        (("--model", other), "but the result was made by drawn 1.0.0"),
+        (("--model", site.model, "--slide", site.slides["clear"].folder), f"{uid} was not found"),
+    ]:
+        code, error = alone(site.result(REPORT), *arguments)
+        assert code == 3 and message in error
+    copy = site.copy(tmp_path / "node")
+    (weights,) = copy.node.data.glob("bundles/*/lesion.onnx")
+    weights.write_bytes(weights.read_bytes() + b"\0")
+    assert "lesion.onnx has the sha256" in copy.audit("reproduce", site.result(REPORT))[1]
+    CODECS["rle"][0](site.result(MAP), tmp_path / "rle")
+    assert "Get it uncompressed" in site.audit("reproduce", tmp_path / "rle")[1]
+
+
+def drop_object(report):
+    del report.ContentSequence[-2].ContentSequence[1]
+
+
+def move_annotations(dataset):
+    (group,) = dataset.AnnotationGroupSequence
+    group.PointCoordinatesData = (np.frombuffer(group.PointCoordinatesData, "<f4") + 0.01).tobytes()
+
+
+def move_origin(dataset):
+    dataset.TotalPixelMatrixOriginSequence[0].XOffsetInSlideCoordinateSystem = "21"
+
+
+def shifted(pixels):
+    return repaint(lambda old: np.roll(old, pixels, axis=1))
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "code", "said"),
+    [
+        (REPORT, clear_verdict, 1, "Verdict: Not suspicious (NOT_SUSPICIOUS) in the result, Susp"),
+        (REPORT, add_to("SCORE", 0.01), 0, "Tolerated  Score: "),
+        (REPORT, add_to("SCORE", -0.03), 1, "DIFFERS    Score: "),
+        (REPORT, add_to("THRESHOLD", 0.01), 1, "Threshold: 0.31 in the result, 0.3 now"),
+        (REPORT, add_to("131184002", 30), 0, "ABERRANT at X 19.952 mm, Y 39.952 mm: area"),
+        (REPORT, add_to("131184002", 80), 1, "ABERRANT at X 19.952 mm, Y 39.952 mm: area"),
+        (REPORT, drop_object, 1, "only in the new run"),
+        (REPORT, merge_patient, 1, "PatientID: the result and the slide state different values"),
+        (ANNOTATIONS, move_annotations, 1, "its bounds moved by 10.0 µm"),
+        (MASK, shifted(2), 0, "Pixels: 128 differ"),
+        (MASK, shifted(3), 1, "are beyond the tolerance"),
+        (MASK, repaint(dot), 1, "1 are beyond the tolerance, within rows 150 to 150"),
+        (MASK, repaint(np.zeros_like), 1, "beyond the tolerance"),
+        (MASK, move_origin, 1, "XOffsetInSlideCoordinateSystem: 21 in the result"),
+        (MAP, repaint(lambda old: old - (old > 0) * np.uint8(13)), 0, "by up to 13 of 255"),
+        (MAP, repaint(lambda old: old // 2), 1, "beyond the tolerance"),
+        (SUMMARY, repaint(lambda old: old[::-1].copy()), 1, "beyond the tolerance"),
+    ],
+)
+def test_it_says_what_differs(name, edit, code, said, site, tmp_path):
+    edited(edit)(site.result(name), tmp_path / name)
+    done = site.node.command("audit", "reproduce", tmp_path / name)
+    assert done.returncode == code and said in done.stdout, done.stdout + done.stderr
+    assert ("Not reproduced" if code else "within the tolerance") in done.stdout
+    assert "SYNTHETIC-OTHER" not in done.stdout
+
+
+def test_the_new_results_can_be_kept_but_replace_nothing(site, tmp_path):
+    shutil.copy(site.result(REPORT), tmp_path)
+    assert site.audit("reproduce", site.result(REPORT), "--out", tmp_path)[0] == 2
+    assert site.audit("reproduce", site.result(REPORT), "--out", tmp_path / "new")[0] == 0
+    assert (tmp_path / "new" / "result.json").exists()

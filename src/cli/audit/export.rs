@@ -1,0 +1,44 @@
+//! `fimbria audit export`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Args;
+
+use super::service::Span;
+use crate::cli::Failure;
+use crate::ledger::Ledger;
+use crate::verify::export::{self, ExportError, Form};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Instead of the entries, the shares flagged, not assessed and rejected, by month and scanner
+    #[arg(long)]
+    shares: bool,
+    /// Write JSON, not CSV
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    span: Span,
+}
+
+pub fn run(arguments: Arguments, ledger: &mut Ledger) -> Result<ExitCode, Failure> {
+    let period = arguments.span.period()?;
+    let form = if arguments.json { Form::Json } else { Form::Csv };
+    let mut out = io::BufWriter::new(io::stdout());
+    let written = ledger.read(|tx| {
+        let broken = match arguments.shares {
+            true => export::shares(tx, &period, form, &mut out).map(|()| None)?,
+            false => export::entries(tx, &period, form, &mut out)?.err(),
+        };
+        out.flush()?;
+        Ok(broken)
+    });
+    match written {
+        Err(ExportError::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => {}
+        Err(error) => return Err(error.into()),
+        Ok(Some(broken)) => return Err(format!("the log was exported, but {broken}").into()),
+        Ok(None) => eprintln!("Exported {period}."),
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,124 @@
+//! The options that name an archive's DICOMweb service, and a period.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use jiff::tz::TimeZone;
+
+use crate::cli::Failure;
+use crate::config::{Destination, Link};
+use crate::net::dicomweb::Peer;
+use crate::net::{ClientTls, TlsFiles, Token};
+use crate::node::Config;
+use crate::verify::{Dates, Period};
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "The archive")]
+pub struct Service {
+    /// One of the node's destinations [default: the only one]
+    #[arg(long, value_name = "NAME")]
+    destination: Option<String>,
+    /// Its DICOMweb root, such as https://pacs.example/dicom-web [default: the destination's url]
+    #[arg(long)]
+    url: Option<String>,
+    /// A file that holds a bearer token
+    #[arg(long, value_name = "FILE", requires = "url")]
+    token_file: Option<PathBuf>,
+    /// For https: the archive's certificate or its authority's, in PEM form
+    #[arg(long, value_name = "FILE", requires = "url")]
+    trusted: Option<PathBuf>,
+    /// A client certificate
+    #[arg(long, value_name = "FILE", requires = "trusted")]
+    certificate: Option<PathBuf>,
+    /// Its key
+    #[arg(long, value_name = "FILE", requires = "trusted")]
+    key: Option<PathBuf>,
+    /// The name in the archive's certificate, if it is not the URL's host
+    #[arg(long, value_name = "NAME", requires = "trusted")]
+    server_name: Option<String>,
+}
+
+impl Service {
+    pub fn is_named(&self) -> bool {
+        self.destination.is_some() || self.url.is_some()
+    }
+
+    pub fn destination<'a>(&self, config: &'a Config) -> Result<&'a Destination, Failure> {
+        let found = match (&self.destination, config.destinations.as_slice()) {
+            (Some(name), all) => all.iter().find(|destination| destination.name == *name),
+            (None, [only]) => Some(only),
+            (None, _) => None,
+        };
+        found.ok_or_else(|| {
+            let names = Vec::from_iter(config.destinations.iter().map(|it| it.name.as_str()));
+            Failure::usage(format!(
+                "name one of the node's destinations with --destination: {names:?}"
+            ))
+        })
+    }
+
+    /// A destination's token and certificates go to its own URL and to no other.
+    pub fn peer(&self, config: Option<&Config>) -> Result<Peer, Failure> {
+        let peer = match (&self.url, config) {
+            (Some(url), _) => self.peer_at(url)?,
+            (None, Some(config)) => peer_of(self.destination(config)?, config)?,
+            (None, None) => return Err(Failure::usage("--destination needs the node's --config")),
+        };
+        peer.check_url().map_err(|fault| Failure::usage(format!("the URL {fault}")))?;
+        Ok(Peer { timeout: config.map_or(peer.timeout, |config| config.delivery.timeout), ..peer })
+    }
+
+    fn peer_at(&self, url: &str) -> Result<Peer, Failure> {
+        let token = self.token_file.as_ref().map(|path| {
+            Token::read(path)
+                .map_err(|cause| Failure::usage(format!("{}: {cause}", path.display())))
+        });
+        let tls = self.trusted.clone().map(|trusted| {
+            let (certificate, key) = (self.certificate.clone(), self.key.clone());
+            let files = TlsFiles { certificate, key, trusted: Some(trusted) };
+            ClientTls::load(&files, self.server_name.as_deref()).map_err(Failure::usage)
+        });
+        Ok(Peer { token: token.transpose()?, tls: tls.transpose()?, ..Peer::new(url) })
+    }
+}
+
+fn peer_of(destination: &Destination, config: &Config) -> Result<Peer, Failure> {
+    let Link::Stow { url, token_file } = &destination.link else {
+        let name = &destination.name;
+        return Err(Failure::usage(format!(
+            "destination {name:?} takes C-STORE: give its DICOMweb root with --url"
+        )));
+    };
+    let (tls, path) = (destination.tls.as_ref(), |file: &PathBuf| config.path(file));
+    let service = Service {
+        token_file: token_file.as_ref().map(path),
+        trusted: tls.map(|tls| path(&tls.trusted)),
+        certificate: tls.and_then(|tls| tls.certificate.as_ref().map(path)),
+        key: tls.and_then(|tls| tls.key.as_ref().map(path)),
+        server_name: tls.and_then(|tls| tls.server_name.clone()),
+        ..Service::default()
+    };
+    service.peer_at(url)
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The period")]
+pub struct Span {
+    /// Its first day, month or year: 2026-05-01, 2026-05 or 2026
+    #[arg(long, value_name = "DATE")]
+    from: Option<Dates>,
+    /// Its last, which is included
+    #[arg(long, value_name = "DATE")]
+    to: Option<Dates>,
+    /// In which days and months start, such as Europe/Amsterdam or UTC [default: this machine's]
+    #[arg(long, value_name = "ZONE", value_parser = TimeZone::get)]
+    time_zone: Option<TimeZone>,
+}
+
+impl Span {
+    pub fn period(self) -> Result<Period, Failure> {
+        let zone =
+            self.time_zone.unwrap_or_else(|| TimeZone::try_system().unwrap_or(TimeZone::UTC));
+        Period::new(self.from, self.to, zone).map_err(Failure::usage)
+    }
+}

@@ -1,0 +1,161 @@
+//! What differs between a result and its reproduction. Only what the first states is compared,
+//! since a later release may state more.
+
+use std::collections::BTreeMap;
+
+use dicom_core::Tag;
+use dicom_dictionary_std::tags;
+
+use super::{Difference, ReproduceError, outlines, raster, tolerance};
+use crate::bundle::Manifest;
+use crate::verify::Stored;
+use crate::verify::stored::{self, Kind, concept, described_verdict};
+use crate::verify::tree::{Item, keyword};
+
+/// Their values are never printed.
+const IDENTITY: [Tag; 7] = [
+    tags::PATIENT_ID,
+    tags::ISSUER_OF_PATIENT_ID,
+    tags::PATIENT_NAME,
+    tags::PATIENT_BIRTH_DATE,
+    tags::ACCESSION_NUMBER,
+    tags::STUDY_INSTANCE_UID,
+    tags::CONTAINER_IDENTIFIER,
+];
+
+/// What an overlay or a picture shows, and where.
+const PLACEMENT: [Tag; 12] = [
+    tags::FRAME_OF_REFERENCE_UID,
+    tags::SEGMENTATION_TYPE,
+    tags::MAXIMUM_FRACTIONAL_VALUE,
+    tags::PHOTOMETRIC_INTERPRETATION,
+    tags::SAMPLES_PER_PIXEL,
+    tags::BITS_ALLOCATED,
+    tags::COLUMNS,
+    tags::ROWS,
+    tags::TOTAL_PIXEL_MATRIX_COLUMNS,
+    tags::TOTAL_PIXEL_MATRIX_ROWS,
+    tags::IMAGE_ORIENTATION_SLIDE,
+    tags::PIXEL_SPACING,
+];
+
+pub fn results(
+    first: &Stored,
+    again: &Stored,
+    manifest: &Manifest,
+) -> Result<Vec<Difference>, ReproduceError> {
+    let mut differences = Vec::new();
+    for tag in IDENTITY.into_iter().filter(|tag| first.root.leaf(*tag) != again.root.leaf(*tag)) {
+        let detail = "the result and the slide state different values".into();
+        differences.push(Difference { what: keyword(tag), detail, tolerated: false });
+    }
+    differences.extend(unequal(statements(first), statements(again)));
+    if first.kind == Kind::Report {
+        differences.extend(measurements(&first.root, &again.root));
+    }
+    differences.extend(outlines::differences(first, again, manifest));
+    let misplaced = Vec::from_iter(unequal(placement(&first.root), placement(&again.root)));
+    if misplaced.is_empty() {
+        differences.extend(raster::difference(first, again)?);
+    }
+    differences.extend(misplaced);
+    Ok(differences)
+}
+
+type Statements = BTreeMap<String, String>;
+
+fn unequal(first: Statements, again: Statements) -> impl Iterator<Item = Difference> {
+    first.into_iter().filter_map(move |(what, was)| {
+        let is = again.get(&what).map_or("absent", String::as_str);
+        let detail = format!("{was} in the result, {is} now");
+        (was != is).then_some(Difference { what, detail, tolerated: false })
+    })
+}
+
+/// The verdict wherever it stands, the settings, and the instances that were analysed.
+fn statements(result: &Stored) -> Statements {
+    let (root, parameters) = (&result.root, &result.parameters);
+    let mut stated = Statements::new();
+    let mut state = |what: String, value: Option<String>| stated.extend(Some(what).zip(value));
+    state(
+        "Verdict in the Series Description".into(),
+        described_verdict(root).map(|it| it.to_string()),
+    );
+    for (place, container) in
+        [("", root.child(concept::EVALUATIONS)), (" of the slide's group", stored::groups(root).0)]
+    {
+        for item in container.into_iter().flat_map(Item::children) {
+            if let Some(code) = item.at(&[tags::CONCEPT_CODE_SEQUENCE]) {
+                let [value, meaning] = [tags::CODE_VALUE, tags::CODE_MEANING]
+                    .map(|tag| code.text(tag).unwrap_or_default());
+                state(format!("{}{place}", name_of(item)), Some(format!("{meaning} ({value})")));
+            }
+        }
+    }
+    for (kind, tables) in [("Stage", &parameters.stages), ("Finding", &parameters.findings)] {
+        for (name, keys) in tables {
+            // Notes are sentences, which a release may reword.
+            for (key, value) in keys.iter().filter(|(key, _)| *key != "level_notes") {
+                state(format!("{kind} {name}, {key}"), Some(value.to_string()));
+            }
+        }
+    }
+    state("Bundle".into(), Some(parameters.bundle.to_string()));
+    let analysed = result.sources().into_iter().filter(|source| source.analysed);
+    let analysed = Vec::from_iter(analysed.map(|source| source.sop_instance_uid));
+    state("Analysed instances".into(), Some(analysed.join(" ")).filter(|uids| !uids.is_empty()));
+    stated
+}
+
+fn placement(root: &Item) -> Statements {
+    let measures =
+        root.at(&[tags::SHARED_FUNCTIONAL_GROUPS_SEQUENCE, tags::PIXEL_MEASURES_SEQUENCE]);
+    let origin = root.at(&[tags::TOTAL_PIXEL_MATRIX_ORIGIN_SEQUENCE]);
+    let offsets =
+        [tags::X_OFFSET_IN_SLIDE_COORDINATE_SYSTEM, tags::Y_OFFSET_IN_SLIDE_COORDINATE_SYSTEM];
+    let value = |tag| {
+        let item = [Some(root), measures, origin]
+            .into_iter()
+            .flatten()
+            .find(|it| it.leaf(tag).is_some())?;
+        item.text(tag).map(String::from).or_else(|| Some(item.number(tag)?.to_string()))
+    };
+    let mut stated: Statements = PLACEMENT
+        .into_iter()
+        .chain(offsets)
+        .filter_map(|tag| Some((keyword(tag), value(tag)?)))
+        .collect();
+    let segment = root.at(&[tags::SEGMENT_SEQUENCE]);
+    let finding = segment.and_then(|it| it.code(tags::SEGMENTED_PROPERTY_TYPE_CODE_SEQUENCE));
+    stated.extend(finding.map(|code| ("The segment's finding".into(), code.into())));
+    stated
+}
+
+fn name_of(item: &Item) -> &str {
+    let name = item.at(&[tags::CONCEPT_NAME_CODE_SEQUENCE]);
+    name.and_then(|name| name.text(tags::CODE_MEANING)).unwrap_or_default()
+}
+
+/// The numbers of the slide's group.
+fn measurements(first: &Item, again: &Item) -> Vec<Difference> {
+    fn numbers(root: &Item) -> impl Iterator<Item = (&Item, f64)> {
+        let items = stored::groups(root).0.into_iter().flat_map(Item::children);
+        items.filter_map(|item| Some((item, item.measured()?)))
+    }
+    fn key(item: &Item) -> (Option<&str>, Option<&str>) {
+        (item.concept(), stored::finding_of(item))
+    }
+    let differing = numbers(first).filter_map(|(item, was)| {
+        let is = numbers(again).find(|(other, _)| key(other) == key(item)).map(|(_, is)| is);
+        let tolerated = is.is_some_and(|is| match item.concept().unwrap_or_default() {
+            concept::SCORE => (was - is).abs() <= tolerance::PROBABILITY,
+            code if code.ends_with("_AREA") => tolerance::is_near(was, is, 0.0),
+            code if code.ends_with("_COUNT") => tolerance::is_near(was, is, 1.0),
+            _ => false,
+        });
+        let now = is.map_or("absent".into(), |is| is.to_string());
+        let detail = format!("{was} in the result, {now} now");
+        (Some(was) != is).then(|| Difference { what: name_of(item).into(), detail, tolerated })
+    });
+    differing.collect()
+}
