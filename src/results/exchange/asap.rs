@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use quick_xml::escape::escape;
 
 use super::Shape;
-use crate::results::Inputs;
+use crate::results::{Inputs, description};
 
 /// ASAP has no place for measurements, so they stand in the name.
 pub fn write(_: &Inputs<'_>, shapes: &[Shape<'_>], out: &mut impl Write) -> io::Result<()> {
@@ -16,13 +16,18 @@ pub fn write(_: &Inputs<'_>, shapes: &[Shape<'_>], out: &mut impl Write) -> io::
     for shape in shapes {
         let (group, colour) = (escape(shape.class), hex::encode_upper(shape.colour));
         let (place, object) = shape.object;
-        let name = format!("{group} {place}: {}", crate::results::description::of_object(object));
+        let name = format!("{group} {place}: {}", description::of_object(object));
         writeln!(
             out,
             r##"<Annotation Name="{name}" Type="Polygon" PartOfGroup="{group}" Color="#{colour}"><Coordinates>"##
         )?;
         for (order, (x, y)) in shape.ring_px().into_iter().enumerate() {
-            writeln!(out, r#"<Coordinate Order="{order}" X="{x}" Y="{y}"/>"#)?;
+            write!(out, r#"<Coordinate Order="{order}" X=""#)?;
+            // Several times faster than `write!`, and there may be millions.
+            serde_json::to_writer(&mut *out, &x)?;
+            out.write_all(br#"" Y=""#)?;
+            serde_json::to_writer(&mut *out, &y)?;
+            out.write_all(b"\"/>\n")?;
         }
         writeln!(out, "</Coordinates></Annotation>")?;
         groups.insert(group, colour);

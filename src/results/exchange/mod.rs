@@ -13,6 +13,7 @@ use super::{Inputs, colour};
 use crate::findings::{ASAP_FILE, GEOJSON_FILE, Object, ResultFile, ResultKind};
 use crate::geometry::{MatrixPoint, Placement, SlidePointMm, ring};
 use crate::slide::{Level, Rgb};
+use crate::sync::in_parallel;
 
 /// QuPath keeps two decimals.
 const STEPS_PER_PIXEL: f64 = 100.0;
@@ -51,13 +52,13 @@ pub fn write(inputs: &Inputs<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> 
         (GEOJSON_FILE, ResultKind::Geojson, geojson::write),
         (ASAP_FILE, ResultKind::Asap, asap::write),
     ];
-    let written = formats.into_iter().map(|(name, kind, write)| {
+    let written = in_parallel(formats, |(name, kind, write)| {
         let mut file = BufWriter::with_capacity(1 << 18, File::create(folder.join(name))?);
         write(inputs, &shapes, &mut file)?;
         file.into_inner()?.sync_all()?;
         Ok(ResultFile { name: name.into(), kind, dicom: None })
     });
-    written.collect()
+    written.into_iter().collect()
 }
 
 /// Writers disagree by a pixel or so on a level's origin. These programs ignore it and lay the

@@ -14,7 +14,7 @@ const LARGE_PX: u32 = 1300;
 const MAX_LINES: usize = 8;
 const GREY: Rgb = [190; 3];
 const SMALL: Font = Font { weight: FontWeight::Regular, size: RasterHeight::Size20 };
-const LARGE: Font = Font { weight: FontWeight::Regular, size: RasterHeight::Size32 };
+pub const LARGE: Font = Font { weight: FontWeight::Regular, size: RasterHeight::Size32 };
 const TITLE: Font = Font { weight: FontWeight::Bold, size: RasterHeight::Size32 };
 
 /// What a line of the legend shows before its words.

@@ -4,12 +4,13 @@
 use std::io;
 use std::path::Path;
 
-use super::canvas::Canvas;
-use super::page::Page;
+use super::canvas::{Canvas, INK, OPAQUE};
+use super::page::{LARGE, Page};
 use super::{close_up, tissue};
 use crate::findings::{CloseUp, Overview, Verdict};
 use crate::geometry::{Rect, SpacingUm};
 use crate::results::{Inputs, description};
+use crate::slide::WHITE;
 
 const OVERVIEW_PX: u32 = 1280;
 const MAX_CLOSE_UPS: usize = 6;
@@ -17,8 +18,10 @@ const MAX_CLOSE_UPS: usize = 6;
 const FEW_CLOSE_UPS: usize = 3;
 /// Thick enough to show when the picture is shrunk.
 const LINE_PX: u32 = 2;
+const LEADER_PX: u32 = 20;
 
 pub fn draw(inputs: &Inputs<'_>, scratch: &Path) -> io::Result<Canvas> {
+    let best = inputs.close_ups.iter().take(MAX_CLOSE_UPS);
     let mut left = Page::column(OVERVIEW_PX);
     for paragraph in paragraphs(inputs) {
         left.paragraph(&paragraph);
@@ -28,11 +31,12 @@ pub fn draw(inputs: &Inputs<'_>, scratch: &Path) -> io::Result<Canvas> {
         let is_large = overview.grid.columns.max(overview.grid.rows) > OVERVIEW_PX;
         let halved = is_large.then(|| halved(overview));
         let overview = halved.as_ref().unwrap_or(overview);
-        left.picture(&tissue::draw(inputs, overview, scratch)?, overview.grid.spacing_um.x);
+        let mut picture = tissue::draw(inputs, overview, scratch)?;
+        best.clone().rev().for_each(|close_up| number(&mut picture, inputs, overview, close_up));
+        left.picture(&picture, overview.grid.spacing_um.x);
         super::legend(&mut left, inputs, overview);
     }
 
-    let best = inputs.close_ups.iter().take(MAX_CLOSE_UPS);
     let cards: Vec<_> = best.map(|close_up| card(inputs, close_up)).collect();
     let rows = cards.chunks(if cards.len() > FEW_CLOSE_UPS { 2 } else { 1 });
     let right = Canvas::stacked(&Vec::from_iter(rows.map(Canvas::side_by_side)));
@@ -49,7 +53,10 @@ fn paragraphs(inputs: &Inputs<'_>) -> Vec<String> {
     let gaps = outcome.coverage.shortfall().unwrap_or_default();
     let mut paragraphs = match inputs.verdict() {
         Verdict::NotAssessed => {
-            vec!["This is no all-clear. Read the whole slide: nothing is marked here.".into(), gaps]
+            vec![
+                "The slide has not been screened, and nothing is marked. Read all of it.".into(),
+                gaps,
+            ]
         }
         _ if !outcome.coverage.is_full() => vec![format!("Not all of the slide was read. {gaps}")],
         _ => Vec::new(),
@@ -63,6 +70,25 @@ fn paragraphs(inputs: &Inputs<'_>) -> Vec<String> {
     let caveat = if is_screened { "A screening flag, not a diagnosis. " } else { "" };
     paragraphs.push(format!("{caveat}{}", manifest.intended_use));
     paragraphs
+}
+
+/// Shows where an enlarged object lies. The label stands clear of it, at the end of a line.
+fn number(picture: &mut Canvas, inputs: &Inputs<'_>, overview: &Overview, close_up: &CloseUp) {
+    let Some(top) = inputs.outcome.objects[close_up.object].outline_mm.first() else { return };
+    let top = close_up.placement.resampled(overview.grid.spacing_um).to_matrix(*top);
+    let (x, y, text) = (top.x as i64, top.y as i64, (close_up.object + 1).to_string());
+    let (width, height) = (LARGE.width_of(&text), LARGE.height());
+    let above = y - i64::from(height + LEADER_PX);
+    let left = (x - i64::from(width / 2)).min(picture.bounds.right() - i64::from(width)).max(0);
+    let (line_y, label_y) = match above {
+        0.. => (y - i64::from(LEADER_PX), above),
+        _ => (y, y + i64::from(LEADER_PX)),
+    };
+    let label = Rect::new(left, label_y, width, height);
+    picture.fill(Rect::new(x - 1, line_y, LINE_PX, LEADER_PX), INK, OPAQUE);
+    picture.fill(label, WHITE, OPAQUE);
+    picture.frame(label, INK);
+    picture.text(label.x, label.y, &text, LARGE, INK);
 }
 
 fn card(inputs: &Inputs<'_>, close_up: &CloseUp) -> Canvas {
