@@ -30,7 +30,7 @@ pub fn write(common: &Common<'_>, level: &Level, folder: &Path) -> io::Result<Op
     let object = common.reference(storage, "annotations", FILE);
     let sources = common::references_to(level);
     let data_set = (common.object(&object, "", "outlines"))
-        .merged(common.subject.specimen.clone())
+        .merged(common.subject.specimen_or_laterality())
         .text(tags::MODALITY, "ANN")
         .integer(tags::SERIES_NUMBER, ANNOTATIONS_SERIES_NUMBER)
         .integer(tags::INSTANCE_NUMBER, 1)

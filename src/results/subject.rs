@@ -96,6 +96,14 @@ impl Subject {
             patient_and_study(copied).bytes(STUDY_INSTANCE_UID, header.study_uid.as_str());
         Self { patient_and_study, specimen }
     }
+
+    /// With no specimen to say where the tissue is from, General Series needs Laterality.
+    pub fn specimen_or_laterality(&self) -> DataSet {
+        match self.specimen.contains(CONTAINER_IDENTIFIER) {
+            true => self.specimen.clone(),
+            false => DataSet::new().empty(LATERALITY),
+        }
+    }
 }
 
 fn patient_and_study(mut copied: DataSet) -> DataSet {

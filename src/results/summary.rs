@@ -25,7 +25,7 @@ pub fn write(common: &Common<'_>, folder: &Path) -> io::Result<ResultFile> {
     let is_lossy = inputs.overview.and(inputs.level).is_some_and(|level| level.lossy.is_some());
     let finding = inputs.manifest.verdict.as_ref().map_or("", |rule| &rule.finding);
     let data_set = (common.object(&object, finding, "summary"))
-        .merged(common.subject.specimen.clone())
+        .merged(common.subject.specimen_or_laterality())
         // Not SM, on which archives route slides to us and viewers look for a pyramid.
         .text(tags::MODALITY, "OT")
         .text(tags::CONVERSION_TYPE, "WSD")
