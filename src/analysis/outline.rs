@@ -37,7 +37,7 @@ impl<'a> Tracer<'a> {
     pub fn outline(&mut self, first: Pair, max_points: usize) -> io::Result<Vec<MatrixPoint>> {
         let corners = walk(first, |pixel| self.is_inside(pixel))?;
         let exact = points(&corners, |corner| corner);
-        if exact.len() <= EXACT_CORNERS.min(max_points) {
+        if corners.len() <= EXACT_CORNERS && exact.len() <= max_points {
             return Ok(exact);
         }
         match ring::simplified(&exact, TOLERANCE_PX, max_points) {
