@@ -8,6 +8,7 @@ import numpy as np
 import openslide
 import pytest
 import shapely
+from pydicom import dcmread
 from scipy import ndimage
 from shapely import Polygon, box
 
@@ -187,3 +188,21 @@ def test_a_negative_slide_has_empty_files_and_no_annotations(analysed):
         "segmentation",
         "report",
     }
+
+
+def test_patches_outside_the_limits_follow_the_objects(drawn, tmp_path):
+    slide, _ = drawn["usual"]
+    strict = write_bundle(tmp_path / "bundle", top={"limits": {"min_sharpness": 0.9}})
+    result = analyze(slide.folder, strict, tmp_path, "--summary").only()
+    patches = result["coverage"]["limits"]["outside"]
+    assert result["verdict"] == "suspicious" and patches
+    for feature, patch in zip(features(result)[len(FLAGGED) :], patches, strict=True):
+        assert "name" not in feature["properties"]
+        assert feature["properties"]["classification"]["name"] == "outside sharpness limit"
+        (ring,) = feature["geometry"]["coordinates"]
+        outline = Polygon([slide.slide_mm(x * 0.5, y * 0.5) for x, y in ring])
+        assert outline.is_valid and outline.hausdorff_distance(Polygon(patch["outline_mm"])) < 1e-4
+    in_xml = ElementTree.parse(result.folder / "objects.xml").find("Annotations")
+    assert len(in_xml) == len(FLAGGED) + len(patches)
+    summary = dcmread(result.folder / "summary.dcm").pixel_array
+    assert (summary == (0, 235, 235)).all(axis=2).sum() > 5000

@@ -1,6 +1,7 @@
 //! A finding's colour, the same in the picture and in a viewer.
 
 use crate::bundle::{Finding, Manifest};
+use crate::findings::Cause;
 use crate::slide::Rgb;
 
 const VERDICT_COLOUR: Rgb = [230, 0, 0];
@@ -15,6 +16,13 @@ pub fn of(finding: &Finding, manifest: &Manifest) -> Rgb {
         (Some(color), _) => color.0,
         (None, Some(index)) => PALETTE[index % PALETTE.len()],
         (None, None) => VERDICT_COLOUR,
+    }
+}
+
+pub fn of_cause(cause: Cause) -> Rgb {
+    match cause {
+        Cause::Color => [255, 245, 0],
+        Cause::Sharpness => [0, 235, 235],
     }
 }
 

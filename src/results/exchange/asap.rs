@@ -15,8 +15,10 @@ pub fn write(_: &Inputs<'_>, shapes: &[Shape<'_>], out: &mut impl Write) -> io::
     let mut groups = BTreeMap::new();
     for shape in shapes {
         let (group, colour) = (escape(shape.class), hex::encode_upper(shape.colour));
-        let (place, object) = shape.object;
-        let name = format!("{group} {place}: {}", description::of_object(object));
+        let name = match shape.object {
+            Some((place, object)) => format!("{group} {place}: {}", description::of_object(object)),
+            None => group.to_string(),
+        };
         writeln!(
             out,
             r##"<Annotation Name="{name}" Type="Polygon" PartOfGroup="{group}" Color="#{colour}"><Coordinates>"##

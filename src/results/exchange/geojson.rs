@@ -21,14 +21,16 @@ pub fn write(inputs: &Inputs<'_>, shapes: &[Shape<'_>], out: &mut impl Write) ->
     });
     write!(out, r#"{{"type":"FeatureCollection","fimbria":{about},"features":["#)?;
     for (index, shape) in shapes.iter().enumerate() {
-        let (place, object) = shape.object;
-        let properties = json!({
+        let mut properties = json!({
             "objectType": "annotation",
-            "name": place.to_string(),
             "classification": { "name": shape.class, "color": shape.colour },
             "isLocked": true,
-            "measurements": { "probability": object.probability, "area_um2": object.area_um2 },
         });
+        if let Some((place, object)) = shape.object {
+            properties["name"] = json!(place.to_string());
+            properties["measurements"] =
+                json!({ "probability": object.probability, "area_um2": object.area_um2 });
+        }
         let mut ring = shape.ring_px();
         ring.extend(ring.first().copied());
         writeln!(out, "{}", if index == 0 { "" } else { "," })?;

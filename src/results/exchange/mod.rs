@@ -10,7 +10,7 @@ use std::io::{self, BufWriter};
 use std::path::Path;
 
 use super::{Inputs, colour};
-use crate::findings::{ASAP_FILE, GEOJSON_FILE, Object, ResultFile, ResultKind};
+use crate::findings::{ASAP_FILE, Cause, GEOJSON_FILE, Object, ResultFile, ResultKind};
 use crate::geometry::{MatrixPoint, Placement, SlidePointMm, ring};
 use crate::slide::{Level, Rgb};
 use crate::sync::in_parallel;
@@ -21,8 +21,8 @@ const STEPS_PER_PIXEL: f64 = 100.0;
 struct Shape<'a> {
     class: &'a str,
     colour: Rgb,
-    /// With its place in `result.json`, from 1.
-    object: (usize, &'a Object),
+    /// With its place in `result.json`, from 1. A patch outside the bundle's limits is no object.
+    object: Option<(usize, &'a Object)>,
     outline_mm: &'a [SlidePointMm],
     /// Of the finest level.
     placement: Placement,
@@ -41,12 +41,24 @@ pub fn write(inputs: &Inputs<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> 
         shapes.extend(inputs.outlined(finding).map(|object| Shape {
             class: &finding.name,
             colour,
-            object,
+            object: Some(object),
             outline_mm: &object.1.outline_mm,
             placement,
         }));
     }
-    shapes.sort_by_key(|shape| shape.object.0);
+    shapes.sort_by_key(|shape| shape.object.map(|(place, _)| place));
+    if let Some(level) = inputs.level {
+        shapes.extend(inputs.outcome.coverage.outside().iter().map(|patch| Shape {
+            class: match patch.cause {
+                Cause::Color => "outside color limit",
+                Cause::Sharpness => "outside sharpness limit",
+            },
+            colour: colour::of_cause(patch.cause),
+            object: None,
+            outline_mm: &patch.outline_mm,
+            placement: finest(inputs, level),
+        }));
+    }
 
     let formats: [(_, _, Writer); 2] = [
         (GEOJSON_FILE, ResultKind::Geojson, geojson::write),

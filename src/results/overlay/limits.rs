@@ -4,8 +4,7 @@ use super::canvas::{Canvas, INK, OPAQUE};
 use super::page::{Key, Page};
 use crate::findings::{Cause, OutsidePatch, Overview};
 use crate::geometry::Rect;
-use crate::results::{Inputs, codes};
-use crate::slide::Rgb;
+use crate::results::{Inputs, codes, colour};
 
 pub fn draw(canvas: &mut Canvas, inputs: &Inputs<'_>, overview: &Overview) {
     let Some(level) = inputs.level else { return };
@@ -25,7 +24,7 @@ pub fn draw(canvas: &mut Canvas, inputs: &Inputs<'_>, overview: &Overview) {
     };
     for patch in inputs.outcome.coverage.outside() {
         let dots = dots(patch);
-        for (radius, colour) in [(3, INK), (2, colour_of(patch.cause))] {
+        for (radius, colour) in [(3, INK), (2, colour::of_cause(patch.cause))] {
             dots.iter().for_each(|dot| canvas.fill(dot.grown(radius), colour, OPAQUE));
         }
     }
@@ -35,13 +34,9 @@ pub fn legend(page: &mut Page, inputs: &Inputs<'_>) {
     let outside = inputs.outcome.coverage.outside();
     for cause in Cause::ALL.into_iter().filter(|cause| outside.iter().any(|it| it.cause == *cause))
     {
-        page.legend(Key::Fill(colour_of(cause), OPAQUE), &codes::outside(cause).code().meaning);
-    }
-}
-
-fn colour_of(cause: Cause) -> Rgb {
-    match cause {
-        Cause::Color => [255, 245, 0],
-        Cause::Sharpness => [0, 235, 235],
+        page.legend(
+            Key::Fill(colour::of_cause(cause), OPAQUE),
+            &codes::outside(cause).code().meaning,
+        );
     }
 }
