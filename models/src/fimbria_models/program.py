@@ -37,9 +37,11 @@ class Program:
     def engine_options(self) -> list[str]:
         return ["--threads", str(self.threads)] if self.threads else []
 
-    def ask(self, slide: Path, spacing_um: float, what: object) -> tuple[dict[str, Any], bytes]:
+    def ask(
+        self, slide: Path, spacing_um: float, what: object, *, icc: bool = False
+    ) -> tuple[dict[str, Any], bytes]:
         """One request to `fimbria patches`: its answer, and the bytes that follow that."""
-        server = _patches(self, os.getpid())
+        server = _patches(self, icc, os.getpid())
         assert server.stdin is not None and server.stdout is not None
         request = {"slide": str(slide.absolute()), "spacing_um": spacing_um, "ask": what}
         try:
@@ -55,9 +57,9 @@ class Program:
 
 
 @cache
-def _patches(program: Program, _process: int) -> subprocess.Popen[bytes]:
+def _patches(program: Program, icc: bool, _process: int) -> subprocess.Popen[bytes]:
     """One for each process that cuts patches. It ends when that process does."""
-    command = [program.found().name, "patches"]
+    command = [program.found().name, "patches", *(["--icc"] if icc else [])]
     server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     atexit.register(server.terminate)
     return server
