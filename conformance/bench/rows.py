@@ -1,0 +1,156 @@
+"""The rows of the benchmark's table."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from bench import agreement
+from bench.inputs import LEAST_MM2, Inputs
+from bench.report import Line
+from bench.runs import Run, Runner, middle, python, warm
+from support.needs import tool
+
+NAMES = ("trivial", "engine", "tuned", "gate", "receiving", "scale")
+TRIVIAL_MM2 = 200
+SCALE_MM2 = 50
+# What two cores do in half a minute.
+FULL_SIZE_MM2 = 8
+MAX_PEAK_MB = 600
+SLIDES = {False: "pyramid", True: "base alone"}
+
+
+@dataclass
+class Rows:
+    inputs: Inputs
+    runner: Runner
+    # Multiplies every area.
+    size: float
+    # Of the runs that take seconds. Those of half a minute run twice at most.
+    repeats: int
+
+    def measure(self, name: str) -> list[Line]:
+        return list(getattr(self, name)())
+
+    def prepare(self, name: str) -> None:
+        """So that nothing is made between two timings."""
+        inputs = self.inputs
+        for alone in SLIDES:
+            for mm2 in {"trivial": [TRIVIAL_MM2], "scale": [SCALE_MM2, 10 * SCALE_MM2]}.get(
+                name, []
+            ):
+                inputs.slide(mm2 * self.size, alone)
+        inputs.trivial()
+        inputs.slide(LEAST_MM2)
+        if name == "receiving":
+            inputs.slide(TRIVIAL_MM2 * self.size)
+            inputs.pieces(self.small_mm2)
+        if name in ("engine", "tuned", "gate"):
+            inputs.slide(self.small_mm2)
+            inputs.float32()
+        if name in ("tuned", "gate"):
+            inputs.gated(inputs.tuned("int8", self.small_mm2))
+
+    @property
+    def small_mm2(self) -> float:
+        return max(FULL_SIZE_MM2 * self.size, LEAST_MM2)
+
+    def trivial(self) -> Iterator[Line]:
+        mm2, bundle = TRIVIAL_MM2 * self.size, self.inputs.trivial()
+        for alone, kind in SLIDES.items():
+            slide = self.inputs.slide(mm2, alone)
+            runs = [self.runner.fimbria(slide, bundle)]
+            theirs = self.runner.baseline(slide, bundle, self.inputs)
+            runs += [self.runner.fimbria(slide, bundle) for _ in range(self.repeats - 1)]
+            work = f"Trivial networks, {mm2:g} mm², {kind}"
+            yield Line.faster(work, middle(runs), "baseline", theirs, 5, agreement.OTHER_PIXELS)
+
+    def engine(self) -> Iterator[Line]:
+        slide, bundle = self.inputs.slide(self.small_mm2), self.inputs.float32()
+        threads = self.runner.threads
+        ours = [self.runner.fimbria(slide, bundle)]
+        windows = ours[0].windows
+        trial = [min(count, 4 * threads) for count in windows]
+        ways = sorted({1, threads, min(threads, 4)})
+        lanes = min(ways, key=lambda it: self.runner.engine(bundle, trial, it).timings["total_s"])
+        alone = [self.runner.engine(bundle, windows, lanes) for _ in range(min(self.repeats, 2))]
+        ours += [self.runner.fimbria(slide, bundle) for _ in alone[1:]]
+        one, other = middle(ours), middle(alone)
+        loaded = one.timings["total_s"] / other.timings["total_s"]
+        yield Line.slower(
+            f"Float32 networks, {self.small_mm2:g} mm², pyramid",
+            one,
+            "engine alone",
+            other,
+            1.05,
+            f"Both load the networks, and run {windows} windows. Without loading: {loaded:.3f}×.",
+        )
+
+    @cached_property
+    def _tuned_runs(self) -> list[Run]:
+        slide, bundle = self.inputs.slide(self.small_mm2), self.inputs.tuned("int8", self.small_mm2)
+        return [self.runner.fimbria(slide, bundle) for _ in range(self.repeats)]
+
+    def tuned(self) -> Iterator[Line]:
+        slide = self.inputs.slide(self.small_mm2)
+        theirs = self.runner.baseline(slide, self.inputs.float32(), self.inputs)
+        work = f"Tuned to int8, no gate, {self.small_mm2:g} mm², pyramid"
+        ours = middle(self._tuned_runs)
+        yield Line.faster(work, ours, "baseline in float32", theirs, 2.5, agreement.INT8)
+
+    def gate(self) -> Iterator[Line]:
+        slide = self.inputs.slide(self.small_mm2)
+        bundle = self.inputs.gated(self.inputs.tuned("int8", self.small_mm2))
+        ungated = middle(self._tuned_runs)
+        gated = middle([self.runner.fimbria(slide, bundle) for _ in range(self.repeats)])
+        share = gated.found["findings"]["epithelium"]["area_um2"] / 1e6 / self.small_mm2
+        yield Line(
+            "The same with a gate",
+            gated,
+            "no gate",
+            ungated,
+            f"{ungated.seconds / gated.seconds:.2f}× as fast",
+            remark=f"{100 * share:.0f} % of the tissue is epithelium, in patches of about 1 mm. "
+            f"The second network ran on {gated.windows[1]} of {ungated.windows[1]} windows.",
+        )
+
+    def receiving(self) -> Iterator[Line]:
+        yield self._receive(self.inputs.slide(TRIVIAL_MM2 * self.size))
+        yield self._receive(self.inputs.pieces(self.small_mm2))
+
+    def _receive(self, slide: Path) -> Line:
+        as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+        script = f'{tool("ip", "iproute2")} link set lo up && exec "$@"'
+        launcher = [tool("unshare", "util-linux"), "--net", *as_root, "sh", "-c", script, "sh"]
+        arguments = slide, self.inputs.trivial(), self.runner.folder(), 2 * self.repeats - 1
+        warm(slide)
+        seconds = json.loads(python("bench.receiving", *arguments, launcher=launcher))
+        runs = {name: [Run(name, it, {}, []) for it in each] for name, each in seconds.items()}
+        self.runner.log += [*runs["fimbria"], *runs["storescp"]]
+        size_mb = sum(path.stat().st_size for path in slide.iterdir()) / 1e6
+        ours, theirs = middle(runs["fimbria"]), middle(runs["storescp"])
+        work = f"Receiving {size_mb:.0f} MB in {len(list(slide.iterdir()))} instances"
+        return Line.slower(work, ours, "storescp and a sync", theirs, 1)
+
+    def scale(self) -> Iterator[Line]:
+        mm2, bundle = SCALE_MM2 * self.size, self.inputs.trivial()
+        for alone, kind in SLIDES.items():
+            small, large = (self.inputs.slide(it, alone) for it in (mm2, 10 * mm2))
+            runs = [self.runner.fimbria(small, bundle)]
+            ours = self.runner.fimbria(large, bundle)
+            runs += [self.runner.fimbria(small, bundle) for _ in range(self.repeats - 1)]
+            tenth = middle(runs)
+            assert ours.peak_mb and tenth.peak_mb
+            ratio = ours.seconds / tenth.seconds
+            yield Line(
+                f"Trivial networks, {10 * mm2:g} mm², {kind}",
+                ours,
+                f"{mm2:g} mm²",
+                tenth,
+                f"{ratio:.1f}× the time, {ours.peak_mb:.0f} MB",
+                f"at most 11×, under {MAX_PEAK_MB} MB",
+                reached=ratio <= 11 and ours.peak_mb < MAX_PEAK_MB,
+                remark=f"The smaller slide took {tenth.peak_mb:.0f} MB.",
+            )
