@@ -50,8 +50,10 @@ class Rows:
         if name in ("engine", "tuned", "gate"):
             inputs.slide(self.small_mm2)
             inputs.float32()
-        if name in ("tuned", "gate"):
-            inputs.gated(inputs.tuned("int8", self.small_mm2))
+        if name == "tuned":
+            inputs.tuned("int8", self.small_mm2)
+        if name == "gate":
+            inputs.gated(inputs.float32())
 
     @property
     def small_mm2(self) -> float:
@@ -67,10 +69,14 @@ class Rows:
             work = f"Trivial networks, {mm2:g} mm², {kind}"
             yield Line.faster(work, middle(runs), "baseline", theirs, 5, agreement.OTHER_PIXELS)
 
+    @cached_property
+    def _float32_runs(self) -> list[Run]:
+        return [self.runner.fimbria(self.inputs.slide(self.small_mm2), self.inputs.float32())]
+
     def engine(self) -> Iterator[Line]:
         slide, bundle = self.inputs.slide(self.small_mm2), self.inputs.float32()
         threads = self.runner.threads
-        ours = [self.runner.fimbria(slide, bundle)]
+        ours = self._float32_runs
         windows = ours[0].windows
         trial = [min(count, 4 * threads) for count in windows]
         ways = sorted({1, threads, min(threads, 4)})
@@ -88,26 +94,21 @@ class Rows:
             f"Both load the networks, and run {windows} windows. Without loading: {loaded:.3f}×.",
         )
 
-    @cached_property
-    def _tuned_runs(self) -> list[Run]:
-        slide, bundle = self.inputs.slide(self.small_mm2), self.inputs.tuned("int8", self.small_mm2)
-        return [self.runner.fimbria(slide, bundle) for _ in range(self.repeats)]
-
     def tuned(self) -> Iterator[Line]:
         slide = self.inputs.slide(self.small_mm2)
         theirs = self.runner.baseline(slide, self.inputs.float32(), self.inputs)
         work = f"Tuned to int8, no gate, {self.small_mm2:g} mm², pyramid"
-        ours = middle(self._tuned_runs)
+        bundle = self.inputs.tuned("int8", self.small_mm2)
+        ours = middle([self.runner.fimbria(slide, bundle) for _ in range(self.repeats)])
         yield Line.faster(work, ours, "baseline in float32", theirs, 2.5, agreement.INT8)
 
     def gate(self) -> Iterator[Line]:
         slide = self.inputs.slide(self.small_mm2)
-        bundle = self.inputs.gated(self.inputs.tuned("int8", self.small_mm2))
-        ungated = middle(self._tuned_runs)
-        gated = middle([self.runner.fimbria(slide, bundle) for _ in range(self.repeats)])
+        ungated = middle(self._float32_runs)
+        gated = self.runner.fimbria(slide, self.inputs.gated(self.inputs.float32()))
         share = gated.found["findings"]["epithelium"]["area_um2"] / 1e6 / self.small_mm2
         yield Line(
-            "The same with a gate",
+            f"Float32 networks with a gate, {self.small_mm2:g} mm², pyramid",
             gated,
             "no gate",
             ungated,

@@ -23,7 +23,7 @@ SOFTNESS = 4
 WINDOW, STRIDE, BLUR = 512, 16, 10
 
 
-def logits(stage: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def logits(stage: str) -> tuple[NDArray[Any], NDArray[Any]]:
     """Each class's slope and offset, for red in 0 to 1."""
     borders = np.array(BORDERS[stage])
     return -255 / SOFTNESS * np.arange(len(borders) + 1), np.cumsum([0, *borders]) / SOFTNESS
