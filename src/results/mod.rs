@@ -23,8 +23,11 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::bundle::{Finding, Manifest};
-use crate::findings::{CloseUp, FindingLayers, Object, Outcome, Overview, ResultFile, Verdict};
+use crate::findings::{
+    CloseUp, FindingLayers, Object, Outcome, Overview, ResultFile, ResultKind, Verdict,
+};
 use crate::slide::{Level, Slide};
+use crate::sync::in_parallel;
 use common::Common;
 use segmentation::{Kind, Series};
 
@@ -57,35 +60,46 @@ pub struct Inputs<'a> {
 
 /// Writes and syncs every result but `result.json`. Reads no source file.
 pub fn write(inputs: &Inputs<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> {
-    let common = Common::new(inputs);
-    let mut files = Vec::new();
-    for (finding, layers, level) in inputs.drawn() {
-        let probability = layers.probability.as_ref().filter(|_| inputs.decides(finding));
-        for (kind, layer) in [(Kind::Binary, Some(&layers.mask)), (Kind::Fractional, probability)] {
-            if let Some(layer) = layer {
-                files
-                    .extend(Series { common: &common, finding, kind, level }.write(layer, folder)?);
-            }
-        }
-    }
-    // Its evidence leaves the extras out, which most destinations never get.
-    let report = report::write(&common, &files, folder)?;
-    if let Some(level) = inputs.level.filter(|_| inputs.extras.annotations) {
-        files.extend(annotations::write(&common, level, folder)?);
-    }
-    files.extend(exchange::write(inputs, folder)?);
-    if let Some(overview) = inputs.overview {
-        files.push(overlay::write(inputs, overview, folder)?);
-        files.push(overview::write(overview, folder)?);
-    }
-    for close_up in inputs.close_ups {
-        files.push(overlay::close_up::write(inputs, close_up, folder)?);
-    }
-    if inputs.extras.summary {
-        files.push(summary::write(&common, folder)?);
-    }
-    files.push(report);
+    let common = &Common::new(inputs);
+    let writers: [&(dyn Fn() -> io::Result<Vec<ResultFile>> + Sync); 5] = [
+        &|| segmentations_and_report(common, folder),
+        &|| match inputs.level.filter(|_| inputs.extras.annotations) {
+            Some(level) => annotations::write(common, level, folder).map(Vec::from_iter),
+            None => Ok(Vec::new()),
+        },
+        &|| exchange::write(inputs, folder).map(Vec::from_iter),
+        &|| {
+            let both =
+                |tissue| [overlay::write(inputs, tissue, folder), overview::write(tissue, folder)];
+            inputs.overview.into_iter().flat_map(both).collect()
+        },
+        &|| {
+            let close_ups =
+                inputs.close_ups.iter().map(|one| overlay::close_up::write(inputs, one, folder));
+            close_ups.chain(inputs.extras.summary.then(|| summary::write(common, folder))).collect()
+        },
+    ];
+    let mut files = flattened(in_parallel(writers, |write| write()))?;
+    files.sort_by_key(|file| file.kind == ResultKind::Report);
     Ok(files)
+}
+
+fn segmentations_and_report(common: &Common<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> {
+    let series = common.inputs.drawn().flat_map(|(finding, layers, level)| {
+        let probability = layers.probability.as_ref().filter(|_| common.inputs.decides(finding));
+        let kinds = [(Kind::Binary, Some(&layers.mask)), (Kind::Fractional, probability)];
+        (kinds.into_iter()).filter_map(move |(kind, layer)| {
+            Some((Series { common, finding, kind, level }, layer?))
+        })
+    });
+    let mut files = flattened(in_parallel(series, |(series, layer)| series.write(layer, folder)))?;
+    // Its evidence leaves the extras out, which most destinations never get.
+    files.push(report::write(common, &files, folder)?);
+    Ok(files)
+}
+
+fn flattened(written: Vec<io::Result<Vec<ResultFile>>>) -> io::Result<Vec<ResultFile>> {
+    Ok(written.into_iter().collect::<io::Result<Vec<_>>>()?.concat())
 }
 
 impl Inputs<'_> {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::net::transport::{Patience, TICK};
@@ -45,6 +45,6 @@ impl Watchdog {
     }
 
     fn with<T>(&self, change: impl FnOnce(&mut Patience) -> T) -> T {
-        change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        change(&mut crate::sync::lock(&self.0))
     }
 }

@@ -7,13 +7,14 @@
 use std::io::{self, ErrorKind, Read};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::refusals::Throttle;
 use super::{ServerTls, Stream, TICK, explain_tls};
 use crate::net::{Caller, Credentials, Denial, Failure, Handler, Refusal, Status};
+use crate::sync::lock;
 
 const LOBBY_SIZE: usize = 128;
 const MAX_GREETING_TIME: Duration = Duration::from_secs(10);
@@ -107,7 +108,7 @@ impl Hall {
 
     fn enter(&self, tcp: TcpStream, address: IpAddr) -> Option<Connection<'_>> {
         let (tcp, is_known) = (Arc::new(tcp), self.handler.knows_address(address));
-        let mut lobby = locked(&self.lobby);
+        let mut lobby = lock(&self.lobby);
         if lobby.len() >= LOBBY_SIZE {
             let stranger = lobby.iter().position(|(_, is_known)| !is_known);
             let (dropped, _) = lobby.remove(stranger.or(is_known.then_some(0))?);
@@ -172,7 +173,7 @@ impl Connection<'_> {
 
     /// Tells the handler of a refusal.
     pub fn report(&self, caller: Option<&Caller>, reason: &str, transient: bool) {
-        let passed = locked(&self.hall.throttles)[usize::from(self.is_known)].pass(Instant::now());
+        let passed = lock(&self.hall.throttles)[usize::from(self.is_known)].pass(Instant::now());
         let reason = match passed {
             None => return,
             Some(0) => reason.to_owned(),
@@ -219,7 +220,7 @@ impl Connection<'_> {
     }
 
     fn leave_lobby(&self) {
-        locked(&self.hall.lobby).retain(|(tcp, _)| !Arc::ptr_eq(tcp, &self.tcp));
+        lock(&self.hall.lobby).retain(|(tcp, _)| !Arc::ptr_eq(tcp, &self.tcp));
     }
 }
 
@@ -251,9 +252,4 @@ impl Drop for Seat<'_> {
     fn drop(&mut self) {
         self.connection.hall.free_seats.fetch_add(1, Ordering::SeqCst);
     }
-}
-
-/// What these locks guard is sound after any panic.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

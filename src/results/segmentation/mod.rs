@@ -10,8 +10,8 @@ use dicom_dictionary_std::{tags, uids};
 
 pub use frames::Kind;
 
-use super::common::{self, Common, FIRST_SERIES_NUMBER, PRODUCT};
-use super::{codes, colour, parameters, shrink};
+use super::common::{self, Common, FIRST_SERIES_NUMBER};
+use super::{codes, colour, description, parameters, shrink};
 use crate::bundle::{Finding, FindingKind};
 use crate::dicom::write::{DataSet, Part10File, is_decimal_string};
 use crate::findings::{Layer, Reference, ResultFile, ResultKind};
@@ -21,7 +21,6 @@ use pyramid::Matrix;
 
 /// Slice Thickness is required, and a mask has none.
 const NOMINAL_THICKNESS_MM: f64 = 0.001;
-const LT_BYTES: usize = 10240;
 
 pub struct Series<'a> {
     pub common: &'a Common<'a>,
@@ -103,14 +102,9 @@ impl Series<'_> {
         };
         let earlier =
             inputs.manifest.findings.iter().take_while(|other| other.name != self.finding.name);
-        let referenced = common::series_items(&self.sources(), tags::REFERENCED_INSTANCE_SEQUENCE);
-        let gaps =
-            inputs.outcome.coverage.shortfall().map(|gaps| format!(" Not all was read: {gaps}"));
-        let comment = format!(
-            "The slide is {}.{} {}",
-            inputs.verdict(),
-            gaps.unwrap_or_default(),
-            inputs.manifest.intended_use.trim()
+        let referenced = common::series_items(
+            &common::references_to(self.level),
+            tags::REFERENCED_INSTANCE_SEQUENCE,
         );
         (common.object(object, &self.finding.name, content))
             .merged(common.subject.specimen.clone())
@@ -127,7 +121,7 @@ impl Series<'_> {
             .text(tags::CONTENT_LABEL, label)
             .text(tags::CONTENT_DESCRIPTION, &self.finding.code.meaning)
             .empty(tags::CONTENT_CREATOR_NAME)
-            .text(tags::IMAGE_COMMENTS, comment)
+            .text(tags::IMAGE_COMMENTS, description::of_verdict(inputs))
             .items(tags::SOURCE_IMAGE_SEQUENCE, self.source_images())
             .items(tags::REFERENCED_SERIES_SEQUENCE, referenced)
             .item(tags::SEGMENT_SEQUENCE, self.segment())
@@ -145,16 +139,12 @@ impl Series<'_> {
             .item(tags::DERIVATION_IMAGE_SEQUENCE, derivation)
     }
 
-    fn sources(&self) -> Vec<Reference> {
-        self.level.instances.iter().map(|source| common::reference_to(&source.header)).collect()
-    }
-
     fn source_images(&self) -> Vec<DataSet> {
         let purpose = codes::SOURCE_IMAGE.code();
         let item = |source| {
             common::instance_item(&source).code(tags::PURPOSE_OF_REFERENCE_CODE_SEQUENCE, &purpose)
         };
-        self.sources().into_iter().map(item).collect()
+        common::references_to(self.level).into_iter().map(item).collect()
     }
 
     /// Carries over from the source, whatever our own encoding (PS3.3 C.8.20.2.2).
@@ -196,12 +186,7 @@ impl Series<'_> {
             Kind::Fractional => format!("Probability: {meaning}"),
         };
         let category = if threshold.is_some() { codes::ABNORMAL_STRUCTURE } else { codes::TISSUE };
-        let algorithm = DataSet::new()
-            .code(tags::ALGORITHM_FAMILY_CODE_SEQUENCE, &codes::ARTIFICIAL_INTELLIGENCE.code())
-            .text(tags::ALGORITHM_NAME, &manifest.name)
-            .text(tags::ALGORITHM_VERSION, &manifest.version)
-            .text(tags::ALGORITHM_PARAMETERS, parameters::joined(inputs, LT_BYTES))
-            .text(tags::ALGORITHM_SOURCE, PRODUCT);
+        let algorithm = parameters::algorithm_identification(inputs);
         let segment = DataSet::new()
             .integer(tags::SEGMENT_NUMBER, SEGMENT_NUMBER)
             .text(tags::SEGMENT_LABEL, label)
