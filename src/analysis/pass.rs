@@ -13,13 +13,19 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use crossbeam_channel::{Receiver, Sender, bounded};
+
 use super::source::Source;
 use super::stage::{StageRun, Ticket};
 use super::windows::Window;
 use super::{AnalysisError, Progress, Resources};
-use crate::engine::{Answer, Networks};
+use crate::engine::Networks;
+use crate::findings::Block;
 use crate::slide::Rgb;
 use crate::sync::{in_parallel, lock};
+
+/// One runs while the other is gathered or taken apart. More would only cost memory.
+const BATCHES_PER_LANE: usize = 2;
 
 type Batch = Vec<(Ticket, Vec<Rgb>)>;
 
@@ -31,7 +37,18 @@ struct Pass<'a> {
     name: String,
     /// For each stage, the windows that wait for their batch to fill.
     waiting: Vec<Mutex<Batch>>,
+    /// Holds a token for each batch on its way.
+    underway: (Sender<()>, Receiver<()>),
     blocks_done: AtomicU64,
+}
+
+/// A batch's right to its memory. Its holder asks for no other, so nobody waits for ever.
+struct Permit<'a>(&'a Receiver<()>);
+
+impl Drop for Permit<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.recv();
+    }
 }
 
 /// Every block of `source` passes through every one of `stages`, of which there is at least one.
@@ -49,6 +66,7 @@ pub fn run(
         resources,
         name: names.join(", "),
         waiting: stages.iter().map(|_| Mutex::default()).collect(),
+        underway: bounded(BATCHES_PER_LANE * networks.lane_count()),
         blocks_done: 0.into(),
     };
     let windows = Mutex::new(stages[0].tiling.windows(source.blocks()));
@@ -62,7 +80,7 @@ pub fn run(
     ended.into_iter().collect::<Result<(), _>>()?;
     for step in 0..stages.len() {
         let short = std::mem::take(&mut *lock(&pass.waiting[step]));
-        pass.answer(step, short)?;
+        pass.answer(step, short, pass.permit())?;
     }
     Ok(())
 }
@@ -72,44 +90,47 @@ impl Pass<'_> {
         let run = &self.stages[step];
         let ticket = run.plan(window)?;
         if !ticket.is_needed {
-            return self.finish(step, ticket, None);
+            return self.hand_on(step, &run.record(ticket, None)?);
         }
         let pixels = self.source.read(ticket.core.grown(run.stage.margin));
-        let full = {
-            let mut waiting = lock(&self.waiting[step]);
-            waiting.push((ticket, pixels));
-            (waiting.len() >= self.networks.batch(run.index)).then(|| std::mem::take(&mut *waiting))
-        };
-        self.answer(step, full.unwrap_or_default())
-    }
-
-    fn answer(&self, step: usize, batch: Batch) -> Result<(), AnalysisError> {
-        if batch.is_empty() {
+        let mut waiting = lock(&self.waiting[step]);
+        waiting.push((ticket, pixels));
+        if waiting.len() < self.networks.batch(run.index) {
             return Ok(());
         }
+        // Under the lock, so that no further batch is gathered meanwhile.
+        let (permit, batch) = (self.permit(), std::mem::take(&mut *waiting));
+        drop(waiting);
+        self.answer(step, batch, permit)
+    }
+
+    fn permit(&self) -> Permit<'_> {
+        let _ = self.underway.0.send(());
+        Permit(&self.underway.1)
+    }
+
+    fn answer(&self, step: usize, batch: Batch, permit: Permit<'_>) -> Result<(), AnalysisError> {
         let run = &self.stages[step];
         let (tickets, pixels): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
         let windows: Vec<_> = pixels.iter().map(Vec::as_slice).collect();
         let answers = self.networks.run(run.index, &windows, run.planes.channels());
         drop(pixels);
-        (tickets.into_iter().zip(answers))
-            .try_for_each(|(ticket, answer)| self.finish(step, ticket, Some(answer)))
+        let mut finished = Vec::new();
+        for (ticket, answer) in tickets.into_iter().zip(answers) {
+            finished.extend(run.record(ticket, Some(answer))?);
+        }
+        drop(permit);
+        self.hand_on(step, &finished)
     }
 
-    fn finish(
-        &self,
-        step: usize,
-        ticket: Ticket,
-        answer: Option<Answer>,
-    ) -> Result<(), AnalysisError> {
-        let blocks = self.stages[step].record(ticket, answer)?;
-        let count = blocks.len() as u64;
+    fn hand_on(&self, step: usize, finished: &[Block]) -> Result<(), AnalysisError> {
+        let count = finished.len() as u64;
         (self.resources.progress)(Progress {
             step: &self.name,
             done: self.blocks_done.fetch_add(count, Relaxed) + count,
             total: (self.source.blocks().len() * self.stages.len()) as u64,
         });
-        let ready = self.stages.get(step + 1).map(|next| next.ready_after(&blocks));
+        let ready = self.stages.get(step + 1).map(|next| next.ready_after(finished));
         ready.into_iter().flatten().try_for_each(|window| self.submit(step + 1, window))
     }
 }
