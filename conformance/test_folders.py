@@ -41,6 +41,7 @@ def test_a_mixed_folder(bundle, tmp_path):
     (folder / "._0A1.dcm").write_bytes(b"\0\5\x16\7\0\2\0\0Mac OS X".ljust(4096, b"\0"))
     (folder / ".keep").touch()
     (folder / "README").write_text("Case 12")
+    (folder / "DONE").touch()
     (folder / "b" / "loop").symlink_to(folder)
     analyze(deep.folder, bundle, folder / "earlier results").only()
 

@@ -71,12 +71,17 @@ fn is_copy(a: &Instance, b: &Instance) -> bool {
 /// Whether a file with no DICOM in it was meant to hold some. macOS leaves a `._` file beside each.
 fn is_failed_copy(path: &Path) -> bool {
     let name = path.file_name().map(OsStr::to_string_lossy).unwrap_or_default().to_lowercase();
-    // Media and archives name files IM000001, or by their UID.
+    // Media and archives name files IM000001, or by their UID. A marker such as DONE has no number.
     let extension = name.rsplit_once('.').map(|(_, extension)| extension);
     match extension.filter(|extension| extension.contains(char::is_alphabetic)) {
         Some("dcm" | "dicom") => !name.starts_with("._"),
         Some(_) => false,
-        None => !name.starts_with('.') && path.is_file() && ends_in_preamble(path).unwrap_or(true),
+        None => {
+            name.contains(char::is_numeric)
+                && !name.starts_with('.')
+                && path.is_file()
+                && ends_in_preamble(path).unwrap_or(true)
+        }
     }
 }
 
