@@ -60,7 +60,7 @@ def assert_agrees(found, truth, scores):
         )
         ours = [point["precision"] or 0, point["sensitivity"], point["f1"]]
         assert ours == pytest.approx(expected[:3])
-    best = max(metrics.f1_score(truth, scores >= cut) for cut in cuts)
+    best = max(metrics.f1_score(truth, scores >= cut) for cut in cuts if cut > 0)
     assert found["best_f1"]["f1"] == pytest.approx(best)
     assert found["no_miss"]["threshold"] == cuts[np.argmax(true_rate == 1)]
 
@@ -69,6 +69,7 @@ def test_every_statistic_agrees_with_scikit_learn_ties_included(tmp_path):
     random = np.random.default_rng(5)
     truth = (random.random(240) < 0.3).astype(int)
     scores = np.round(np.clip(random.normal(0.25 + 0.25 * truth, 0.2), 0, 1) * 20) / 20
+    scores = np.maximum(scores, 0.05 * truth)
     scanners = random.choice(["P1000", "Aperio"], 240)
     write_results(tmp_path, {f"S{index}": float(score) for index, score in enumerate(scores)})
     rows = [(f"S{i}", truth[i], scanners[i], f"C{i // 3}") for i in range(240)]
@@ -135,6 +136,7 @@ SAVED = {
     "semicolons and a mark": "\ufeffSlide;LABEL;\r\nA;Yes;\r\n;;\r\n\r\nb;No;\r\nC ; no;".encode(),
     "a title": b"Tubes 2026,\n\nlabel,slide\nPositive,A\nNormal,B\ncontrol,C\n",
     "tabs in UTF-16": "slide\tlabel\nA\tTRUE\nB\tFALSE\nC\t0.0\n".encode("utf-16"),
+    "a note of two lines": b'slide,label,note\nA,1,"see\nlevel 2, too"\nB,0,\nC,0,\n',
     "a row twice": b'"slide","label"\n"A","aberrant"\nB,0\nC,0\nB,no\n',
 }
 
@@ -155,6 +157,8 @@ REFUSED = {
     "no slide": (b"slide,label\n,1\n", "line 2"),
     "a cell too many": (b"slide,label\nA,1,0\n", "line 2"),
     "other slides": (b"slide,label\nX,1\n", "no row names a result"),
+    "an open quote": (b'slide,label,note\nB,0,"big\nA,1,\n', "line 2: a quotation mark"),
+    "two consensus labels": (b"slide,label,reader 1,reader 2\nA,1,1,0\nA,0,1,0\n", "line 3"),
     "a code page": ("slide,label\nÄ,1\n".encode("cp1252"), "UTF-8"),
 }
 
@@ -167,6 +171,40 @@ def test_doubtful_labels_are_refused(name, tmp_path):
     done = run(tmp_path, labels)
     assert done.returncode == 2 and cause in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_an_area_is_no_positive_label(tmp_path):
+    write_results(tmp_path, {"A": 0.5}, findings={"stroma": {"count": None, "area_um2": 9}})
+    assert '"stroma" (line 2)' in run(tmp_path, b"slide,label\nA,stroma\n").stderr
+
+
+def test_no_threshold_finds_a_positive_slide_with_no_object(tmp_path):
+    write_results(tmp_path, {"A": 0.5, "B": 0, "C": 0})
+    found = evaluate(tmp_path, b"slide,label\nA,1\nB,1\nC,0\n")
+    assert (found["no_miss"], found["best_f1"]["threshold"]) == (None, 0.5)
+    assert "no threshold finds" in (tmp_path / "out/evaluation.html").read_text(encoding="utf-8")
+
+
+def test_a_scanner_whose_slides_were_all_withheld_still_shows(tmp_path):
+    write_results(tmp_path, {"A": 0.5, "B": None})
+    found = evaluate(tmp_path, b"slide,label,scanner\nA,1,one\nB,1,two\n")
+    assert found["by_column"]["scanner"]["two"]["as_issued"]["positive"]["not_assessed"] == 1
+
+
+def test_weak_references_are_named(tmp_path):
+    write_results(tmp_path, {"A": 0.5, "B": 0.1, "C": 0.1})
+    labels = b"slide,reader 1,reader 2,reader 3\nA,1,1,0\nB,STIC,STIL,0\nC,0,,\n"
+    found = evaluate(tmp_path, labels, "--positive", "STIC,STIL")
+    assert (found["missed_without_reference"], found["few_readings"]) == (["B"], ["C"])
+
+
+def test_a_consensus_beside_the_readers_is_the_reference(tmp_path):
+    write_results(tmp_path, {"A": 0.5, "B": 0.1, "C": 0.1})
+    labels = b"slide,label,reader 1,reader 2,reader comment\nA,1,0,0,hard\nB,0,1,0,\nC,,1,1,\n"
+    found = evaluate(tmp_path, labels)
+    assert [slide["positive"] for slide in found["slides"]] == [True, False, True]
+    (pair,) = found["agreement"]
+    assert pair["full"]["kappa"] == pytest.approx(metrics.cohen_kappa_score([0, 1, 1], [0, 0, 1]))
 
 
 def test_bundles_are_not_mixed(tmp_path):

@@ -37,6 +37,10 @@ pub struct Cohort {
     pub readings: Vec<Readings>,
     pub results_without_label: Vec<String>,
     pub without_reference: Vec<String>,
+    /// Those of them that most readers call positive, under any name, and that were cleared.
+    pub missed_without_reference: Vec<String>,
+    /// Slides whose reference rests on half of the fullest panel, or less.
+    pub few_readings: Vec<String>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -60,14 +64,27 @@ impl Cohort {
             unlabelled.map(|index| results[index].folder.display().to_string()).collect();
         let names_cases = subjects.values().any(|(row, _)| row.case.is_some());
 
+        let panel = subjects.values().map(|(_, readings)| readings.len()).max().unwrap_or(0);
+
         let mut cohort = Self { results_without_label, ..Self::default() };
         for (subject, (row, readings)) in subjects {
             let result = match subject {
                 Subject::Result(index) => Some(&results[index]),
                 Subject::Unmatched(_) => None,
             };
-            match majority(&readings) {
-                None => cohort.without_reference.push(row.slide),
+            let reference = row.consensus.as_ref().or(majority(&readings));
+            if reference.is_some() && row.consensus.is_none() && 2 * readings.len() <= panel {
+                cohort.few_readings.push(row.slide.clone());
+            }
+            match reference {
+                None => {
+                    let positives = readings.values().filter(|label| label.positive).count();
+                    let is_cleared = result.is_some_and(|it| it.verdict == Verdict::NotSuspicious);
+                    if is_cleared && 2 * positives > readings.len() {
+                        cohort.missed_without_reference.push(row.slide.clone());
+                    }
+                    cohort.without_reference.push(row.slide);
+                }
                 Some(label) => cohort.members.push(Member {
                     slide: row.slide,
                     label: label.name.clone(),
@@ -111,14 +128,18 @@ fn by_subject(
                 )));
             }
         };
+        let consensus = row.consensus.clone();
         let (first, readings) = subjects.entry(subject).or_insert((row, Readings::new()));
+        let mut is_contradicted = consensus != first.consensus;
         for (reader, label) in labels {
-            if readings.insert(reader, label.clone()).is_some_and(|earlier| earlier != label) {
-                return Err(EvaluateError::Labels(format!(
-                    "line {line}: {slide:?}, first named in line {}, has two labels. If they are two readers', add a column \"reader\"",
-                    first.line
-                )));
-            }
+            is_contradicted |=
+                readings.insert(reader, label.clone()).is_some_and(|earlier| earlier != label);
+        }
+        if is_contradicted {
+            return Err(EvaluateError::Labels(format!(
+                "line {line}: {slide:?}, first named in line {}, has two labels. If they are two readers', add a column \"reader\"",
+                first.line
+            )));
         }
     }
     Ok(subjects)

@@ -32,13 +32,15 @@ pub struct Row {
     pub slide: String,
     /// By reader. A file with one label for each slide has one reader with no name.
     pub labels: Vec<(String, Label)>,
+    /// The column `label`, where the readers have columns beside it.
+    pub consensus: Option<Label>,
     pub case: Option<String>,
     /// The further columns.
     pub columns: BTreeMap<String, String>,
 }
 
 impl Vocabulary {
-    /// What a bundle finds is positive, unless the site says otherwise.
+    /// The objects that a bundle finds are positive, unless the site says otherwise.
     pub(super) fn with_findings<'a>(mut self, findings: impl Iterator<Item = &'a String>) -> Self {
         for finding in findings {
             if self.label(finding).is_none() {
@@ -71,11 +73,20 @@ pub fn read(path: &Path, vocabulary: &Vocabulary) -> Result<Vec<Row>, EvaluateEr
     if let Some(word) = vocabulary.positive.iter().find(is_on_both_sides) {
         return refuse(format!("{word:?} is given as both --positive and --negative"));
     }
-    // Either `label` with an optional `reader`, or a column for each reader.
-    let has_one_label = columns.iter().any(|column| column == "label");
-    let holds_labels = |column: &str| match has_one_label {
-        true => column == "label",
-        false => column.starts_with("label") || column.starts_with("reader"),
+    // Either `label` with an optional `reader`, or a column for each reader, or those beside `label`.
+    let has = |name: &str| columns.iter().any(|column| column == name);
+    let is_a_readers = |column: &str| column.starts_with("label") || column.starts_with("reader");
+    // "Reader comment" holds no label at all.
+    let beside_label = columns.iter().enumerate().filter(|(index, column)| {
+        let has_labels = rows.iter().any(|(_, cells)| vocabulary.label(&cells[*index]).is_some());
+        has("label") && !has("reader") && *column != "label" && is_a_readers(column) && has_labels
+    });
+    let beside_label: Vec<_> = beside_label.map(|(_, column)| column.as_str()).collect();
+    let has_consensus = beside_label.len() > 1;
+    let has_one_label = has("label") && !has_consensus;
+    let holds_labels = |column: &str| match has("label") {
+        true => column == "label" || (has_consensus && beside_label.contains(&column)),
+        false => is_a_readers(column),
     };
     if !columns.iter().any(|column| holds_labels(column)) {
         return refuse(format!("there is no column \"label\", only {columns:?}"));
@@ -91,17 +102,18 @@ pub fn read(path: &Path, vocabulary: &Vocabulary) -> Result<Vec<Row>, EvaluateEr
             return refuse(format!("line {line} names no slide"));
         };
         let (case, reader) = (take("case"), take("reader").map(|reader| words(&reader)));
-        let mut labels = Vec::new();
+        let (mut labels, mut consensus) = (Vec::new(), None);
         for (column, cell) in labelled.into_iter().filter(|(_, cell)| !cell.is_empty()) {
             let reader = if has_one_label { reader.clone().unwrap_or_default() } else { column };
             match vocabulary.label(&cell) {
+                Some(label) if has_consensus && reader == "label" => consensus = Some(label),
                 Some(label) => labels.push((reader, label)),
                 None => {
                     _ = unknown.entry(words(&cell)).or_insert(format!("{cell:?} (line {line})"))
                 }
             }
         }
-        read.push(Row { line, slide, labels, case, columns: others });
+        read.push(Row { line, slide, labels, consensus, case, columns: others });
     }
     if !unknown.is_empty() {
         let listed: Vec<_> = unknown.into_values().take(20).collect();

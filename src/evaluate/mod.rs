@@ -22,7 +22,7 @@ use crate::findings::Verdict;
 use agreement::Agreement;
 use cohort::{Cohort, Member};
 use roc::{Performance, Sample};
-use scored::Model;
+use scored::{Model, Scored};
 
 pub const JSON_FILE: &str = "evaluation.json";
 pub const PAGE_FILE: &str = "evaluation.html";
@@ -60,7 +60,7 @@ pub struct Evaluation {
     false_objects_per_slide: Option<f64>,
     by_case: Option<ByCase>,
     /// By column, then by its value.
-    by_column: BTreeMap<String, BTreeMap<String, Performance>>,
+    by_column: BTreeMap<String, BTreeMap<String, Group>>,
     columns_not_grouped: Vec<String>,
     agreement: Vec<Agreement>,
     not_assessed: Vec<Member>,
@@ -68,7 +68,17 @@ pub struct Evaluation {
     results_without_label: Vec<String>,
     /// Slides whose readers gave no label, or none by a majority.
     without_reference: Vec<String>,
+    /// Those of them that most readers call positive, and that were cleared.
+    missed_without_reference: Vec<String>,
+    few_readings: Vec<String>,
     slides: Vec<Member>,
+}
+
+#[derive(Serialize)]
+struct Group {
+    #[serde(flatten)]
+    performance: Performance,
+    as_issued: AsIssued,
 }
 
 /// The verdicts that pathologists got, which `also` rules shape too.
@@ -101,7 +111,7 @@ impl Evaluation {
         seed: u64,
     ) -> Result<Self, EvaluateError> {
         let results = scored::read_all(results)?;
-        let findings = results.iter().flat_map(|result| result.findings.keys());
+        let findings = results.iter().flat_map(Scored::object_findings);
         let rows = labels::read(labels, &words.with_findings(findings))?;
         let cohort = Cohort::join(rows, &results)?;
         let (model, threshold) = (results[0].model.clone(), results[0].threshold);
@@ -113,15 +123,17 @@ impl Evaluation {
             unscored.into_iter().partition(|member| member.verdict.is_some());
         let (mut by_column, mut columns_not_grouped) = (BTreeMap::new(), Vec::new());
         for column in
-            slides.iter().flat_map(|member| member.columns.keys()).collect::<BTreeSet<_>>()
+            cohort.members.iter().flat_map(|member| member.columns.keys()).collect::<BTreeSet<_>>()
         {
-            let groups = grouped(&slides, |member| member.columns.get(column));
+            let groups = grouped(&cohort.members, |member| member.columns.get(column));
             if groups.len() > MAX_GROUPS {
                 columns_not_grouped.push(column.clone());
                 continue;
             }
-            let measured =
-                groups.into_iter().map(|(value, group)| (value, measure(samples(group))));
+            let measured = groups.into_iter().map(|(value, group)| {
+                let as_issued = AsIssued::of(&group);
+                (value, Group { performance: measure(samples(group)), as_issued })
+            });
             by_column.insert(column.clone(), measured.collect());
         }
         let negatives = || slides.iter().filter(|member| !member.positive);
@@ -132,10 +144,7 @@ impl Evaluation {
             threshold,
             seed,
             overall: measure(samples(&slides)),
-            as_issued: AsIssued {
-                positive: Verdicts::of(&cohort, true),
-                negative: Verdicts::of(&cohort, false),
-            },
+            as_issued: AsIssued::of(&Vec::from_iter(&cohort.members)),
             false_objects_per_slide: roc::share(false_objects, negatives().count()),
             by_case: ByCase::of(&cohort.members, measure),
             by_column,
@@ -145,6 +154,8 @@ impl Evaluation {
             labels_without_result: without_result.into_iter().map(|member| member.slide).collect(),
             results_without_label: cohort.results_without_label,
             without_reference: cohort.without_reference,
+            missed_without_reference: cohort.missed_without_reference,
+            few_readings: cohort.few_readings,
             slides,
         })
     }
@@ -158,7 +169,7 @@ impl Evaluation {
         write().map_err(EvaluateError::file(folder))
     }
 
-    /// The main figure, and a sentence on each kind of slide that it leaves out.
+    /// The main figure, and a sentence on each kind of slide that it leaves out or may hide.
     pub fn summary(&self) -> Vec<String> {
         let Performance { positives, negatives, auroc, auroc_ci, .. } = &self.overall;
         let on = format!("{positives} positive and {negatives} negative slides");
@@ -166,12 +177,12 @@ impl Evaluation {
             Some(_) => format!("AUROC {} on {on}.", page::estimate(*auroc, *auroc_ci)),
             None => format!("There is no AUROC on {on}."),
         };
-        let left_out = self.left_out().into_iter().filter(|(_, slides)| !slides.is_empty());
-        let left_out = left_out.map(|(why, slides)| format!("{why}: {}.", slides.len()));
-        std::iter::once(headline).chain(left_out).collect()
+        let cautions = self.cautions().into_iter().filter(|(_, slides)| !slides.is_empty());
+        let cautions = cautions.map(|(why, slides)| format!("{why}: {}.", slides.len()));
+        std::iter::once(headline).chain(cautions).collect()
     }
 
-    fn left_out(&self) -> [(&'static str, Vec<String>); 4] {
+    fn cautions(&self) -> [(&'static str, Vec<String>); 7] {
         let with_reason = |member: &Member| {
             format!(
                 "{} ({}): {}",
@@ -180,19 +191,36 @@ impl Evaluation {
                 member.reason.as_deref().unwrap_or_default()
             )
         };
+        let objectless = self.slides.iter().filter(|it| it.positive && it.score == Some(0.0));
+        let objectless = objectless.map(|member| member.slide.clone());
         [
             ("Slides not assessed", self.not_assessed.iter().map(with_reason).collect()),
             ("Labels with no result", self.labels_without_result.clone()),
             ("Results with no label", self.results_without_label.clone()),
             ("Slides with an empty label or no majority", self.without_reference.clone()),
+            (
+                "Of those, cleared although most readers call them positive",
+                self.missed_without_reference.clone(),
+            ),
+            (
+                "Slides that half of the readers or fewer read, which still count",
+                self.few_readings.clone(),
+            ),
+            ("Positive slides with no object, which no threshold finds", objectless.collect()),
         ]
     }
 }
 
+impl AsIssued {
+    fn of(members: &[&Member]) -> Self {
+        Self { positive: Verdicts::of(members, true), negative: Verdicts::of(members, false) }
+    }
+}
+
 impl Verdicts {
-    fn of(cohort: &Cohort, positive: bool) -> Self {
+    fn of(members: &[&Member], positive: bool) -> Self {
         let count = |verdict| {
-            let members = cohort.members.iter().filter(|member| member.positive == positive);
+            let members = members.iter().filter(|member| member.positive == positive);
             members.filter(|member| member.verdict == Some(verdict)).count()
         };
         Self {

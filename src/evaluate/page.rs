@@ -43,20 +43,20 @@ pub fn render(evaluation: &Evaluation) -> String {
 
             @if let Some(cases) = &evaluation.by_case {
                 h2 { "By case" }
-                (groups([("Cases", &cases.performance)]))
+                (groups([("Cases", &cases.performance, cases.incomplete.len())]))
                 (listed("Cases left out, since a slide has no score", &cases.incomplete))
             }
             @for (column, values) in &evaluation.by_column {
                 h2 { "By " (column) }
-                (groups(values.iter().map(|(value, group)| (if value.is_empty() { "(empty)" } else { value }, group))))
+                (groups(values.iter().map(|(value, group)| (if value.is_empty() { "(empty)" } else { value }, &group.performance, group.as_issued.positive.not_assessed + group.as_issued.negative.not_assessed))))
             }
             @if !evaluation.agreement.is_empty() { (agreement(evaluation)) }
 
             @let threshold = threshold.unwrap_or(0.0);
             (worst("Worst misses", &evaluation.slides, |member, score| (member.positive && score < threshold).then_some(score)))
             (worst("Worst false flags", &evaluation.slides, |member, score| (!member.positive && score >= threshold).then_some(-score)))
-            @if summary.len() > 1 || !evaluation.columns_not_grouped.is_empty() { h2 { "Left out of the figures" } }
-            @for (why, slides) in evaluation.left_out() { (listed(why, &slides)) }
+            @if summary.len() > 1 || !evaluation.columns_not_grouped.is_empty() { h2 { "Beside the figures" } }
+            @for (why, slides) in evaluation.cautions() { (listed(why, &slides)) }
             (listed("Columns with too many values to group by", &evaluation.columns_not_grouped))
         }
     }
@@ -152,13 +152,13 @@ fn points<'a>(named: impl IntoIterator<Item = (&'a str, Option<OperatingPoint>)>
     }
 }
 
-fn groups<'a>(named: impl IntoIterator<Item = (&'a str, &'a Performance)>) -> Markup {
+fn groups<'a>(named: impl IntoIterator<Item = (&'a str, &'a Performance, usize)>) -> Markup {
     html! {
         table {
-            thead { tr { th {} th { "Positive" } th { "Negative" } th { "AUROC" } (point_headings()) } }
-            @for (name, group) in named {
+            thead { tr { th {} th { "Positive" } th { "Negative" } th { "Not assessed" } th { "AUROC" } (point_headings()) } }
+            @for (name, group, not_assessed) in named {
                 tr {
-                    th { (name) } td { (group.positives) } td { (group.negatives) }
+                    th { (name) } td { (group.positives) } td { (group.negatives) } td { (not_assessed) }
                     td { (estimate(group.auroc, group.auroc_ci)) }
                     @if let Some(point) = &group.at_threshold { (point_cells(point)) }
                 }

@@ -71,8 +71,13 @@ impl Performance {
         };
         let ties = samples.chunk_by(|a, b| a.score == b.score);
         let roc: Vec<_> = ties.rev().map(|tie| at(tie[0].score)).collect();
-        let best_f1 =
-            roc.iter().copied().max_by(|a, b| a.f1.unwrap_or(0.0).total_cmp(&b.f1.unwrap_or(0.0)));
+        // A score of 0 means no object, which no bundle's threshold can flag.
+        let reachable = |point: &OperatingPoint| point.threshold > 0.0;
+        let best_f1 = roc
+            .iter()
+            .copied()
+            .filter(reachable)
+            .max_by(|a, b| a.f1.unwrap_or(0.0).total_cmp(&b.f1.unwrap_or(0.0)));
         Self {
             positives: positives.len(),
             negatives: negatives.len(),
@@ -80,7 +85,7 @@ impl Performance {
             auroc_ci: bootstrap::interval(samples.len(), seed, |weights| auroc(&samples, weights)),
             at_threshold: threshold.map(at),
             best_f1: best_f1.filter(|_| !positives.is_empty()),
-            no_miss: positives.first().copied().map(at),
+            no_miss: positives.first().copied().map(at).filter(reachable),
             by_threshold: (1..TABLE_STEPS)
                 .map(|step| at(f64::from(step) / f64::from(TABLE_STEPS)))
                 .collect(),

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::EvaluateError;
@@ -24,7 +23,7 @@ pub struct Scored {
     pub threshold: Option<f64>,
     pub model: Option<Model>,
     #[serde(default)]
-    pub findings: BTreeMap<String, IgnoredAny>,
+    findings: BTreeMap<String, Total>,
     #[serde(default)]
     objects: Vec<Object>,
     #[serde(default)]
@@ -38,6 +37,11 @@ pub struct Model {
     pub version: String,
     pub sha256: String,
     pub intended_use: String,
+}
+
+#[derive(Deserialize)]
+struct Total {
+    count: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -70,6 +74,11 @@ impl Scored {
             _ => return Ok(result),
         };
         Err(io::Error::other(problem))
+    }
+
+    /// The findings that can flag a slide. An area, such as epithelium, has no count.
+    pub fn object_findings(&self) -> impl Iterator<Item = &String> {
+        self.findings.iter().filter(|(_, total)| total.count.is_some()).map(|(name, _)| name)
     }
 
     pub fn flagged_objects(&self) -> usize {

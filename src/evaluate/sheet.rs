@@ -28,12 +28,12 @@ impl Sheet {
             let (_, header) = rows.find(|(_, cells)| {
                 cells.len() > 1 && cells.iter().any(|cell| words(cell) == key)
             })?;
-            Some((header, rows))
+            Some((header, rows, char::from(separator)))
         });
         let no_header = || {
             EvaluateError::Labels(format!("no row names a column {key:?} beside a label column"))
         };
-        let (header, rows) = found.ok_or_else(no_header)?;
+        let (header, rows, separator) = found.ok_or_else(no_header)?;
         let columns: Vec<_> = header.iter().map(|cell| words(cell)).collect();
         let is_doubled = |name: &&String| {
             !name.is_empty() && columns.iter().filter(|other| other == name).count() > 1
@@ -45,6 +45,12 @@ impl Sheet {
             if let Some(extra) = cells.iter().skip(columns.len()).find(|cell| !cell.is_empty()) {
                 return Err(EvaluateError::Labels(format!(
                     "line {line}: {extra:?} lies beyond the last column"
+                )));
+            }
+            let is_row = |text: &str| text.matches(separator).count() + 1 >= columns.len();
+            if cells.iter().any(|cell| cell.lines().skip(1).any(is_row)) {
+                return Err(EvaluateError::Labels(format!(
+                    "line {line}: a quotation mark opens a cell that swallows the rows below"
                 )));
             }
             cells.resize(columns.len(), String::new());
