@@ -115,20 +115,29 @@ def test_a_tile_is_right_or_white_wherever_it_is_cut(name, ending, tmp_path):
     check_cuts(VARIANTS[name], ending, tmp_path)
 
 
-@pytest.mark.parametrize("shrink", [2, 4, 8])
+@pytest.mark.parametrize("shrink", [4, 8, 16])
 @pytest.mark.parametrize("name", JPEGS)
 def test_so_is_a_jpeg_that_is_decoded_at_a_reduced_size(name, shrink, tmp_path):
     check_cuts(VARIANTS[name], END_MARKER, tmp_path, shrink)
 
 
-@pytest.mark.parametrize("shrink", [2, 4, 8])
+@pytest.mark.parametrize("shrink", [4, 8, 16])
 @pytest.mark.parametrize("name", ["jpeg", "jpeg-420", "jpeg-444", "jpeg-rgb"])
 def test_a_reduced_jpeg_is_libjpegs(name, shrink, tmp_path):
     frame = CODECS[name].encode(texture(*TILE))
     (ours,), _ = read_frames(CODECS[name], [frame], tmp_path, shrink)
     theirs = Image.open(io.BytesIO(frame))
-    theirs.draft("RGB", (TILE[1] // shrink, TILE[0] // shrink))
-    assert np.abs(ours - np.asarray(theirs)).max() <= 4
+    theirs.draft("RGB", (2 * TILE[1] // shrink, 2 * TILE[0] // shrink))
+    assert np.abs(ours - np.asarray(theirs.reduce(2))).max() <= 4
+
+
+@pytest.mark.parametrize("name", ["jpeg", "jpeg-420", "jpeg-444"])
+def test_a_stripe_of_two_pixels_keeps_its_colour_through_a_reduction(name, tmp_path):
+    rgb = np.full((*TILE, 3), (200, 120, 200), np.uint8)
+    rgb[:, 20:28] = (120, 180, 120)
+    ours, _ = read(one_level(rgb, name), tmp_path, "--spacing-um", 4)
+    # Chroma at half the width of these pixels would lose half of the step.
+    assert np.abs(ours[:, 5:7] - rgb[0, 20]).max() <= 15
 
 
 @pytest.mark.parametrize("name", ["jpeg-444", "jpeg-progressive"])

@@ -5,7 +5,7 @@ use std::error::Error;
 
 use ort::memory::{AllocationDevice, Allocator, AllocatorType, MemoryInfo, MemoryType};
 use ort::session::{HasSelectedOutputs, OutputSelector, RunOptions};
-use ort::value::Tensor;
+use ort::value::{Tensor, TensorValueType};
 
 use super::networks::{InputWriter, OutputReader, Session};
 
@@ -45,12 +45,12 @@ impl Buffered {
             Some(buffers) => buffers,
             None => {
                 let mut input = Tensor::<f32>::new(&self.allocator, shape)?;
-                input.extract_tensor_mut().1.fill(0.0);
+                values_mut(&mut input).fill(0.0);
                 Buffers { shape, input, into_output: None }
             }
         };
         let buffers = self.buffers.insert(buffers);
-        write(buffers.input.extract_tensor_mut().1);
+        write(values_mut(&mut buffers.input));
         let name = self.session.outputs().first().ok_or("it has no output")?.name().to_owned();
         let inputs = ort::inputs![&buffers.input];
         let found = {
@@ -59,9 +59,9 @@ impl Buffered {
                 None => self.session.run(inputs)?,
             };
             let output = outputs.get(&name).ok_or("it has no output")?;
-            let (found, values) = output.try_extract_tensor::<f32>()?;
-            let found: Vec<_> = found.iter().map(|&size| size as usize).collect();
-            read(&found, values);
+            let output = output.view().downcast::<TensorValueType<f32>>()?;
+            let found: Vec<_> = output.shape().iter().map(|&size| size as usize).collect();
+            read(&found, values(&output));
             found
         };
         if buffers.into_output.is_none() {
@@ -71,6 +71,23 @@ impl Buffered {
         }
         Ok(())
     }
+}
+
+// Since ONNX Runtime 1.23 pinned memory counts as the GPU's, and `ort` refuses to read it unless it
+// is built for that version alone. These two go by what we know of our tensors.
+
+fn values(tensor: &Tensor<f32>) -> &[f32] {
+    match tensor.shape().num_elements() {
+        0 => &[],
+        // SAFETY: an output lies in ordinary memory or in our own, and the run has filled it.
+        count => unsafe { std::slice::from_raw_parts(tensor.data_ptr().cast(), count) },
+    }
+}
+
+fn values_mut(tensor: &mut Tensor<f32>) -> &mut [f32] {
+    let count = tensor.shape().num_elements();
+    // SAFETY: an input is never empty, and our allocator gives ordinary or pinned memory.
+    unsafe { std::slice::from_raw_parts_mut(tensor.data_ptr_mut().cast(), count) }
 }
 
 impl Session for Buffered {

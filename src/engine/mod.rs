@@ -12,7 +12,7 @@ mod tract;
 use std::path::{Path, PathBuf};
 
 pub use networks::{Answer, NetworkError, Networks};
-pub use onnx_runtime::disable_telemetry;
+pub use onnx_runtime::set_variables;
 pub use settings::{DeviceChoice, EngineChoice, Settings};
 
 use crate::bundle::{Bundle, Stage};

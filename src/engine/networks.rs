@@ -100,7 +100,7 @@ impl Network {
     }
 }
 
-fn is_out_of_memory(cause: &str) -> bool {
+pub(super) fn is_out_of_memory(cause: &str) -> bool {
     let cause = cause.to_lowercase();
     OUT_OF_MEMORY.iter().any(|words| cause.contains(words))
 }

@@ -12,7 +12,7 @@ use ort::session::builder::SessionBuilder;
 use ort::value::{TensorElementType, ValueType};
 
 use super::buffers::Buffered;
-use super::networks::{Lane, Network, NetworkError, Networks};
+use super::networks::{Lane, Network, NetworkError, Networks, is_out_of_memory};
 use super::{Device, Engine, EngineError, Settings, runtime, tensors};
 use crate::bundle::{Bundle, Stage, Weights};
 use crate::sync::in_parallel;
@@ -24,12 +24,16 @@ const LANES_PER_GPU: usize = 2;
 const MAX_CPU_LANES: usize = 4;
 const TELEMETRY_SWITCH: &str = "ORT_DISABLE_TELEMETRY";
 
-/// Stops ONNX Runtime from reporting to its maker, which it does by default, on Linux too.
+/// Stops ONNX Runtime from reporting to its maker, which it does by default, on Linux too, and
+/// TensorRT from computing in TF32, for which its provider has no option.
 ///
 /// # Safety
 /// It sets an environment variable, so no other thread may be running.
-pub unsafe fn disable_telemetry() {
-    unsafe { std::env::set_var(TELEMETRY_SWITCH, "1") };
+pub unsafe fn set_variables() {
+    unsafe {
+        std::env::set_var(TELEMETRY_SWITCH, "1");
+        std::env::set_var("NVIDIA_TF32_OVERRIDE", "0");
+    }
 }
 
 /// A process has one environment, from the first library that it loads.
@@ -67,41 +71,68 @@ pub fn load(
         runtime::preload_cuda_beside(library);
     }
 
-    let seats = seats(device, settings);
+    let usual_batch = if device == Device::Cpu { 1 } else { GPU_BATCH };
+    let mut batch = settings.batch.map_or(usual_batch, NonZeroUsize::get);
+    let (seats, mut is_cache_fresh) = (seats(device, settings), false);
+    loop {
+        let networks = load_lanes(environment, bundle, &seats, batch)?;
+        let trial = if device == Device::Cpu { Ok(()) } else { try_every_lane(&networks, bundle) };
+        match trial {
+            Ok(()) => {
+                return Ok(Engine { name: "onnxruntime", version, device, networks, advice: None });
+            }
+            // A session never gives memory back, so all of them start again.
+            Err(cause) if is_out_of_memory(&cause) && batch > 1 => batch /= 2,
+            // A process that was killed while it wrote an engine leaves a file that never loads.
+            Err(_) if device == Device::TensorRt && !is_cache_fresh => {
+                let folders =
+                    bundle.stages().filter_map(|(_, it)| runtime::tensor_rt_cache(it.sha256));
+                folders.for_each(|folder| drop(std::fs::remove_dir_all(folder)));
+                is_cache_fresh = true;
+            }
+            Err(cause) => return Err(no_device(cause)),
+        }
+    }
+}
+
+fn load_lanes(
+    environment: &Environment,
+    bundle: &Bundle,
+    seats: &[Seat],
+    batch: usize,
+) -> Result<Networks, EngineError> {
     let load_lane = |seat: &Seat| -> Result<Vec<_>, EngineError> {
         bundle.stages().map(|(stage, weights)| seat.load(environment, stage, weights)).collect()
     };
-    // TensorRT's first lane fills the cache that the others read.
-    let loaded = match device {
-        Device::Cpu => in_parallel(&seats, load_lane).into_iter().collect::<Result<Vec<_>, _>>()?,
+    let loaded = match seats[0].device {
+        Device::Cpu => in_parallel(seats, load_lane).into_iter().collect::<Result<Vec<_>, _>>()?,
         _ => seats.iter().map(load_lane).collect::<Result<_, _>>()?,
     };
-    let usual_batch = if device == Device::Cpu { 1 } else { GPU_BATCH };
     let networks = bundle.stages().zip(&loaded[0]).map(|((stage, _), (_, fixed_batch))| {
-        let batch = fixed_batch.or(settings.batch).map_or(usual_batch, NonZeroUsize::get);
-        Network::new(stage, batch, fixed_batch.is_none())
+        Network::new(stage, fixed_batch.map_or(batch, NonZeroUsize::get), fixed_batch.is_none())
     });
     let networks = networks.collect();
     let lanes = loaded.into_iter().map(|sessions| -> Lane {
         sessions.into_iter().map(|(session, _)| Box::new(session) as _).collect()
     });
-    let networks = Networks::new(networks, lanes.collect());
-    if device != Device::Cpu {
-        try_every_lane(&networks, bundle).map_err(no_device)?;
-    }
-    Ok(Engine { name: "onnxruntime", version, device, networks, advice: None })
+    Ok(Networks::new(networks, lanes.collect()))
 }
 
 /// cuDNN is loaded at the first convolution, so only a run proves that a GPU works.
 fn try_every_lane(networks: &Networks, bundle: &Bundle) -> Result<(), String> {
     for (index, (stage, _)) in bundle.stages().enumerate() {
         let white = vec![[u8::MAX; 3]; (stage.window as usize).pow(2)];
-        for _ in 0..networks.lane_count() {
+        let batch = networks.batch(index);
+        // A lane's second run is the first to use its own output buffer.
+        for _ in 0..2 * networks.lane_count() {
             if let Some(Err(NetworkError::Failed(cause))) =
                 networks.run(index, &[&white], &[]).pop()
             {
                 return Err(cause);
             }
+        }
+        if networks.batch(index) < batch {
+            return Err(format!("it is out of memory at a batch of {batch}"));
         }
     }
     Ok(())

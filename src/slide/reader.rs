@@ -24,7 +24,7 @@ const TARGET_SIDE: u32 = 256;
 const SOURCE_SIDE: u32 = 1024;
 /// What JPEG can shrink by as it decodes, the most first.
 const REDUCTIONS: [u32; 3] = [8, 4, 2];
-/// Means of means blur, unless the second step is whole or at least about 2.
+/// Means of means blur, and 4:2:2 chroma comes at half the width, unless a step of about 2 follows.
 const MIN_STEP_AFTER_REDUCTION: f64 = 1.9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,8 +129,8 @@ impl LevelReader {
     pub fn read(&self, grid: &Grid, rect: Rect) -> Region {
         let mut faults = BTreeMap::new();
         let reduction = self.reduction_for(grid);
-        let pixels = match grid.spacing_um == self.reduced_grid(reduction).spacing_um {
-            true => self.copy(rect, reduction, &mut faults),
+        let pixels = match grid.spacing_um == self.level.grid.spacing_um {
+            true => self.copy(rect, 1, &mut faults),
             false => self.resample(grid, rect, reduction, &mut faults),
         };
         Region { pixels, faults: faults.into_values().collect() }
@@ -139,10 +139,8 @@ impl LevelReader {
     fn reduction_for(&self, grid: &Grid) -> u32 {
         let (own, wanted) = (self.level.grid.spacing_um, grid.spacing_um);
         let suits = |reduction: &u32| {
-            [wanted.x / own.x, wanted.y / own.y].iter().all(|scale| {
-                let step = scale / f64::from(*reduction);
-                step >= MIN_STEP_AFTER_REDUCTION || (step - 1.0).abs() < 1e-9
-            })
+            (wanted.x / own.x).min(wanted.y / own.y) / f64::from(*reduction)
+                >= MIN_STEP_AFTER_REDUCTION
         };
         REDUCTIONS
             .into_iter()
@@ -306,7 +304,7 @@ mod tests {
     fn decoding_at_a_reduced_size_gives_the_means_of_the_full_size() {
         let (reduced, full) = (sample(), LevelReader { max_reduction: 1, ..sample() });
         let own = full.level().grid;
-        for (scale, reduction) in [(2.0, 2), (4.0, 4), (8.0, 8), (4.17, 2), (2.1, 1)] {
+        for (scale, reduction) in [(2.0, 1), (4.0, 2), (8.0, 4), (16.0, 8), (4.17, 2)] {
             let grid = own.resampled(SpacingUm::square(own.spacing_um.x * scale));
             assert_eq!(reduced.reduction_for(&grid), reduction);
             let [found, exact] =

@@ -17,7 +17,7 @@ pub fn decode(frame: &[u8], tile: &Decoder) -> Decoded {
     let space = stated_space(&markers).unwrap_or(tile.labelled_space());
     // Finer detail may be all that a progressive frame lacks, and a cropped one has to be padded.
     let is_plain =
-        markers.scans == 1 && !markers.progressive && markers.size == (tile.columns, tile.rows);
+        markers.scans == 1 && markers.sequential && markers.size == (tile.columns, tile.rows);
     let reduction = if is_plain { tile.reduction } else { 1 };
     let samples = decode_scans(frame, markers.size, space, reduction)?;
     // The decoder makes up the rest of a progressive scan. If that was needed, more data changes it.

@@ -22,6 +22,8 @@ pub struct Markers {
     /// From the end of the last marker segment to the end marker.
     pub last_data: Range<usize>,
     pub progressive: bool,
+    /// Baseline or extended: blocks of cosines, each sent once.
+    pub sequential: bool,
 }
 
 pub struct Component {
@@ -77,6 +79,7 @@ impl Markers {
                 self.size = (u16::from_be_bytes([c, d]).into(), u16::from_be_bytes([a, b]).into());
                 self.bits = bits.into();
                 self.progressive = marker == PROGRESSIVE_FRAME;
+                self.sequential = marker < PROGRESSIVE_FRAME;
                 let component =
                     |&[id, sampling, _]: &[u8; 3]| Component { id, sampling, coefficients: 0 };
                 self.components = components.as_chunks().0.iter().map(component).collect();
