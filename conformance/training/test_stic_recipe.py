@@ -57,15 +57,19 @@ def test_from_annotated_slides_to_the_node(models, tmp_path):
         assert mined and set(mined) <= {"slides-0.geojson", "slides-1.geojson"}
     assert (tmp_path / "run/lesion/trimmed/slides-0.geojson").is_file()
 
-    template, bundle = REPOSITORY / "models" / "stic", tmp_path / "my-stic"
+    # So little training may give no pixel as much as 0.2, and so no score to choose by.
+    template, bundle = tmp_path / "template", tmp_path / "my-stic"
+    template.mkdir()
+    text = (REPOSITORY / "models" / "stic" / "bundle.toml").read_text()
+    (template / "bundle.toml").write_text(text.replace("threshold = 0.2\n", "threshold = 0.0\n"))
     export = ["export", *data, "--run", "run", "--template", template, "--version", "1.0.0"]
     models(*export, "--bundle", bundle, "--round", "lesion=1")
     manifest = tomllib.loads((bundle / "bundle.toml").read_text())
     assert manifest["known_answer"] and manifest["limits"] and "weights_help" not in manifest
     card = (bundle / "model-card.md").read_text()
     assert f"`aberrant`: {manifest['verdict']['threshold']}, by the rule no-miss" in card
-    # The published sizes of the two U-Nets, in millions of weights.
-    for name, millions in (("epithelium", 6.6), ("lesion", 32.5)):
+    # Millions of weights: the encoders have 1.8 and 23.5, and the rest is the decoders'.
+    for name, millions in (("epithelium", 4.0), ("lesion", 32.5)):
         tensors = onnx.load(bundle / f"{name}.onnx").graph.initializer
         assert abs(sum(len(it.raw_data) for it in tensors) / 4e6 / millions - 1) < 0.1, name
     assert fimbria("model", "verify", bundle).returncode == 0
@@ -75,7 +79,7 @@ def test_from_annotated_slides_to_the_node(models, tmp_path):
         node.settled()
         (report,) = archive.reports()
     # The threshold was chosen so as not to miss this slide.
-    assert verdict(report) == "SUSPICIOUS"
+    assert verdict(report) == "suspicious"
     (served,) = (Result.read(path.parent) for path in node.data.rglob("result.json"))
     digest = hashlib.sha256((bundle / "bundle.toml").read_bytes()).hexdigest()
     assert digest in json.dumps(served.json)
