@@ -84,3 +84,12 @@ def test_thresholds_are_chosen_on_the_validation_split(models, tmp_path):
     assert verdict["also"][0]["threshold"] == pytest.approx(0.8 / 2, abs=0.03)
     card = (bundle / "model-card.md").read_text()
     assert "| Sensitivity | 1.000 (2 of 2) |" in card and "| Specificity | 1.000 (2 of 2) |" in card
+
+
+def test_a_case_that_no_threshold_finds_is_named(models, tmp_path):
+    bundle = write_bundle(tmp_path / "bundle", verdict={"also": None})
+    assert "MISSES these validation cases: ['invasive-0']" in models(
+        "finish", *DATA, "--bundle", bundle
+    )
+    card = (bundle / "model-card.md").read_text()
+    assert "**It misses 1 of 2 validation cases.**" in card and "no-miss" not in card

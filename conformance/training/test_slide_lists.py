@@ -18,6 +18,7 @@ def check(models, tmp_path):
         write_slide(tmp_path / name, rgb, 0.5, levels=(1,), patient_id=patient_id)
     shutil.copytree(tmp_path / "A", tmp_path / "copy")
     write_asap(tmp_path / "stic.xml", {"STIC": (0, 0, 200, 200)})
+    write_asap(tmp_path / "dot.xml", {"STIC": (9, 9, 9, 9), "STIL": (0, 0, 200, 200)})
     write_asap(tmp_path / "odd.xml", {"Tumour": (0, 0, 200, 200)})
     write_asap(tmp_path / "far.xml", {"STIC": (500, 0, 700, 200)})
     write_qupath(tmp_path / "rejected.geojson", {"not aberrant": (0, 0, 200, 100)})
@@ -56,6 +57,7 @@ def test_annotations_and_hard_examples_are_counted_and_drawn(check, tmp_path):
         ("A,,train,maybe", "the label 'maybe'"),
         ("A,,holdout,control", "the split 'holdout'"),
         ("A,,train,case,odd.xml", "does not know the class 'Tumour'"),
+        ("A,,train,case,dot.xml", "a point or line marks 'STIC'"),
         ("A,,train,case,far.xml", "lies outside the slide"),
         ("A,,train,case,lost.xml", "lost.xml does not exist"),
     ],

@@ -52,7 +52,7 @@ def test_from_annotated_slides_to_the_node(models, tmp_path):
     for network in ("epithelium", "lesion"):
         assert f"{network}, round 1, epoch 1" in printed
         mined = sorted(
-            path.name for path in (tmp_path / "run" / network / "round-1/hard").iterdir()
+            path.name for path in (tmp_path / "run" / network / "round-1/hard").glob("*.geojson")
         )
         assert mined and set(mined) <= {"slides-0.geojson", "slides-1.geojson"}
     assert (tmp_path / "run/lesion/trimmed/slides-0.geojson").is_file()

@@ -96,7 +96,7 @@ def test_unknown_classes_are_all_named_unless_they_are_ignored(placed, stic):
     with pytest.raises(Refusal, match="'unclassified'"):
         placed(asap(("Annotation 3", "Polygon", "None", SQUARE)))
     lenient = stic.model_copy(update={"ignore": ["P53 Signature", "unclassified"]})
-    assert placed(features, plan=lenient) == [("aberrant", 1600)]
+    assert placed(features, plan=lenient) == [("aberrant", 1600), *[("ignored", 1600)] * 2]
 
 
 def test_a_point_is_reported(placed, capsys):

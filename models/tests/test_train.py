@@ -88,11 +88,11 @@ def test_corrections_to_the_mined_regions_are_trained_on(train, plan, tmp_path, 
         assert train(name, *options) == 0
     hard = tmp_path / "deleted" / "lesion" / "round-1" / "hard"
     assert f"Correct the regions in {hard}" in capsys.readouterr().out
-    first, *others = sorted(hard.iterdir())
+    first, *others = sorted(hard.glob("*.geojson"))
     assert all("case2" not in path.name for path in others)
     first.rename(hard / "copy.geojson")
     assert train("deleted", *options) == 2 and "copy.geojson" in capsys.readouterr().err
-    for path in list(hard.iterdir()):
+    for path in list(hard.glob("*.geojson")):
         path.unlink()
     assert train("kept", *options) == train("deleted", *options) == 0
     kept, deleted = (runs.Round(tmp_path / it, plan.networks[0], 1) for it in ("kept", "deleted"))

@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from .errors import Refusal
-from .labels import CONTROL, NO_LABEL, OTHER, Vocabulary
+from .labels import CONTROL, NO_LABEL, NOT, OTHER, UNANNOTATED, Vocabulary
 
 Split = Literal["train", "val", "test"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -161,6 +161,7 @@ class Network(Table):
     shares: dict[str, Annotated[float, Field(gt=0, le=1)]] = {}
     sums: dict[str, Names] = {}
     exhaustive: list[str] = []
+    flags: dict[str, Fraction] = {}
     trim: Trim | None = None
     schedule: Schedule
     mining: Mining
@@ -171,7 +172,9 @@ class Network(Table):
             raise ValueError(f"classes {self.classes} names one twice")
         lists = {f"targets.{name}": classes for name, classes in self.targets.items()}
         lists |= {f"sums.{name}": terms for name, terms in self.sums.items()}
-        for key, names in (lists | {"exhaustive": self.exhaustive}).items():
+        for key, names in (
+            lists | {"exhaustive": self.exhaustive, "flags": list(self.flags)}
+        ).items():
             if unknown := set(names) - set(self.classes):
                 raise ValueError(f"{key} names {sorted(unknown)}, which are not classes")
             if len(set(names)) < len(names):
@@ -182,6 +185,15 @@ class Network(Table):
         if sum(self.shares.values()) > 1 + 1e-9:
             raise ValueError(f"the shares total {sum(self.shares.values()):g}, which is above 1")
         return self
+
+    def allows(self, label: str) -> list[str]:
+        """The classes that a pixel of this label may be."""
+        for name in self.classes:
+            # A pathologist who rejects an object rejects all that its channel adds up.
+            denied = {NOT + name: self.sums.get(name, [name]), UNANNOTATED + name: [name]}
+            if label in denied:
+                return [each for each in self.classes if each not in denied[label]]
+        return self.targets.get(label, self.classes[:1] if label == OTHER else self.classes)
 
     def channels(self) -> list[list[int]]:
         """For each exported channel, the indices of the trained classes that it adds up."""
@@ -248,7 +260,11 @@ class Recipe(Table):
     def vocabulary(self) -> Vocabulary:
         """The labels, and the names that annotations may give them."""
         classes = [name for network in self.networks for name in network.classes]
-        return Vocabulary(self.labels, classes, self.ignore)
+
+        def rules_out(label: str, name: str) -> bool:
+            return any(name in it.classes and name not in it.allows(label) for it in self.networks)
+
+        return Vocabulary(self.labels, classes, self.ignore, rules_out)
 
     def network(self, name: str) -> Network:
         """The network of this name."""

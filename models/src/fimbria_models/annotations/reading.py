@@ -73,11 +73,11 @@ def placed(
     """With the recipe's labels, in the pixels of an image of this size."""
     written = read(path)
     refuse_unknown([(path, written)], vocabulary)
-    wanted = [it for it in written if vocabulary.meanings.get(fold(it.label), "") is not None]
     regions = [
-        Region(label, region.shape).moved((1 / to_base[0], 1 / to_base[1]))
-        for region in areas(path, wanted)
-        if (label := vocabulary.meanings[fold(region.label)])
+        Region(vocabulary.meanings[fold(it.label)], it.shape).moved(
+            (1 / to_base[0], 1 / to_base[1])
+        )
+        for it in areas(path, written)
     ]
     refuse_outside(path, regions, size)
     return regions

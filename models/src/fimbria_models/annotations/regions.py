@@ -1,5 +1,6 @@
 """A labelled region, and the ways between shapes and pixels."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -31,6 +32,8 @@ class Region:
     label: str
     shape: BaseGeometry
     hard: bool = False
+    #: For either part of a trimmed region, the area of its outline as drawn.
+    drawn_area: float | None = None
 
     def moved(self, scale: tuple[float, float], shift: tuple[float, float] = (0, 0)) -> Self:
         """Scaled about the origin, then shifted."""
@@ -41,6 +44,12 @@ def polygons(shape: BaseGeometry) -> list[Polygon]:
     """The parts that have an area."""
     parts = shapely.get_parts(shapely.get_parts(shape))
     return [part for part in parts if isinstance(part, Polygon) and part.area > 0]
+
+
+def mostly_within(shape: BaseGeometry, regions: Iterable[Region]) -> bool:
+    """Whether the regions cover more than half of it."""
+    touching = [region.shape for region in regions if region.shape.intersects(shape)]
+    return (shape & shapely.union_all(touching)).area > shape.area / 2
 
 
 def outline(mask: NDArray[np.bool_], x: int = 0, y: int = 0) -> MultiPolygon:

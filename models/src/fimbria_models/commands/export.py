@@ -65,7 +65,7 @@ def _export(options: argparse.Namespace) -> None:
         raise Refusal(f"{options.bundle} exists: name a new folder")
     program = common.program(options).found()
     manifest = _manifest(options.template, options)
-    plan, samples = common.data(options, "train", "val")
+    plan, samples = common.data(options, "train", "val", "test")
 
     from ..exporting import bundle, finish
     from ..training import run

@@ -12,6 +12,7 @@ from . import common
 def add(commands: common.Commands) -> None:
     measure = common.command(commands, "measure", _measure)
     measure.add_argument("--bundle", type=Path, required=True, help="a bundle's folder, or `demo`")
+    measure.add_argument("--run", type=Path, help="its run, to refuse patients that it trained on")
     measure.add_argument("--area", default="epithelium", help="the finding that fields' masks show")
     for parser in (measure, common.command(commands, "write-slides", _write_slides)):
         common.add_data(parser)
@@ -24,6 +25,10 @@ def _measure(options: argparse.Namespace) -> None:
     from ..measuring import analysis, figures
 
     plan, samples = common.data(options, options.split)
+    if options.run:
+        from ..training import run
+
+        run.check(options.run, plan, samples)
     samples, program, out = (
         cohort.of_split(samples, options.split),
         common.program(options),

@@ -39,7 +39,7 @@ def convert(listed: Path, out: Path, program: Program, *, uncropped_geojson: boo
 def _annotations(row: Row) -> dict[str, list[Region]]:
     row.path("slide")
     paths = {it: row.path(it) for it in ("annotations", "hard") if it in row.cells}
-    return {column: reading.areas(path, reading.read(path)) for column, path in paths.items()}
+    return {column: reading.read(path) for column, path in paths.items()}
 
 
 def _convert(
@@ -65,6 +65,7 @@ def _convert(
             raise Refusal(f"{row.path(column)} would be replaced: give another --out")
         qupath.write(out / cells[column], regions)
         across, down = picture.to_base
+        regions = reading.areas(row.path(column), regions)
         shown += [region.moved((1 / across, 1 / down)) for region in regions]
     drawing.draw(out / "drawings" / f"{row.name}.png", picture, shown)
     cropped = f", cropped at x {x}, y {y}" if x or y else ""

@@ -87,6 +87,13 @@ def _slide(row: Row, picture: SlidePicture, recipe: Recipe) -> Sample:
             found = reading.placed(row.path(column), vocabulary, picture.size, picture.to_base)
             regions += [replace(region, hard=column == "hard") for region in found]
     positive = _is_positive(row, recipe)
+    if row.split == "train" and "annotations" in row.cells:
+        for mark in (it for it in reading.read(row.path("annotations")) if it.shape.is_empty):
+            if vocabulary.meanings.get(fold(mark.label)) in recipe.positive:
+                raise Refusal(
+                    f"{row}: a point or line marks {mark.label!r}. Outline the lesion, or delete"
+                    " the mark: mining takes a lesion with no outline for a false find"
+                )
     lesions = sorted({region.label for region in regions} & set(recipe.positive))
     if lesions and not positive:
         raise Refusal(f"{row}: the slide is a control, and has regions of {lesions}")

@@ -9,7 +9,7 @@ import shapely
 from numpy.typing import NDArray
 
 from ..annotations.regions import Box, Region, rasterise
-from ..labels import CONTROL, NOT, OUTSIDE, UNLABELLED, Vocabulary
+from ..labels import CONTROL, OUTSIDE, UNLABELLED, Vocabulary
 from ..recipe import Split
 
 Bytes = NDArray[np.uint8]
@@ -59,10 +59,9 @@ class Sample:
             labels = cut(np.broadcast_to(rest, self.picture.size[::-1]), box, OUTSIDE)
         # A correction lies over an annotation, and a small region over a large one.
         near = (self.regions[index] for index in sorted(self._index.query(box.shape())))
-        for region in sorted(near, key=lambda region: (region.hard, -region.shape.area)):
-            # `not CLASS` says less than any other label, so it replaces none.
-            free = labels == UNLABELLED if region.label.startswith(NOT) else labels != OUTSIDE
-            labels[rasterise(region.shape, box) & free] = codes[region.label]
+        for region in sorted(near, key=lambda it: (it.hard, -(it.drawn_area or it.shape.area))):
+            kept = np.isin(labels, [OUTSIDE, *self.vocabulary.firmer.get(region.label, ())])
+            labels[rasterise(region.shape, box) & ~kept] = codes[region.label]
         return labels
 
     @cached_property

@@ -26,10 +26,13 @@ def write(
         figures.negatives - figures.false_positives,
     )
     hashes = [f"`{stage['file']}` has the SHA-256 {stage['sha256']}." for stage in manifest.stages]
+    warning = (
+        f"\n\n**It misses {figures.false_negatives} of {figures.positives} validation cases.**"
+    )
     text = f"""\
 # {top["name"]} {top["version"]}
 
-{top["intended_use"]}
+{top["intended_use"]}{warning if figures.false_negatives else ""}
 
 ## Networks
 

@@ -1,6 +1,7 @@
 """What a bundle needs beside its networks: thresholds, guards and a card."""
 
 import shutil
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -58,9 +59,13 @@ def finish(
         arguments = [draft, *(path.absolute() for path in slides), *program.engine_options()]
         guards = program.run("model", "calibrate", *arguments).splitlines()[:-1]
         shutil.copytree(draft, bundle, dirs_exist_ok=True)
-    data = cohort.summary(samples, recipe.spacing_um)
+    data = cohort.summary([*training, *validation], recipe.spacing_um)
     card.write(bundle, manifest, networks, data, sentences, measured)
     print("\n".join([*sentences, *guards]))
+    if missed := [
+        it.name for it, flag in zip(validation, flagged, strict=True) if it.positive and not flag
+    ]:
+        print(f"warning: the bundle MISSES these validation cases: {missed}", file=sys.stderr)
 
 
 def _set_thresholds(
@@ -82,7 +87,7 @@ def _set_thresholds(
         else:
             # It flags its own class, of which the verdict's finding has already missed nothing.
             used, positive = "best-f1", [_shows(sample, class_of[name]) for sample in samples]
-        chosen = thresholds.choose(scores, positive, used)
+        chosen, said = thresholds.choose(scores, positive, used), str(used)
         if chosen is None:
             sentences.append(
                 f"`{name}`: {table['threshold']} is NOT VALIDATED. It is the template's, because"
@@ -90,11 +95,17 @@ def _set_thresholds(
             )
         else:
             table["threshold"] = chosen
+            if (
+                table is verdict
+                and rule == "no-miss"
+                and min(s for s, it in zip(scores, positive, strict=True) if it) < chosen
+            ):
+                said = "fewest misses"
             found = sum(
                 s >= chosen for s, is_positive in zip(scores, positive, strict=True) if is_positive
             )
             sentences.append(
-                f"`{name}`: {chosen}, by the rule {used}. It flags {found} of the {sum(positive)}"
+                f"`{name}`: {chosen}, by the rule {said}. It flags {found} of the {sum(positive)}"
                 " validation slides that have the finding."
             )
         flagged = [it or s >= table["threshold"] for it, s in zip(flagged, scores, strict=True)]

@@ -9,8 +9,6 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from ..annotations import qupath, reading
-from ..annotations.regions import Region
 from ..data import cohort
 from ..data.sample import Sample
 from ..errors import Refusal
@@ -18,7 +16,7 @@ from ..files import replacing
 from ..labels import OTHER
 from ..networks import unet
 from ..recipe import Network, Recipe
-from . import mining, run, trimming
+from . import corrections, mining, run, trimming
 from .run import Round
 from .sampler import Sampler, seed
 from .session import Machine, Session
@@ -32,6 +30,8 @@ class Pipeline:
 
     def run(self, samples: Sequence[Sample], *, review: bool = False) -> Path | None:
         """With `review` it stops after each mining, and returns the folder of those regions."""
+        for control in tqdm([it for it in samples if it.control], "Finding tissue", disable=None):
+            control.picture.tissue()
         # What the last network lacks should not show only once the first is trained.
         for network in self._recipe.networks:
             _check_classes(network, cohort.of_split(samples, "train"))
@@ -41,12 +41,15 @@ class Pipeline:
         for network in self._recipe.networks:
             if waiting := self._train(network, samples, review):
                 return waiting
+            reviewed = [each.hard for each in run.rounds(self._folder, network)]
+            positive = self._recipe.positive
+            samples = [corrections.with_found_lesions(it, reviewed, positive) for it in samples]
         return None
 
     def _train(self, network: Network, samples: Sequence[Sample], review: bool) -> Path | None:
         # Trimming is done anew at each start, so that it follows any change to the annotations.
         trimmed = cache(lambda: self._trim(network, samples))
-        rounds = run.rounds(self._folder, network)
+        rounds, positive = run.rounds(self._folder, network), self._recipe.positive
         for round_, previous in zip(rounds, [None, *rounds], strict=False):
             if round_.done:
                 continue
@@ -56,12 +59,14 @@ class Pipeline:
                 break
             training = cohort.of_split(trimmed(), "train")
             if previous and not round_.hard.is_dir():
-                self._mine(previous, _with_hard(training, mined[:-1]), round_.hard)
+                self._mine(previous, training, mined)
                 if review:
                     return round_.hard
             model = previous.model() if previous else self._start(network)
             session = Session(self._recipe, round_, model, self._machine)
-            session.run(_with_hard(training, mined), cohort.of_split(trimmed(), "val"))
+            session.run(
+                corrections.with_hard(training, mined, positive), cohort.of_split(trimmed(), "val")
+            )
         return None
 
     def _start(self, network: Network) -> unet.UNet:
@@ -80,18 +85,21 @@ class Pipeline:
         for sample in tqdm(samples, f"{network.name}, trimming", leave=False, disable=None):
             regions = trimming.trimmed(model, trim, sample, self._machine)
             if any(region.label in trim.labels for region in regions):
-                _write(self._folder / network.name / "trimmed", sample, regions)
+                corrections.write(self._folder / network.name / "trimmed", sample, regions)
             trimmed.append(replace(sample, regions=tuple(regions)))
         return trimmed
 
-    def _mine(self, trained: Round, samples: Sequence[Sample], folder: Path) -> None:
+    def _mine(self, trained: Round, samples: Sequence[Sample], folders: Sequence[Path]) -> None:
+        *earlier, folder = folders
+        samples = corrections.with_hard(samples, earlier, self._recipe.positive)
         name, count = trained.network.name, 0
         miner = mining.Miner(trained.model(), trained.network, self._recipe, self._machine)
         with replacing(folder) as partial:
             partial.mkdir()
             for sample in tqdm(samples, f"{name}, mining", leave=False, disable=None):
-                if regions := miner.wrong_regions(sample):
-                    _write(partial, sample, regions)
+                if regions := miner.wrong_regions(sample, corrections.proposed(sample, earlier)):
+                    corrections.write(partial, sample, regions)
+                    corrections.write(partial / corrections.PROPOSED, sample, regions)
                     count += len(regions)
         print(f"{name}: {count} wrong regions are in {folder}", flush=True)
 
@@ -108,23 +116,3 @@ def _check_classes(network: Network, samples: Sequence[Sample]) -> None:
         if name == network.classes[0]:
             raise Refusal(f"{sentence}: annotate some stroma, fat, vessels and glass")
         print(f"warning: {sentence}", file=sys.stderr)
-
-
-def _write(folder: Path, sample: Sample, regions: Sequence[Region]) -> None:
-    in_base_pixels = [region.moved(sample.picture.to_base) for region in regions]
-    qupath.write(folder / f"{sample.name}.geojson", in_base_pixels)
-
-
-def _with_hard(samples: Sequence[Sample], folders: Sequence[Path]) -> list[Sample]:
-    """Adds the mined regions as they stand now, since a pathologist may have corrected them."""
-    by_name = {sample.name: sample for sample in samples}
-    for path in (path for folder in folders for path in sorted(folder.glob("[!.]*"))):
-        sample = by_name.get(path.name.removesuffix(".geojson"))
-        if sample is None:
-            raise Refusal(f"{path} is named after no training slide: rename or remove it")
-        size, to_base = sample.picture.size, sample.picture.to_base
-        hard = [
-            replace(it, hard=True) for it in reading.placed(path, sample.vocabulary, size, to_base)
-        ]
-        by_name[sample.name] = replace(sample, regions=(*sample.regions, *hard))
-    return list(by_name.values())

@@ -1,6 +1,7 @@
 """A run's folder, which holds all that is needed to go on, to export, and to see how it went."""
 
 import json
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..data import cohort
 from ..data.sample import Sample
 from ..errors import Refusal
 from ..files import replacing
@@ -74,9 +76,16 @@ class Round:
 def claim(run: Path, recipe: Recipe, samples: Sequence[Sample]) -> None:
     """Notes the recipe and the patients that train this run, as far as they agree with its past."""
     trained = {sample.patient for sample in samples if sample.split == "train"}
+    data = _training_data(recipe, samples)
     if any(run.glob("*/round-*/*.pt")) and (run / _FILE).exists():
         trained |= check(run, recipe, samples)
-    record = {"format": _FORMAT, "recipe": _settings(recipe), "patients": sorted(trained)}
+        data = json.loads((run / _FILE).read_bytes()).get("data", data)
+    record = {
+        "format": _FORMAT,
+        "recipe": _settings(recipe),
+        "data": data,
+        "patients": sorted(trained),
+    }
     with replacing(run / _FILE) as partial:
         partial.write_text(json.dumps(record, indent=1) + "\n")
 
@@ -101,7 +110,18 @@ def check(run: Path, recipe: Recipe, samples: Sequence[Sample]) -> set[str]:
             raise Refusal(
                 f"{sample.name} is in {sample.split}, and {run} has trained on its patient"
             )
+    data = _training_data(recipe, samples)
+    if data and record.get("data", data) != data:
+        print(
+            f"warning: the training data has changed since {run} began, and rounds that were"
+            f" finished before then have not seen the change. It was:\n{record['data']}",
+            file=sys.stderr,
+        )
     return trained
+
+
+def _training_data(recipe: Recipe, samples: Sequence[Sample]) -> str:
+    return cohort.summary([it for it in samples if it.split == "train"], recipe.spacing_um)
 
 
 def _settings(recipe: Recipe) -> dict[str, Any]:

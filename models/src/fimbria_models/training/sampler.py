@@ -15,7 +15,7 @@ from torch.utils.data import Dataset
 from ..annotations.regions import Region
 from ..data.sample import Sample
 from ..errors import Refusal
-from ..labels import CONTROL, NOT
+from ..labels import CONTROL, NOT, UNANNOTATED
 from ..recipe import Augmentation, Network
 from . import augment
 from .targets import Targets
@@ -50,7 +50,8 @@ class Sampler(Dataset[Batch]):
         for sample in samples:
             for region in _regions(sample):
                 if targets.teaches(region.label):
-                    label = CONTROL if region.label.startswith(NOT) else region.label
+                    denial = region.label.startswith((NOT, UNANNOTATED))
+                    label = CONTROL if denial else region.label
                     places.setdefault(label, []).append((sample, region))
         shares = _shares(network, list(places), samples[0].split)
         self._pools = [_pool(places[label], network.mining.weight) for label in shares]

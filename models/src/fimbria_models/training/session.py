@@ -79,7 +79,9 @@ class Session:
             Draw(f"{self._recipe.seed} validation {first}", plan.batch, plan.patch)
             for first in range(0, plan.validation_patches, plan.batch)
         ]
-        return list(self._load(Sampler(samples, self._round.network, Augmentation()), draws))
+        loaded = self._load(Sampler(samples, self._round.network, Augmentation()), draws)
+        # A worker's batch lies in shared memory, of which a container has little.
+        return [(images.clone(), labels.clone()) for images, labels in loaded]
 
     def _load(self, sampler: Sampler, draws: list[Draw]) -> Iterable[Batch]:
         return DataLoader(sampler, None, sampler=draws, num_workers=self._machine.workers)

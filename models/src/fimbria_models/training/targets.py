@@ -1,13 +1,13 @@
 """What each label teaches a network, and the loss and Dice that follow from it.
 
 A label allows a set of classes. Most allow one. A control slide allows any that is benign,
-`not aberrant` any but that one, and an unlabelled pixel allows all, and so teaches nothing.
+`not aberrant` any outside that channel, and an unlabelled pixel allows all, and so teaches nothing.
 """
 
 import torch
 from torch import Tensor
 
-from ..labels import NOT, OTHER, OUTSIDE, Vocabulary
+from ..labels import OUTSIDE, Vocabulary
 from ..recipe import Network
 
 
@@ -17,12 +17,10 @@ class Targets:
     def __init__(self, network: Network, vocabulary: Vocabulary) -> None:
         self._codes = vocabulary.codes
         classes = network.classes
-        named = {OTHER: classes[:1], **network.targets}
-        named |= {NOT + name: [c for c in classes if c != name] for name in classes}
         self.allowed = torch.ones(256, len(classes), dtype=torch.bool)
         self.allowed[OUTSIDE, 1:] = False
-        for label, names in named.items():
-            self.allowed[self._codes[label]] = torch.tensor([name in names for name in classes])
+        for label, code in self._codes.items():
+            self.allowed[code] = torch.tensor([name in network.allows(label) for name in classes])
         #: As `allowed`, but classes that are exported as one sum stand in for each other.
         self.tolerated = self.allowed.clone()
         for terms in network.channels():

@@ -46,7 +46,7 @@ def trimmed(model: nn.Module, trim: Trim, sample: Sample, machine: Machine) -> l
             )
             regions.append(region)
             continue
-        regions.append(replace(region, shape=kept))
+        regions.append(replace(region, shape=kept, drawn_area=region.shape.area))
         if cut := polygons(region.shape - found):
-            regions.append(Region(OTHER, shapely.MultiPolygon(cut)))
+            regions.append(Region(OTHER, shapely.MultiPolygon(cut), drawn_area=region.shape.area))
     return regions
