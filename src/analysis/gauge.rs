@@ -15,12 +15,16 @@ use crate::sync::lock;
 const SIDE: usize = BLOCK_SIDE as usize;
 /// Colour is judged on the means of cells of this side, which chroma subsampling does not change.
 const CELL_PX: usize = 4;
+const CELLS: usize = SIDE / CELL_PX;
 /// A cell is stained if it has a channel below this...
 const STAINED_BELOW: u8 = 210;
 /// ...and its channels differ by this much, which dust, bubbles and a coverslip's edge do not.
 const STAINED_CHROMA: u8 = 10;
 /// An eighth of a block. Fat, a lumen or a sliver of tissue has less, and is not judged.
-const MIN_STAINED_CELLS: usize = SIDE * SIDE / (CELL_PX * CELL_PX) / 8;
+const MIN_STAINED_CELLS: usize = CELLS * CELLS / 8;
+/// Over this many cells tissue varies by more than 2 grey levels, unless blur has wiped it out.
+const WIDE_CELLS: usize = 6;
+const WIDE_VARIATION: u16 = 2 * 4;
 /// Below this, optical density is mostly noise.
 const BLACK: usize = 8;
 
@@ -31,9 +35,10 @@ const GREY_LEVEL: u16 = 16;
 const NOISE: u16 = 2 * GREY_LEVEL;
 const FINE_BINS: usize = 1;
 const COARSE_BINS: usize = 4;
-/// Even badly blurred tissue varies over this distance. Serum, mucus and tinted glass do not.
-const WIDE_BINS: usize = 12;
-const MIN_WIDE_DETAIL: f64 = 2.0 * GREY_LEVEL as f64;
+/// Blur leaves a camera's noise, which must not be set against next to nothing.
+const MIN_COARSE_DETAIL: f64 = 14.0 * GREY_LEVEL as f64;
+/// Noise of any strength has as much fine detail as coarse. Tissue has this much more coarse.
+const MIN_STRUCTURE: f64 = 4.0 * GREY_LEVEL as f64;
 
 /// Optical density, in 1,024ths.
 static DENSITY: LazyLock<[i32; 256]> = LazyLock::new(|| {
@@ -46,7 +51,8 @@ pub struct Reading {
     /// The lead of a channel that the best tenth of the stained cells reach. Nearly all H&E has
     /// some eosin, however blue its nuclei, and an immunostain has none.
     pub lead: f32,
-    /// Fine detail over coarse detail, so that the strength of the stain cancels.
+    /// Fine detail over coarse detail, so that the strength of the stain cancels. It is 0 where
+    /// nothing but noise is left.
     pub sharpness: f32,
 }
 
@@ -55,40 +61,82 @@ impl Reading {
     pub fn of(pixels: &[Rgb], block: Block, grid: &Grid, channel: Channel) -> Option<Self> {
         let scanned = block.rect().intersection(grid.bounds())?;
         let (width, height) = (scanned.width as usize, scanned.height as usize);
-        let mut leads = leads(pixels, width, height, channel);
-        let stained_cells = leads.len();
-        if stained_cells < MIN_STAINED_CELLS {
+        let mut cells = StainedCells::of(pixels, width, height, channel);
+        let count = cells.leads.len();
+        if count < MIN_STAINED_CELLS {
             return None;
         }
-        let bins = brightness(pixels);
-        let detail = |distance| detail(&bins, width / 2, height / 2, distance);
-        (detail(WIDE_BINS) >= MIN_WIDE_DETAIL).then(|| Self {
-            stained_cells: stained_cells as u16,
-            lead: f32::from(*leads.select_nth_unstable(stained_cells * 9 / 10).1) / 1000.0,
-            sharpness: (detail(FINE_BINS) / detail(COARSE_BINS).max(GREY_LEVEL.into())) as f32,
+        let sharpness = if !cells.is_featureless() {
+            sharpness(pixels, width, height)
+        } else if 2 * count >= (width / CELL_PX) * (height / CELL_PX) {
+            // It may be fluid, but nothing tells that from tissue that is far out of focus.
+            0.0
+        } else {
+            return None;
+        };
+        Some(Self {
+            stained_cells: count as u16,
+            lead: f32::from(*cells.leads.select_nth_unstable(count * 9 / 10).1) / 1000.0,
+            sharpness,
         })
     }
 }
 
-/// For each stained cell, in thousandths: how much more `channel` is absorbed than either other,
-/// as a share of all three.
-fn leads(pixels: &[Rgb], width: usize, height: usize, channel: Channel) -> Vec<i16> {
-    let density = &*DENSITY;
-    let [own, second, third] = [0, 1, 2].map(|step| (channel as usize + step) % 3);
-    let mut leads = Vec::with_capacity(pixels.len() / (CELL_PX * CELL_PX));
-    for rows in pixels.chunks_exact(CELL_PX * SIDE).take(height / CELL_PX) {
-        let columns = column_sums(rows);
-        for cell in columns.as_chunks::<CELL_PX>().0.iter().take(width / CELL_PX) {
-            let mean = |at: usize| (cell[0][at] + cell[1][at] + cell[2][at] + cell[3][at] + 8) / 16;
-            let [own, second, third] = [mean(own) as u8, mean(second) as u8, mean(third) as u8];
-            let (darkest, lightest) = (own.min(second).min(third), own.max(second).max(third));
-            if darkest < STAINED_BELOW && lightest - darkest >= STAINED_CHROMA {
-                let [own, second, third] = [own, second, third].map(|it| density[usize::from(it)]);
-                leads.push((1000 * (own - second.max(third)) / (own + second + third)) as i16);
+struct StainedCells {
+    /// In thousandths: how much more the channel is absorbed than either other, over all three.
+    leads: Vec<i16>,
+    /// Red + 2 × green + blue, or 0 for a cell that is not stained.
+    brightness: [[i16; CELLS]; CELLS],
+}
+
+impl StainedCells {
+    fn of(pixels: &[Rgb], width: usize, height: usize, channel: Channel) -> Self {
+        let density = &*DENSITY;
+        let (mut leads, mut brightness) = (Vec::with_capacity(CELLS * CELLS), [[0; CELLS]; CELLS]);
+        let bands = pixels.chunks_exact(CELL_PX * SIDE).take(height / CELL_PX);
+        for (rows, line) in bands.zip(&mut brightness) {
+            let columns = column_sums(rows);
+            let cells = columns.as_chunks::<CELL_PX>().0.iter().take(width / CELL_PX);
+            for ([a, b, c, d], brightness) in cells.zip(line) {
+                let mean = |at: usize| ((a[at] + b[at] + c[at] + d[at] + 8) / 16) as u8;
+                let (red, green, blue) = (mean(0), mean(1), mean(2));
+                let (darkest, lightest) = (red.min(green).min(blue), red.max(green).max(blue));
+                if darkest >= STAINED_BELOW || lightest - darkest < STAINED_CHROMA {
+                    continue;
+                }
+                *brightness = i16::from(red) + 2 * i16::from(green) + i16::from(blue);
+                let [red, green, blue] = [red, green, blue].map(|it| density[usize::from(it)]);
+                let lead = match channel {
+                    Channel::Red => red - green.max(blue),
+                    Channel::Green => green - red.max(blue),
+                    Channel::Blue => blue - red.max(green),
+                };
+                leads.push((1000 * lead / (red + green + blue)) as i16);
             }
         }
+        Self { leads, brightness }
     }
-    leads
+
+    /// By a vote among the stained cells alone, so that an edge against glass is no feature.
+    fn is_featureless(&self) -> bool {
+        let mut flat_less_varied = 0;
+        each_line(&self.brightness, CELLS, CELLS, WIDE_CELLS, |before, middle, after| {
+            let votes = before.iter().zip(middle).zip(after).map(|((&before, &middle), &after)| {
+                let is_flat = second_difference(before, middle, after) <= WIDE_VARIATION;
+                let vote: i16 = if is_flat { 1 } else { -1 };
+                if before.min(middle).min(after) > 0 { vote } else { 0 }
+            });
+            flat_less_varied += votes.fold(0, i16::wrapping_add);
+        });
+        flat_less_varied > 0
+    }
+}
+
+fn sharpness(pixels: &[Rgb], width: usize, height: usize) -> f32 {
+    let bins = brightness(pixels);
+    let [fine, coarse] =
+        [FINE_BINS, COARSE_BINS].map(|it| detail(&bins, width / 2, height / 2, it));
+    if coarse - fine < MIN_STRUCTURE { 0.0 } else { (fine / coarse.max(MIN_COARSE_DETAIL)) as f32 }
 }
 
 /// Red + 2 × green + blue of each bin: near to JPEG's luma, which it does not subsample.
@@ -116,24 +164,37 @@ fn column_sums(rows: &[Rgb]) -> [[u16; 3]; SIDE] {
 /// The mean size of the second difference over `distance` bins, across and down, less the noise.
 fn detail(bins: &[[i16; BINS]; BINS], width: usize, height: usize, distance: usize) -> f64 {
     let (mut sum, mut count) = (0_u32, 0);
-    let mut add = |before: &[i16], middle: &[i16], after: &[i16]| {
-        // Nothing here can overflow, and unchecked the loop becomes vector code.
-        let sizes = before.iter().zip(middle).zip(after).map(|((before, middle), after)| {
-            let difference = before.wrapping_add(*after).wrapping_sub(middle.wrapping_mul(2));
-            u32::from(difference.unsigned_abs().saturating_sub(NOISE))
+    each_line(bins, width, height, distance, |before, middle, after| {
+        let sizes = before.iter().zip(middle).zip(after).map(|((&before, &middle), &after)| {
+            u32::from(second_difference(before, middle, after).saturating_sub(NOISE))
         });
         count += sizes.len();
         sum += sizes.fold(0, u32::wrapping_add);
-    };
-    for (y, line) in bins.iter().enumerate().take(height) {
+    });
+    f64::from(sum) / count.max(1) as f64
+}
+
+/// Nothing here can overflow, and unchecked its callers' loops become vector code.
+fn second_difference(before: i16, middle: i16, after: i16) -> u16 {
+    before.wrapping_add(after).wrapping_sub(middle.wrapping_mul(2)).unsigned_abs()
+}
+
+/// Visits runs of values that lie `distance` apart, across and down. The shortest run is the limit.
+fn each_line<const N: usize>(
+    image: &[[i16; N]; N],
+    width: usize,
+    height: usize,
+    distance: usize,
+    mut visit: impl FnMut(&[i16], &[i16], &[i16]),
+) {
+    for (y, line) in image.iter().enumerate().take(height) {
         if width > 2 * distance {
-            add(line, &line[distance..], &line[2 * distance..width]);
+            visit(line, &line[distance..], &line[2 * distance..width]);
         }
         if y + 2 * distance < height {
-            add(&line[..width], &bins[y + distance], &bins[y + 2 * distance]);
+            visit(&line[..width], &image[y + distance], &image[y + 2 * distance]);
         }
     }
-    f64::from(sum) / count.max(1) as f64
 }
 
 /// Collects the readings of a source's blocks as they pass.

@@ -168,7 +168,9 @@ fn excess(areas_mm2: [f64; 2], judged_mm2: f64, allowed_mm2: f64) -> String {
     let parts = Cause::ALL.into_iter().zip(areas_mm2).filter(|(_, area)| *area > 0.0).map(
         |(cause, area)| match cause {
             Cause::Color => format!("{area:.3} mm² has another colour, as of another stain"),
-            Cause::Sharpness => format!("{area:.3} mm² is blurred, below the least sharpness"),
+            Cause::Sharpness => {
+                format!("{area:.3} mm² is blurred or featureless, below the least sharpness")
+            }
         },
     );
     format!(

@@ -17,16 +17,14 @@ pub struct AnswerPin {
 }
 
 /// `[limits]`: what a slide must keep to be cleared.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Limits {
     pub color: Option<ColorLimit>,
     pub min_sharpness: Option<f64>,
     /// Absolute, since a lesion is no larger on a large slide.
-    #[serde(default)]
     pub max_outside_mm2: f64,
     /// Of the judged area, for a slide that is smaller than `max_outside_mm2`.
-    #[serde(default)]
     pub max_outside_share: f64,
     pub min_area: Option<AreaLimit>,
 }
@@ -56,7 +54,20 @@ pub struct AreaLimit {
 }
 
 impl AnswerPin {
-    pub const USUAL_TOLERANCE: f64 = 0.05;
+    /// int8 moves the demo's answer by about 0.04, and a wrong scaling or network by over 0.3.
+    pub const USUAL_TOLERANCE: f64 = 0.1;
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            color: None,
+            min_sharpness: None,
+            max_outside_mm2: 0.25,
+            max_outside_share: 0.2,
+            min_area: None,
+        }
+    }
 }
 
 impl Limits {

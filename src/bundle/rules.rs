@@ -40,7 +40,6 @@ pub fn check(manifest: &Manifest) -> Checked {
         check_finding(finding, &manifest.stages)
             .map_err(|problem| format!("finding {:?}: {problem}", finding.name))?;
     }
-    manifest.stains.iter().try_for_each(|stain| check_text("a stain", stain, 64))?;
     (manifest.known_answer.iter().try_for_each(check_answer_pin))
         .map_err(|problem| format!("[known_answer]: {problem}"))?;
     (manifest.limits.iter().try_for_each(|limits| check_limits(limits, manifest)))

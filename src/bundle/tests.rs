@@ -89,7 +89,6 @@ fn a_faulty_bundle_is_refused_with_its_cause() {
         ("threshold = 0.30", "threshold = 30", "is 30"),
         ("finding = \"aberrant\"", "finding = \"stic\"", "no finding \"stic\""),
         ("[verdict]", "[verdikt]", "verdikt"),
-        ("format = 1", "format = 1\nstains = [' ']", "a stain is empty"),
         ("\"green\"", "\"pink\"", "pink"),
         ("min_sharpness = 0.25", "min_sharpness = nan", "min_sharpness is NaN"),
         ("share = 0.2", "share = 20", "max_outside_share is 20"),

@@ -18,8 +18,6 @@ const SHARPNESS_MARGIN: f64 = 0.25;
 const AREA_MARGIN: f64 = 0.9;
 /// The area takes a network's run over the whole slide, so only this many are measured.
 const MAX_SLIDES_FOR_AREA: usize = 30;
-const USUAL_MAX_OUTSIDE_MM2: f64 = 0.25;
-const USUAL_MAX_OUTSIDE_SHARE: f64 = 0.2;
 
 pub struct Calibration {
     pub limits: Limits,
@@ -49,6 +47,8 @@ pub fn calibrate(
     }
     let quantile_of = |channel: Channel, share: f64, measure: fn(&Reading) -> f32| {
         let readings = surveyed.iter().flat_map(|(_, all)| all[channel as usize].readings.values());
+        // Fluid or tinted glass may fill much of a slide, and would bring the limits to nothing.
+        let readings = readings.filter(|reading| reading.sharpness > 0.0);
         quantile(readings.map(|reading| measure(reading).into()).collect(), share)
     };
     let medians = Channel::ALL.map(|it| Some((it, quantile_of(it, 0.5, |reading| reading.lead)?)));
@@ -73,13 +73,11 @@ pub fn calibrate(
         );
         min_area = Some(AreaLimit { finding: finding.name.clone(), area_um2 });
     }
-    let stated = manifest.limits.as_ref().filter(|limits| limits.judges_regions());
     let limits = Limits {
         color: limit(|it| it.lead, LEAD_MARGIN).map(|min_lead| ColorLimit { channel, min_lead }),
         min_sharpness: limit(|it| it.sharpness, SHARPNESS_MARGIN),
-        max_outside_mm2: stated.map_or(USUAL_MAX_OUTSIDE_MM2, |it| it.max_outside_mm2),
-        max_outside_share: stated.map_or(USUAL_MAX_OUTSIDE_SHARE, |it| it.max_outside_share),
         min_area,
+        ..manifest.limits.clone().unwrap_or_default()
     };
 
     let (mut judged_mm2, mut withheld) = (0.0, Vec::new());
