@@ -66,7 +66,8 @@ def multiply(ledger: Path, slides_in_a_case: int) -> None:
 
         for number in range(4, SLIDES + 1):
             kind = draw.choices(range(3), (93, 5, 2))[0]
-            slide, instance, task, job = (dict(models[name][kind], id=number) for name in tables)
+            rows: list[Row] = [dict(models[name][kind], id=number) for name in tables]
+            slide, instance, task, job = rows
             case = f"{number // slides_in_a_case:06}"
             header = instance["header"].replace(MARK, case).replace("DRAWN-1", f"DRAWN-{number}")
             header = header.replace(MARK.encode().hex(), case.encode().hex())

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from console.samples import with_lesion
 from node.pacs import send
 from node.samples import CLEAR, small_bundle
 from support.drawing import EPITHELIUM, Box, Drawing, Lesion
+from support.edits import assign
 from support.processes import wait_for
-from support.slides import ORIENTATIONS
+from support.slides import ORIENTATIONS, build_slide
 
 SIDE = 256
 # Far from the corner, where a wrong scale shows most.
@@ -127,6 +129,33 @@ def test_labels_never_show_and_the_overview_outlives_the_pixels(new_console, new
         assert is_lesion(console.get(f"/api/results/1/files/{found['picture']}").pixels()).any()
         for name in ("..%2F..%2Fledger.sqlite", "nothing.png"):
             assert console.get(f"/api/results/1/files/{name}").status == 404
+
+
+def test_a_base_level_alone_is_not_read_whole_for_a_view_of_it(new_console, tmp_path):
+    """128 × 128 frames, the left half of them tissue. It is skipped, so it has no overview."""
+    halves = Drawing(128, 64, ((Box(0, 0, 64, 64), EPITHELIUM),))
+    slide = build_slide(halves.render(0.25), 0.25, levels=(1,), stains=("p53",))
+    (level,) = slide.instances
+    level.frames = [level.frames[column >= 64] for _ in range(128) for column in range(128)]
+    assign(level.dataset, TotalPixelMatrixRows=128 * SIDE, TotalPixelMatrixColumns=128 * SIDE)
+    assign(level.dataset, NumberOfFrames=len(level.frames))
+    with new_console() as console:
+        send(console.port, slide.save(tmp_path / "large").paths)
+        console.settled()
+        before = set(console.children())
+        assert console.get("/api/slides/1/image").json()["is_sampled"]
+        assert console.get("/api/slides/1/tiles/0/0/0").status == 200
+        (child,) = set(console.children()) - before
+
+        def bytes_read():
+            return int(Path(f"/proc/{child}/io").read_text().split()[1])
+
+        for halvings in (4, 5, 7):
+            start = bytes_read()
+            tile = console.get(f"/api/slides/1/tiles/{halvings}/0/0").pixels()
+            assert bytes_read() - start < 400 * max(map(len, level.frames))
+        assert np.abs(tile[:, :120, :3] - np.array(EPITHELIUM)).max() < 6
+        assert tile[:, 136:, :3].min() > 235
 
 
 def test_tiles_come_from_a_child_that_may_die(new_console, new_slide):

@@ -34,8 +34,8 @@ export function showKeys() {
 document.addEventListener("keydown", (event) => {
   const key = event.key?.length === 1 ? event.key.toLowerCase() : event.key;
   const isTaken =
-    event.target.matches("input[type=search], select") ||
-    (event.target.matches("input[type=range]") && key.startsWith("Arrow")) ||
+    event.target.matches("input[type=search]") ||
+    (event.target.matches("input[type=range], select") && key.startsWith("Arrow")) ||
     document.querySelector("dialog[open]");
   const binding = bindings.find((it) => it.keys.includes(key));
   if (!binding || isTaken || event.ctrlKey || event.metaKey || event.altKey) return;

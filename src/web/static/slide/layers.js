@@ -4,7 +4,7 @@ import { capital } from "../words.js";
 import { REGIONS } from "./marks.js";
 
 const STORED = "fimbria.look";
-const look = { opacity: 0.55, palette: "green_to_red", open: true, ...JSON.parse(localStorage.getItem(STORED)) };
+const look = { opacity: 0.5, palette: "green_to_red", open: true, ...JSON.parse(localStorage.getItem(STORED)) };
 /** The reader's choices hold from slide to slide, but a new slide never starts with its gaps hidden. */
 const chosen = new Map();
 

@@ -31,8 +31,10 @@ export class ObjectList {
     };
     const unlisted = result ? result.object_count - this.#objects.length : 0;
     fill(this.#list,
+      result?.judgement.verdict === "not_assessed" && this.#objects.length > 0 &&
+        h("p.problem", "The slide was not assessed, so this list may lack objects."),
       this.#objects.length ? [group("Flagged", true), group("Not flagged", false)] : nothing(result),
-      unlisted > 0 && h("p.quiet", `${words.count(unlisted, "more object")} are in result.json.`));
+      unlisted > 0 && h("p.quiet", `result.json has ${words.count(unlisted, "more object")}.`));
     if (kept) this.select(kept);
   }
 
@@ -105,7 +107,7 @@ export class ObjectList {
 }
 
 function nothing(result) {
-  if (!result) return empty("No result", "Nothing is known of this slide's tissue.");
-  if (!result.coverage.full) return empty("Not assessed", "That no object is listed says nothing of this slide.");
+  if (!result) return empty("No result", "This slide has not been analysed.");
+  if (!result.coverage.full) return empty("Not assessed", "The slide may hold findings that are not listed. Read it yourself.");
   return empty("No objects", "The model found none in the tissue that was scanned.");
 }

@@ -43,6 +43,13 @@ export function slidePage({ root, signal, go, id }) {
     const { slide, itsCase, reviews, scene: { key, result, image } } = (state = loaded);
     job = result?.id ?? null;
     const shown = slide.jobs.find((it) => it.id === job);
+    update(head, [itsCase, slide.patient], () => caseHeader(itsCase, slide));
+    update(slides, itsCase?.slides, (all) => rail(all ?? [slide], id));
+    update(notices, [slide, key], () => banner(slide, shown, result, image, showResult));
+    update(facts, [slide, key], () => details(slide, shown, result, { showResult, refresh }));
+    use.textContent = result?.provenance.model.intended_use ?? "";
+    showTab(tab);
+    // The viewer comes last, since it fits the slide into the room that is left.
     if (key !== scene.key) {
       scene = loaded.scene;
       stage.open(id, image, result);
@@ -50,12 +57,6 @@ export function slidePage({ root, signal, go, id }) {
     }
     objects.showReviews(reviews, shown?.state === "current");
     stage.showDecisions(objects.decisions);
-    update(head, [itsCase, slide.patient], () => caseHeader(itsCase, slide));
-    update(slides, itsCase?.slides, (all) => rail(all ?? [slide], id));
-    update(notices, [slide, key], () => banner(slide, shown, result, image, showResult));
-    update(facts, [slide, key], () => details(slide, shown, result, { showResult, refresh }));
-    use.textContent = result?.provenance.model.intended_use ?? "";
-    showTab(tab);
     if (isFirst) slides.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
   }
 

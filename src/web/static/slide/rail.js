@@ -20,7 +20,7 @@ export function rail(slides, shownId) {
     const isFlagged = slide.verdict === "suspicious";
     return h("a", { href: `/slides/${slide.id}`, "aria-current": slide.id === shownId && "page", "data-key": slide.id },
       words.mark(slide),
-      h("strong.cut", { title: words.slideName(slide) }, foreign(words.slideName(slide))),
+      h("strong", foreign(words.slideName(slide))),
       h(isFlagged ? "span.score.alarm" : "span.score.quiet", (isFlagged || !slide.gap) && words.score(slide.score)),
       h("span.about", words.capital(words.standing(slide)[1]), isFlagged && review(slide),
         h("span.quiet", about.filter(Boolean).map((it) => [" · ", foreign(it)])),
