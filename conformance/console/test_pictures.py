@@ -95,7 +95,9 @@ def test_what_was_not_analysed_has_its_place(new_console, new_slide):
 def test_tissue_outside_the_bundles_limits_has_its_place(new_console, new_slide, tmp_path):
     """The tissue is blue, so green is not the channel that it absorbs most."""
     limits = {"color": {"channel": "green", "min_lead": 0.05}}
-    blue = Drawing(1024, 768, ((Box(256, 128, 640, 384), EPITHELIUM),))
+    # Only tissue with some detail is judged.
+    stripes = ((Box(x, 128, 5, 384), (170, 190, 225)) for x in range(261, 890, 10))
+    blue = Drawing(1024, 768, ((Box(256, 128, 640, 384), EPITHELIUM), *stripes))
     with new_console(small_bundle(tmp_path / "limited", limits=limits)) as console:
         send(console.port, new_slide(blue, spacing_um=0.5, levels=(1, 2), codec="native").paths)
         console.settled()
@@ -127,6 +129,8 @@ def test_labels_never_show_and_the_overview_outlives_the_pixels(new_console, new
         assert console.get("/api/slides/1/tiles/0/0/0").status == 410
         (found,) = console.get("/api/results/1").json()["objects"]
         assert is_lesion(console.get(f"/api/results/1/files/{found['picture']}").pixels()).any()
+        console.get("/api/results/1/files/overlay.png?inline=true").pixels()
+        assert [it["detail"] for it in console.audit("exported")] == ["Job 1: object-1.png."]
         for name in ("..%2F..%2Fledger.sqlite", "nothing.png"):
             assert console.get(f"/api/results/1/files/{name}").status == 404
 

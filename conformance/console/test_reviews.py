@@ -12,10 +12,11 @@ from console.client import READER
 from console.samples import with_lesion
 from node.pacs import send
 from node.samples import CLEAR
-from support.drawing import Box, Drawing, Lesion
+from support.drawing import LESIONS, Box, Drawing, Lesion
 from support.edits import everywhere
 from support.processes import wait_for
 
+JSON = "application/json"
 BOXES = {0.9: Box(32, 32, 32, 32), 0.6: Box(112, 128, 48, 32)}
 TWO = Drawing(192, 192, CLEAR.tissue, tuple(Lesion("", p, (box,)) for p, box in BOXES.items()))
 
@@ -74,6 +75,42 @@ def test_a_new_result_starts_unreviewed_and_the_old_keeps_its_reviews(new_consol
         console.settled()
         counts = [len(console.get(f"/api/results/{job}/reviews").json()) for job in (1, 2, 3)]
         assert counts == [1, 1, 0] and len(console.cases(show="to_review")) == 1
+
+
+def test_what_a_reader_has_confirmed_never_reads_as_none_flagged(new_console, new_slide):
+    with new_console() as console:
+        send(console.port, new_slide(with_lesion(0.27)).paths)
+        console.settled()
+
+        def shelves():
+            return {
+                name for name, count in console.get("/api/cases").json()["counts"].items() if count
+            }
+
+        assert shelves() == {"all", "none_flagged"}
+        review(console, 1, "confirmed")
+        assert shelves() == {"all", "flagged"}
+        console.ask("rerun", 1)
+        console.settled()
+        assert shelves() == {"all", "flagged"}
+        assert console.cases()[0]["slides"][0]["confirmed_elsewhere"] == 1
+        review(console, 1, "withdrawn")
+        assert shelves() == {"all", "none_flagged"}
+
+
+def test_a_reader_cannot_undo_another_and_a_ring_is_no_example_of_its_hole(new_console, new_slide):
+    with new_console() as console:
+        send(console.port, new_slide(LESIONS.only("ring")).paths)
+        console.settled()
+        review(console, 1, "confirmed")
+        other = {"Authorization": f"Bearer {console.add_token('other')}"}
+        for decision, expected in [("rejected", []), ("withdrawn", ["Point"])]:
+            body = json.dumps({"object": 1, "decision": decision}).encode()
+            console.http("/api/results/1/reviews", "POST", body, Content_Type=JSON, **other).json()
+            (case,) = console.cases()
+            assert (case["confirmed"], case["rejected"]) == (1, 0)
+            examples = console.get("/api/results/1/hard-examples").json()["features"]
+            assert [it["geometry"]["type"] for it in examples] == expected
 
 
 def test_hard_examples_are_in_pixels_of_a_base_level_that_came_late(

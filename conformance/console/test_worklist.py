@@ -10,6 +10,7 @@ from console.samples import with_lesion
 from node.harness import route
 from node.pacs import send
 from node.samples import CLEAR, small_bundle
+from support.bundles import write_bundle
 from support.drawing import Box, Drawing, Lesion
 from support.edits import assign, everywhere
 from support.processes import wait_for
@@ -77,15 +78,57 @@ def test_two_patients_never_share_a_case_and_a_correction_moves_the_slide(new_co
         send(console.port, new_slide(CLEAR).paths + wrong.paths)
         send(console.port, new_slide(CLEAR, "").paths + new_slide(CLEAR, "").paths)
         console.settled(4)
-        said = [(it["patient"]["id"], it["flagged"], it["namesakes"]) for it in console.cases()]
+        said = [(it["patient"]["id"], it["flagged"], it["has_namesake"]) for it in console.cases()]
         assert said[0] == ("SYNTHETIC-0002", 1, 1) and ("SYNTHETIC-0001", 0, 1) in said
-        assert len(said) == 4
+        assert len(said) == 4 and console.cases(text="synthetic-a1", show="none_flagged") == []
 
         everywhere(PatientID="SYNTHETIC-0001")(wrong)
         send(console.port, wrong.save(wrong.folder).paths)
         console.settled(4)
         (joined,) = console.cases(text="synthetic-a1")
-        assert (joined["received"], joined["flagged"], joined["namesakes"]) == (2, 1, 0)
+        assert (joined["received"], joined["flagged"], joined["has_namesake"]) == (2, 1, 0)
+
+
+def test_a_case_knows_of_its_slides_that_are_listed_elsewhere(new_console, new_slide):
+    torn = new_slide(CLEAR, "ONE", parts=2)
+    assign(torn.instances[1].dataset, PatientID="SYNTHETIC-0002", AccessionNumber="TWO")
+    numbered = new_slide(CLEAR, "THREE")
+    unnumbered = new_slide(with_lesion(0.8), "", study_uid=numbered.options.study_uid)
+    with new_console() as console:
+        send(console.port, new_slide(CLEAR, "TWO", patient_id="SYNTHETIC-0002").paths)
+        send(console.port, numbered.paths)
+        console.settled(2)
+        assert len(console.cases(show="none_flagged")) == 2
+        send(console.port, torn.save(torn.folder).paths + unnumbered.paths)
+        console.settled(4)
+        assert console.cases(show="none_flagged") == []
+        assert [it["has_namesake"] for it in console.cases()] == [True] * 4
+        assert numbers(console.cases(text="two")) == ["ONE", "TWO"]
+
+
+def test_a_slide_that_was_only_measured_is_not_among_those_not_flagged(
+    new_console, new_slide, tmp_path
+):
+    with new_console(write_bundle(tmp_path / "measuring", verdict=None)) as console:
+        send(console.port, new_slide(with_lesion(0.8)).paths)
+        console.settled()
+        (case,) = console.cases()
+        assert (case["measured"], case["not_flagged"]) == (1, 0)
+        assert console.cases(show="none_flagged") == []
+
+
+def test_a_gap_that_only_a_withheld_analysis_saw_is_shown(new_console, new_slide):
+    slide = new_slide(with_lesion(0.8), spacing_um=0.5, levels=(1, 2))
+    slide.instances[1].frames[-1] = slide.instances[1].frames[-1][:200]
+    slide.save(slide.folder)
+    with new_console(dicom={"quiet_s": 0.3}) as console:
+        for path in slide.paths:
+            send(console.port, [path])
+            (view,) = console.settled()
+        assert [job["state"] for job in view["jobs"]] == ["current", "withheld"]
+        console.post("/api/results/1/reviews", object=1, decision="rejected")
+        (case,) = console.cases(show="to_review")
+        assert (case["gaps"], case["slides"][0]["later_result"]) == ({"partly_read": 1}, 2)
 
 
 def test_a_slide_that_another_finding_flags_ranks_by_that_finding(new_console, new_slide, bundle):
@@ -109,12 +152,12 @@ def test_a_trial_does_not_speak_for_a_slide(new_console, new_slide, model, tmp_p
 def test_text_stays_text_in_the_csv(new_console, new_slide):
     name = '=HYPERLINK("x")^Zoë,"Synthetic"'
     with new_console() as console:
-        send(console.port, new_slide(CLEAR, "@SUM(1)", patient_name=name, patient_id="-1+2").paths)
+        send(console.port, new_slide(CLEAR, "@SUM(1)", patient_name=name, patient_id="-1;=2").paths)
         console.settled()
         text = console.post("/api/cases.csv", text="ZOË").body.decode("utf-8-sig")
         (row,) = csv.DictReader(text.splitlines())
         texts = [row[column] for column in ("accession_number", "patient_name", "patient_id")]
-        assert texts == ["'@SUM(1)", f"'{name}", "'-1+2"]
+        assert texts == ["'@SUM(1)", f"'{name}", "'-1;'=2"]
         assert (row["received"], row["not_flagged"], row["not_assessed"]) == ("1", "1", "0")
         assert len(console.audit("exported")) == 1
 

@@ -13,7 +13,7 @@ use super::serve::ConfigFile;
 use super::slides::operator;
 use crate::bundle::{Bundle, Location};
 use crate::ledger::{Event, EventKind, JobRecord, Ledger, LedgerError, SlideRecord, Tx};
-use crate::node::reviews;
+use crate::node::reviews::{self, ReviewError};
 use crate::node::stored::StoredResult;
 use crate::spreadsheet;
 
@@ -61,11 +61,13 @@ pub fn run(Arguments { file, command }: Arguments) -> Result<ExitCode, Failure> 
         };
         let folder = ledger.folder().results(job.uid_seed);
         let result = StoredResult::read(folder.clone(), manifest.clone()).map_err(at(&folder))?;
-        let features = ledger.read(|tx| reviews::hard_examples(tx, &job, &Arc::new(result)))?;
-        if features.is_empty() {
-            eprintln!("Slide {} is left out: it was corrected after it was reviewed.", slide.id);
-            continue;
-        }
+        let features = match ledger.read(|tx| reviews::hard_examples(tx, &job, &Arc::new(result))) {
+            Err(why @ ReviewError::NoLongerFits) => {
+                eprintln!("Slide {} is left out. {why}", slide.id);
+                continue;
+            }
+            features => features?,
+        };
         let name = format!("slide-{}-job-{}.geojson", slide.id, job.id);
         let text = reviews::feature_collection(&features).to_string();
         fs::write(out.join(&name), text).map_err(at(&out))?;

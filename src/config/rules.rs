@@ -31,7 +31,7 @@ pub fn check<Engine>(config: &Config<Engine>) -> Result<(), String> {
         require(
             web.proxy.as_ref().is_none_or(|proxy| !proxy.address.is_wide()),
             "[web] any machine in the proxy's network could log in as anyone: give the proxy's own \
-             address",
+             address, or a network of at most eight",
         )?;
     }
     for (source, number) in sources.iter().zip(1..) {

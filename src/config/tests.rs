@@ -59,7 +59,7 @@ fn a_mistake_is_named() {
         ("#[stow]", "[web]\nlisten = '[::1]:80'\nhost_names = ['https://a']", "no scheme or port"),
         (
             "#[stow]",
-            "[web]\nlisten = '[::]:80'\nproxy = { address = '0.0.0.0/0', header = 'User' }",
+            "[web]\nlisten = '[::]:80'\nproxy = { address = '10.1.2.0/24', header = 'User' }",
             "could log in as anyone",
         ),
         ("#commitment = false", "url = 'http://a/'", "or url alone"),

@@ -151,9 +151,9 @@ impl Network {
         Some(Self { address, host_bits: width_bits(address).checked_sub(prefix.parse().ok()?)? })
     }
 
-    /// Whether it has more addresses than a site's proxies could.
+    /// Whether it has more than eight addresses.
     pub(super) fn is_wide(&self) -> bool {
-        self.host_bits > if self.address.is_ipv4() { 16 } else { 64 }
+        self.host_bits > 3
     }
 
     pub fn contains(&self, address: IpAddr) -> bool {

@@ -1,6 +1,6 @@
 -- From format 1 to format 2: reviews, the console's tokens, and the worklist.
 
--- A reader's word on one object of one result. The latest row for an object stands.
+-- A reader's word on one object of one result. Each reader's latest row for an object stands.
 CREATE TABLE review (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     job_id INTEGER NOT NULL REFERENCES job,
@@ -32,7 +32,7 @@ CREATE TABLE listed_case (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     rank INTEGER NOT NULL DEFAULT 0,       -- lower is more urgent
     score REAL,
-    received INTEGER NOT NULL DEFAULT 0,   -- its latest slide
+    received INTEGER NOT NULL DEFAULT 0,   -- its latest slide or result
     shelves INTEGER NOT NULL DEFAULT 0,    -- a bit for each filter that it passes
     search TEXT NOT NULL DEFAULT '',       -- in lower case
     number TEXT NOT NULL,                  -- the accession number, else the study's UID
@@ -40,6 +40,14 @@ CREATE TABLE listed_case (
     summary TEXT,                          -- JSON
     UNIQUE (number, patient)
 ) STRICT;
+
+-- Each accession number and study UID that a case's instances state. Cases that share one may be one.
+CREATE TABLE listed_key (
+    key TEXT NOT NULL,
+    case_id INTEGER NOT NULL REFERENCES listed_case ON DELETE CASCADE,
+    PRIMARY KEY (key, case_id)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX listed_key_by_case ON listed_key (case_id);
 
 CREATE TABLE listed_slide (
     slide_id INTEGER PRIMARY KEY,

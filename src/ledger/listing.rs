@@ -1,6 +1,6 @@
 //! The worklist's rows. The node derives them, and says what their summaries hold.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rusqlite::{ToSql, params_from_iter};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -29,7 +29,7 @@ pub struct CaseRow<'a, T> {
     pub summary: &'a T,
 }
 
-/// Cases whose latest slide came at `since` or later, and whose text holds each of the `words`.
+/// Cases whose latest slide or result came at `since` or later, and whose text holds each of the `words`.
 pub struct CaseFilter {
     pub words: Vec<String>,
     pub since: Option<Time>,
@@ -111,11 +111,21 @@ impl Tx<'_> {
         self.row(sql, [id], |row| Ok(row.get::<_, Json<T>>(0)?.0))
     }
 
-    /// How many other cases have this one's number.
-    pub fn namesakes(&self, id: CaseId) -> Result<u32> {
-        let sql = "SELECT count(*) FROM listed_case
-                   WHERE number = (SELECT number FROM listed_case WHERE id = ?1) AND id != ?1";
-        Ok(self.row(sql, [id], |row| row.get(0))?.unwrap_or_default())
+    /// Other cases that share a key with this one: all of them, up to two for each key.
+    pub fn namesakes(&self, id: CaseId) -> Result<BTreeSet<CaseId>> {
+        let sql = "SELECT key FROM listed_key WHERE case_id = ?";
+        let mut others = BTreeSet::new();
+        for key in self.rows(sql, [id], |row| row.get::<_, String>(0))? {
+            let sql = "SELECT case_id FROM listed_key WHERE key = ? AND case_id != ? LIMIT 2";
+            others.extend(self.rows(sql, (key, id), |row| row.get::<_, CaseId>(0))?);
+        }
+        Ok(others)
+    }
+
+    pub fn set_case_keys(&self, id: CaseId, keys: &BTreeSet<&String>) -> Result<()> {
+        self.run("DELETE FROM listed_key WHERE case_id = ?", [id])?;
+        let add = |key| self.run("INSERT INTO listed_key VALUES (?, ?)", (key, id)).map(drop);
+        keys.iter().copied().try_for_each(add)
     }
 
     /// Up to `limit` of the case's slides, the most urgent first.

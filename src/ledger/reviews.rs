@@ -11,7 +11,7 @@ words! {
     Decision {
         Confirmed = "confirmed",
         Rejected = "rejected",
-        /// Takes back the decision before it.
+        /// Takes back the reader's own decision.
         Withdrawn = "withdrawn",
     }
 }
@@ -55,15 +55,27 @@ impl Tx<'_> {
         })
     }
 
-    /// The latest review of each object, unless it is a withdrawal. In the objects' order.
-    pub fn standing_reviews(&self, job: JobId) -> Result<Vec<Review>> {
-        let latest: BTreeMap<_, _> =
-            self.reviews_of(job)?.into_iter().map(|review| (review.object, review)).collect();
-        Ok(latest.into_values().filter(|review| review.decision != Decision::Withdrawn).collect())
+    /// For each object on which a decision stands: each reader's latest, unless it is a withdrawal.
+    pub fn standing_reviews(&self, job: JobId) -> Result<BTreeMap<u32, Vec<Review>>> {
+        let all = self.reviews_of(job)?.into_iter();
+        let latest: BTreeMap<_, _> = all.map(|it| ((it.object, it.reader.clone()), it)).collect();
+        let mut standing = BTreeMap::<_, Vec<_>>::new();
+        for review in latest.into_values().filter(|it| it.decision != Decision::Withdrawn) {
+            standing.entry(review.object).or_default().push(review);
+        }
+        Ok(standing)
+    }
+
+    /// One review for each of those objects. Where readers differ, the confirmation prevails.
+    pub fn prevailing_reviews(&self, job: JobId) -> Result<Vec<Review>> {
+        let prevailing = |all: Vec<Review>| {
+            all.into_iter().max_by_key(|it| (it.decision == Decision::Confirmed, it.time))
+        };
+        Ok(self.standing_reviews(job)?.into_values().filter_map(prevailing).collect())
     }
 
     pub fn review_tally(&self, job: JobId) -> Result<ReviewTally> {
-        let standing = self.standing_reviews(job)?;
+        let standing = self.prevailing_reviews(job)?;
         let count =
             |decision| standing.iter().filter(|it| it.flagged && it.decision == decision).count();
         Ok(ReviewTally {

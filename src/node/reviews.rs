@@ -16,6 +16,8 @@ pub enum ReviewError {
     NoSuchObject(u32),
     #[error("This is not the slide's current result. Review that one.")]
     NotCurrent,
+    #[error("The slide's levels have changed since this result, so its objects have no place.")]
+    NoLongerFits,
 }
 
 /// `object` is a place in the result's objects, from 1. The result itself stays as it is.
@@ -28,7 +30,7 @@ pub fn record(
 ) -> Result<(), ReviewError> {
     let found = result.object(object).ok_or(ReviewError::NoSuchObject(object))?;
     let job = tx.job(job)?;
-    if job.state != JobState::Current {
+    if job.state != JobState::Current && decision != Decision::Withdrawn {
         return Err(ReviewError::NotCurrent);
     }
     let review =
@@ -42,31 +44,35 @@ pub fn record(
 
 /// The reviewed objects as QuPath's features, in pixels of the finest level that has come, which
 /// may be finer than any that the job had. A confirmed object has its finding's class, and a
-/// rejected one `not CLASS`. One that has no outline is a point.
+/// rejected one `not CLASS`. One that has no outline is a point, as is one whose outline goes round
+/// much that is no part of it. One on which readers differ is left out.
 pub fn hard_examples(
     tx: &Tx<'_>,
     job: &JobRecord,
     result: &Arc<StoredResult>,
-) -> Result<Vec<Value>, LedgerError> {
+) -> Result<Vec<Value>, ReviewError> {
     let records = tx.instances_of(tx.task(job.task)?.slide)?;
     let base = stored::slide_of(tx, &records).and_then(|it| Some(it.levels().first()?.grid));
     let (Some(base), Some(placed)) = (base, result.placed(tx, job, &records)) else {
-        return Ok(Vec::new());
+        return Err(ReviewError::NoLongerFits);
     };
     let pixel = |CornerUm(x, y)| {
         [x / base.spacing_um.x, y / base.spacing_um.y].map(|at| (at * 100.0).round() / 100.0)
     };
-    let feature = |review: Review| {
+    let feature = |mut reviews: Vec<Review>| {
+        let review =
+            reviews.pop().filter(|one| reviews.iter().all(|it| it.decision == one.decision))?;
         let object = result.object(review.object)?;
         let class = &result.manifest.finding(&object.finding)?.class;
         let not = if review.decision == Decision::Rejected { "not " } else { "" };
-        let geometry = match placed.outline(review.object) {
-            Some(outline) => {
-                let ring: Vec<_> = outline.into_iter().map(pixel).collect();
-                json!({ "type": "Polygon", "coordinates": [ring] })
-            }
-            None => json!({ "type": "Point", "coordinates": pixel(placed.centroid(object)?) }),
-        };
+        let geometry =
+            match placed.outline(review.object).filter(|it| is_solid(it, object.area_um2)) {
+                Some(outline) => {
+                    let ring: Vec<_> = outline.into_iter().map(pixel).collect();
+                    json!({ "type": "Polygon", "coordinates": [ring] })
+                }
+                None => json!({ "type": "Point", "coordinates": pixel(placed.centroid(object)?) }),
+            };
         let properties = json!({
             "objectType": "annotation",
             "name": review.object.to_string(),
@@ -76,7 +82,15 @@ pub fn hard_examples(
         });
         Some(json!({ "type": "Feature", "geometry": geometry, "properties": properties }))
     };
-    Ok(tx.standing_reviews(job.id)?.into_iter().filter_map(feature).collect())
+    Ok(tx.standing_reviews(job.id)?.into_values().filter_map(feature).collect())
+}
+
+/// An outline has no holes, so that of a ring would teach its lumen as the ring's class.
+fn is_solid(outline: &[CornerUm], area_um2: f64) -> bool {
+    const MAX_ENCLOSED_RATIO: f64 = 1.1;
+    let edges = outline.iter().zip(outline.iter().skip(1));
+    let twice_um2: f64 = edges.map(|(a, b)| a.0 * b.1 - b.0 * a.1).sum();
+    twice_um2.abs() / 2.0 <= MAX_ENCLOSED_RATIO * area_um2
 }
 
 pub fn feature_collection(features: &[Value]) -> Value {

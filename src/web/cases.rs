@@ -59,16 +59,13 @@ pub struct Worklist {
 pub struct Case {
     #[serde(flatten)]
     summary: ListedCase,
-    /// Other cases with this number, and other details of the patient.
-    namesakes: u32,
     slides: Vec<ListedSlide>,
 }
 
 impl Case {
     fn of(tx: &Tx<'_>, id: CaseId, max_slides: u32) -> ledger::Result<Option<Self>> {
         let Some(summary) = tx.listed_case(id)? else { return Ok(None) };
-        let (namesakes, slides) = (tx.namesakes(id)?, tx.listed_slides(id, max_slides)?);
-        Ok(Some(Self { summary, namesakes, slides }))
+        Ok(Some(Self { summary, slides: tx.listed_slides(id, max_slides)? }))
     }
 }
 
@@ -132,18 +129,23 @@ pub async fn export(
     .await
 }
 
-const COLUMNS: [&str; 20] = [
+const COLUMNS: [&str; 25] = [
     "accession_number",
     "study_uid",
     "patient_name",
     "patient_id",
+    "issuer",
+    "birth_date",
     "last_received",
     "score",
+    "has_namesake",
     "received",
     "flagged",
     "confirmed",
     "rejected",
     "not_flagged",
+    "measured",
+    "to_review",
     "rescans",
     "refused",
     "not_assessed",
@@ -158,13 +160,27 @@ const COLUMNS: [&str; 20] = [
 fn row(case: ListedCase) -> impl Iterator<Item = String> {
     use Gap::*;
     let ListedCase { received, flagged, confirmed, rejected, not_flagged, rescans, .. } = case;
-    let Patient { name, id, .. } = case.patient;
-    let texts = [case.accession_number, Some(case.study_uid), name, id]
+    let Patient { name, id, issuer, birth_date } = case.patient;
+    let texts = [case.accession_number, Some(case.study_uid), name, id, issuer, birth_date]
         .map(|text| spreadsheet::text(&text.unwrap_or_default()).into_owned());
     let score = case.score.map(|score| format!("{score:.3}")).unwrap_or_default();
     let gaps = [NotAssessed, PartlyRead, Held, Failed, Dismissed, Waiting, Skipped]
         .map(|gap| case.gaps.get(&gap).copied().unwrap_or(0));
-    let counts = [received, flagged, confirmed, rejected, not_flagged, rescans, case.refused];
-    (texts.into_iter().chain([case.last_received.0.to_string(), score]))
-        .chain(counts.into_iter().chain(gaps).map(|count| count.to_string()))
+    let counts = [
+        received,
+        flagged,
+        confirmed,
+        rejected,
+        not_flagged,
+        case.measured,
+        case.to_review,
+        rescans,
+        case.refused,
+    ];
+    (texts.into_iter().chain([
+        case.last_received.0.to_string(),
+        score,
+        case.has_namesake.to_string(),
+    ]))
+    .chain(counts.into_iter().chain(gaps).map(|count| count.to_string()))
 }

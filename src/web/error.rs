@@ -59,7 +59,9 @@ impl From<ReviewError> for ApiError {
         match error {
             ReviewError::Ledger(error) => error.into(),
             ReviewError::NoSuchObject(_) => Self(StatusCode::NOT_FOUND, error.to_string()),
-            ReviewError::NotCurrent => Self(StatusCode::CONFLICT, error.to_string()),
+            ReviewError::NotCurrent | ReviewError::NoLongerFits => {
+                Self(StatusCode::CONFLICT, error.to_string())
+            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! One result: what it found and where, its reviews, and its files.
 
 use axum::body::Body;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::http::header::{self, HeaderName};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
@@ -106,7 +106,7 @@ fn regions(outcome: &Outcome, placed: &Placed) -> Vec<Value> {
     unread.chain(outside).collect()
 }
 
-/// Oldest first. The latest of each object stands.
+/// Oldest first. Each reader's latest on an object stands.
 pub async fn reviews(
     State(app): Shared,
     Extension(user): Extension<User>,
@@ -158,11 +158,19 @@ pub async fn hard_examples(
     .await
 }
 
+#[derive(Deserialize)]
+pub struct Purpose {
+    /// A picture that the page itself shows is a view, and no download.
+    #[serde(default)]
+    inline: bool,
+}
+
 /// Only a name that the result itself lists reaches the disk.
 pub async fn file(
     State(app): Shared,
     Extension(user): Extension<User>,
     Path((id, name)): Path<(JobId, String)>,
+    Query(Purpose { inline }): Query<Purpose>,
 ) -> Result<Response, ApiError> {
     let opened = app.blocking(move |app| {
         let Finished { slide, stored, .. } = Finished::open(app, &user, id)?;
@@ -172,8 +180,7 @@ pub async fn file(
         }
         let file = std::fs::File::open(stored.folder.join(&name)).map_err(ApiError::internal)?;
         let length = file.metadata().map_err(ApiError::internal)?.len();
-        // The page itself shows the pictures, and that is a view.
-        if !matches!(kind, Some(ResultKind::Overlay | ResultKind::Overview | ResultKind::CloseUp)) {
+        if !(inline && matches!(kind, Some(ResultKind::Overlay | ResultKind::CloseUp))) {
             user.audit(
                 app,
                 Event::about(slide, EventKind::Exported, format!("Job {id}: {name}.")),

@@ -42,9 +42,8 @@ impl Finished {
             Ok::<_, ApiError>((tx.task(job.task)?.slide, job))
         })?;
         user.views(app, slide)?;
-        let known = lock(&app.results.0).get(&id).cloned();
-        let stored = known.map_or_else(|| read(app, &job), Ok)?;
-        lock(&app.results.0).put(id, stored.clone());
+        // Read under the lock, since a page asks for the same result many times at once.
+        let stored = lock(&app.results.0).try_get_or_insert(id, || read(app, &job))?.clone();
         Ok(Self { slide, job, stored })
     }
 }

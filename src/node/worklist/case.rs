@@ -17,6 +17,7 @@ pub enum Shelf {
     All,
     /// A flagged slide waits for a reader.
     ToReview,
+    /// By a bundle, or by a reader who has confirmed an object.
     Flagged,
     /// Not all that was received has been analysed.
     Incomplete,
@@ -46,20 +47,25 @@ pub struct ListedCase {
     /// These count slides.
     pub received: usize,
     pub flagged: usize,
-    /// Flagged, with an object that a reader has confirmed.
+    pub to_review: usize,
+    /// With an object that a reader has confirmed, whatever the verdict.
     pub confirmed: usize,
-    /// Flagged, with all their flagged objects rejected.
+    /// Flagged, with all their flagged objects rejected and none confirmed.
     pub rejected: usize,
     pub not_flagged: usize,
+    /// By a bundle that flags nothing, and so has not screened them.
+    pub measured: usize,
     pub gaps: BTreeMap<Gap, usize>,
     /// Further scans of a container.
     pub rescans: usize,
     /// A destination has refused a result.
     pub refused: usize,
+    /// Another case shares its accession number or a study, and may hold more of its slides.
+    pub has_namesake: bool,
 }
 
 impl ListedCase {
-    pub(super) fn of(id: CaseId, slides: &[ListedSlide]) -> Option<Self> {
+    pub(super) fn of(id: CaseId, slides: &[ListedSlide], has_namesake: bool) -> Option<Self> {
         let first = slides.iter().min_by_key(|slide| slide.id)?;
         let count = |holds: fn(&ListedSlide) -> bool| slides.iter().filter(|it| holds(it)).count();
         let mut gaps = BTreeMap::new();
@@ -78,8 +84,11 @@ impl ListedCase {
             score: scored.filter_map(|slide| slide.score).reduce(f64::max),
             received: slides.len(),
             flagged: count(ListedSlide::is_flagged),
-            confirmed: count(|it| it.is_reviewed() && it.reviews.confirmed > 0),
-            rejected: count(|it| it.is_reviewed() && it.reviews.confirmed == 0),
+            to_review: count(ListedSlide::awaits_review),
+            confirmed: count(ListedSlide::is_confirmed),
+            rejected: count(|it| it.is_flagged() && !it.awaits_review() && !it.is_confirmed()),
+            measured: count(|it| it.gap.is_none() && it.verdict == Some(Verdict::Measured)),
+            has_namesake,
             not_flagged: count(|it| it.gap.is_none() && it.verdict == Some(Verdict::NotSuspicious)),
             gaps,
             rescans: containers.clone().count() - containers.collect::<BTreeSet<_>>().len(),
@@ -90,25 +99,31 @@ impl ListedCase {
     pub(super) fn lies_on(&self, shelf: Shelf) -> bool {
         match shelf {
             Shelf::All => true,
-            Shelf::ToReview => self.flagged > self.confirmed + self.rejected,
-            Shelf::Flagged => self.flagged > 0,
+            Shelf::ToReview => self.to_review > 0,
+            Shelf::Flagged => self.flagged + self.confirmed > 0,
             Shelf::Incomplete => !self.gaps.is_empty(),
-            Shelf::NoneFlagged => self.not_flagged == self.received,
+            Shelf::NoneFlagged => {
+                self.not_flagged == self.received && self.confirmed == 0 && !self.has_namesake
+            }
         }
     }
 }
 
 pub(super) fn store(tx: &Tx<'_>, id: CaseId, slides: &[ListedSlide]) -> Result<()> {
-    let Some(case) = ListedCase::of(id, slides) else { return tx.unlist_case(id) };
-    let Patient { name, id: patient_id, .. } = &case.patient;
-    let names = slides.iter().flat_map(|it| [Some(it.case_number()), it.container_id.as_deref()]);
-    let names: BTreeSet<_> =
-        names.chain([name.as_deref(), patient_id.as_deref()]).flatten().collect();
+    let has_namesake = !tx.namesakes(id)?.is_empty();
+    let Some(case) = ListedCase::of(id, slides, has_namesake) else { return tx.unlist_case(id) };
+    let mut names = BTreeSet::new();
+    for slide in slides {
+        // A study UID's digits would match any number that is searched for.
+        let is_shown = |key: &&String| **key != slide.study_uid || slide.accession_number.is_none();
+        let keys = slide.keys.iter().filter(is_shown);
+        names.extend(keys.chain(&slide.names).chain(&slide.container_id).map(String::as_str));
+    }
     let shelves = Shelf::EACH.into_iter().filter(|shelf| case.lies_on(*shelf));
     let row = CaseRow {
         rank: slides.iter().map(ListedSlide::rank).min().unwrap_or_default(),
         score: case.score,
-        received: case.last_received,
+        received: slides.iter().map(|slide| slide.updated).fold(case.last_received, Time::max),
         shelves: shelves.map(Shelf::bit).sum(),
         search: &Vec::from_iter(names).join(" ").to_lowercase(),
         summary: &case,

@@ -7,6 +7,7 @@ mod slide;
 mod tests;
 
 use std::collections::BTreeSet;
+use std::sync::Mutex;
 use std::time::Duration;
 
 pub use case::{ListedCase, Shelf};
@@ -15,6 +16,7 @@ pub use slide::{Gap, ListedSlide, Patient};
 use super::shared::{Next, Shared};
 use super::status::SlideView;
 use crate::ledger::{Result, Tx};
+use crate::sync::lock;
 
 /// Raise it when the rows come to hold or mean something else, and the node derives them afresh.
 const VERSION: u32 = 1;
@@ -41,6 +43,9 @@ pub(super) fn turn(shared: &Shared) -> Result<Next> {
 }
 
 pub(super) fn catch_up(shared: &Shared) -> Result<()> {
+    // One at a time, or another would take the ledger in each pause that is meant for receiving.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = lock(&TURN);
     while shared.ledger().write(list_batch)? && !shared.is_stopping() {
         std::thread::sleep(PAUSE_BETWEEN_BATCHES);
     }
@@ -60,6 +65,13 @@ fn list_batch(tx: &Tx<'_>) -> Result<bool> {
         let case = tx.case_for(slide.case_number(), &slide.patient_key())?;
         slide.store(tx, case)?;
         cases.insert(case);
+    }
+    // A case gains its first namesake, or loses its last, only while a key has two cases or fewer.
+    for id in cases.clone() {
+        let slides: Vec<ListedSlide> = tx.listed_slides(id, u32::MAX)?;
+        cases.extend(tx.namesakes(id)?);
+        tx.set_case_keys(id, &slides.iter().flat_map(|slide| &slide.keys).collect())?;
+        cases.extend(tx.namesakes(id)?);
     }
     for id in cases {
         case::store(tx, id, &tx.listed_slides(id, u32::MAX)?)?;

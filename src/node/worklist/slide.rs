@@ -1,12 +1,14 @@
 //! What the worklist says of one slide.
 
+use std::collections::BTreeSet;
+
 use dicom_dictionary_std::tags;
 use serde::{Deserialize, Serialize};
 
 use crate::dicom::Sha256;
 use crate::findings::Verdict;
-use crate::ledger::{CaseId, JobId, JobRecord, JobState, Result, ReviewTally, SlideId, SlideRow};
-use crate::ledger::{Summary, Time, Tx};
+use crate::ledger::{CaseId, JobId, JobRecord, JobState, Result, SlideId, SlideRow};
+use crate::ledger::{Cause, Decision, Summary, Time, Tx};
 use crate::node::grouping::is_level;
 use crate::node::status::{SlideView, Status};
 use crate::slide::Header;
@@ -57,7 +59,13 @@ pub struct ListedSlide {
     pub study_uid: String,
     pub patient: Patient,
     pub stains: Vec<String>,
+    /// Each accession number and study UID that its instances state.
+    pub keys: BTreeSet<String>,
+    /// Each patient's name and ID that they state.
+    pub names: BTreeSet<String>,
     pub received: Time,
+    /// The later of that and its latest result.
+    pub updated: Time,
     pub status: Status,
     /// The gravest of its current results.
     pub result: Option<JobId>,
@@ -65,8 +73,14 @@ pub struct ListedSlide {
     /// Of its best flagged object, else the verdict's score.
     pub score: Option<f64>,
     pub flagged_objects: usize,
-    #[serde(flatten)]
-    pub reviews: ReviewTally,
+    /// Objects that a reader has confirmed, flagged or not.
+    pub confirmed: usize,
+    /// The same, in the slide's other results. A new analysis does not undo what a reader has seen.
+    pub confirmed_elsewhere: usize,
+    /// Flagged objects that all their readers have rejected.
+    pub rejected: usize,
+    /// A later analysis that was not issued, but flags more or shows a gap.
+    pub later_result: Option<JobId>,
     pub gap: Option<Gap>,
     /// Whether it needs an operator, or may soon.
     pub failing: bool,
@@ -77,18 +91,34 @@ impl ListedSlide {
         let instances = tx.instances_of(view.record.id)?;
         let speaker = instances.iter().find(|it| is_level(it)).or(instances.first());
         let header = speaker.map(|it| it.header().clone()).unwrap_or_default();
+        // Until a correction has reached them all, its instances may name several cases.
+        let (mut keys, mut names) = (BTreeSet::new(), BTreeSet::new());
+        for header in
+            instances.iter().filter(|it| is_level(it)).chain(speaker).map(|it| it.header())
+        {
+            let Patient { name, id, .. } = Patient::of(header);
+            keys.extend(header.accession_number.iter().chain([&header.study_uid]).cloned());
+            names.extend(name.into_iter().chain(id));
+        }
 
-        let (mut reviews, mut results) = (ReviewTally::default(), Vec::new());
+        let (mut rejected, mut results, mut later) = (0, Vec::new(), Vec::new());
         for job in counted_jobs(tx, view)? {
-            let tally = tx.review_tally(job.id)?;
-            reviews.confirmed += tally.confirmed;
-            reviews.rejected += tally.rejected;
+            rejected += tx.review_tally(job.id)?.rejected;
+            later.extend(overtaker(tx, &job)?);
             results.extend(job.summary.map(|summary| (job.id, summary)));
         }
         results.sort_by_key(|(_, summary)| gravity(summary.verdict));
         let (jobs, results): (Vec<_>, Vec<_>) = results.into_iter().unzip();
         let has_failed = view.jobs.iter().any(|it| it.state.is_unfinished() && it.note.is_some());
-        let gap = gap(view.status, has_failed, &results);
+        let is_short = later.iter().any(|(_, summary)| !summary.full_coverage);
+        let gap = gap(view.status, has_failed, &results).or(is_short.then_some(Gap::PartlyRead));
+        let (mut confirmed, mut confirmed_elsewhere) = (0, 0);
+        for job in &view.jobs {
+            let reviews = tx.prevailing_reviews(job.id)?;
+            let count = reviews.iter().filter(|it| it.decision == Decision::Confirmed).count();
+            *(if jobs.contains(&job.id) { &mut confirmed } else { &mut confirmed_elsewhere }) +=
+                count;
+        }
         let mut deliveries = view.current().flat_map(|job| &job.deliveries);
         let falters = deliveries.any(|it| it.state.is_under_way() && it.failures + it.losses > 0);
         let is_stuck = matches!(gap, Some(Gap::NotAssessed | Gap::Held | Gap::Failed));
@@ -102,13 +132,22 @@ impl ListedSlide {
             accession_number: header.accession_number,
             study_uid: header.study_uid,
             stains: header.stains,
+            keys,
+            names,
             received: view.record.received,
+            updated: view
+                .current()
+                .filter_map(|job| job.finished)
+                .fold(view.record.received, Time::max),
             status: view.status,
             result: jobs.first().copied(),
             verdict: gravest,
             score: scores.filter_map(|it| it.best_flagged.or(it.score)).reduce(f64::max),
             flagged_objects: results.iter().map(|it| it.flagged_objects).sum(),
-            reviews,
+            confirmed,
+            confirmed_elsewhere,
+            rejected,
+            later_result: later.first().map(|(id, _)| *id),
             gap,
             failing: is_stuck || falters || view.status == Status::Refused,
         })
@@ -118,16 +157,20 @@ impl ListedSlide {
         self.verdict == Some(Verdict::Suspicious)
     }
 
-    /// A reader has confirmed one of its flagged objects, or rejected them all.
-    pub fn is_reviewed(&self) -> bool {
-        self.is_flagged()
-            && (self.reviews.confirmed > 0 || self.reviews.rejected >= self.flagged_objects)
+    pub fn is_confirmed(&self) -> bool {
+        self.confirmed + self.confirmed_elsewhere > 0
+    }
+
+    /// It is flagged, and readers have neither confirmed an object nor rejected all that is flagged.
+    pub fn awaits_review(&self) -> bool {
+        let is_rejected = self.rejected >= self.flagged_objects && self.later_result.is_none();
+        self.is_flagged() && self.confirmed == 0 && !is_rejected
     }
 
     /// What was not seen may hold anything, so it stands above all that was seen and not flagged.
     pub fn rank(&self) -> u8 {
         match (self.verdict, self.gap) {
-            (Some(Verdict::Suspicious), _) => 0,
+            _ if self.is_flagged() || self.is_confirmed() => 0,
             (_, Some(Gap::Waiting)) => 2,
             (_, Some(Gap::Skipped)) => 3,
             (Some(Verdict::NotSuspicious), None) => 4,
@@ -172,6 +215,20 @@ fn counted_jobs(tx: &Tx<'_>, view: &SlideView) -> Result<Vec<JobRecord>> {
     let mut jobs = if in_service.is_empty() { trials } else { in_service };
     jobs.retain(|job| job.state == JobState::Current);
     Ok(jobs)
+}
+
+/// The latest analysis of late instances, if it was withheld although it knows more than `current`.
+fn overtaker(tx: &Tx<'_>, current: &JobRecord) -> Result<Option<(JobId, Summary)>> {
+    let is_later = |job: &JobRecord| {
+        job.id > current.id && job.state == JobState::Withheld && job.cause == Cause::LateInstance
+    };
+    let latest = tx.jobs_of(current.task)?.into_iter().rfind(is_later);
+    Ok(latest.and_then(|job| Some((job.id, job.summary?))).filter(|(_, later)| {
+        current.summary.as_ref().is_some_and(|own| {
+            later.flagged_objects > own.flagged_objects
+                || (own.full_coverage && !later.full_coverage)
+        })
+    }))
 }
 
 fn gravity(verdict: Verdict) -> u8 {

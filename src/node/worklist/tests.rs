@@ -3,7 +3,7 @@ use clap::ValueEnum;
 use super::slide::gap;
 use super::*;
 use crate::findings::Verdict;
-use crate::ledger::{CaseId, ReviewTally, SlideId, Summary, Time};
+use crate::ledger::{CaseId, SlideId, Summary, Time};
 use crate::node::status::Status;
 
 fn summary(verdict: Verdict) -> Summary {
@@ -32,7 +32,13 @@ fn slide(verdict: Option<Verdict>, gap: Option<Gap>) -> ListedSlide {
         verdict,
         score: None,
         flagged_objects: 0,
-        reviews: ReviewTally::default(),
+        confirmed: 0,
+        confirmed_elsewhere: 0,
+        rejected: 0,
+        later_result: None,
+        keys: BTreeSet::new(),
+        names: BTreeSet::new(),
+        updated: Time::now(),
         gap,
         failing: false,
     }
@@ -49,7 +55,7 @@ fn only_a_finished_analysis_of_every_slide_puts_a_case_among_those_with_none_fla
             let is_over = matches!(status, Status::Delivering | Status::Done | Status::Refused);
             let expected = is_over && verdict == Some(Verdict::NotSuspicious);
             assert_eq!(other.rank() < clear.rank(), !expected, "{status} {verdict:?}");
-            let case = ListedCase::of(CaseId(1), &[clear.clone(), other]).unwrap();
+            let case = ListedCase::of(CaseId(1), &[clear.clone(), other], false).unwrap();
             assert_eq!(case.lies_on(Shelf::NoneFlagged), expected, "{status} {verdict:?}");
         }
     }

@@ -21,6 +21,10 @@ async function request(path, body, method = body ? "POST" : "GET") {
 
 export const api = async (...asked) => (await request(...asked)).json();
 
+let known;
+
+export const session = async () => (known ??= await api("session"));
+
 /** For what the user has asked for: shows the node's answer, or why it was not done. */
 export async function ask(path, body) {
   try {

@@ -1,6 +1,6 @@
 // Shows the page that the address names. Patients' details stay in memory: none goes into an
 // address, the tab's title or the browser's storage.
-import { api, watch } from "./api.js";
+import { api, session, watch } from "./api.js";
 import { fill } from "./dom.js";
 import { bindKeys, showKeys } from "./keys.js";
 import { operationsPage } from "./operations.js";
@@ -50,6 +50,6 @@ byId("log-out").onclick = () => api("session", null, "DELETE").finally(() => loc
 
 show();
 watch(new AbortController().signal, () => api("operations"), showTrouble, null, TROUBLE_POLL_MS);
-const { user, can_log_out } = await api("session");
+const { user, can_log_out } = await session();
 byId("user").textContent = user;
 byId("log-out").hidden = !can_log_out;

@@ -15,7 +15,7 @@ export const VERDICTS = {
   suspicious: ["flagged", "flagged"],
   not_suspicious: ["unflagged", "not flagged"],
   not_assessed: ["gap", "not assessed"],
-  measured: ["unflagged", "measured"],
+  measured: ["skipped", "measured, not screened"],
 };
 
 /** A slide's tone and its words. A flag shows whatever else is the matter. */
@@ -27,20 +27,21 @@ export function standing({ verdict, gap, status }) {
 export const gapChip = (gap) => chip(...GAPS[gap]);
 
 /** The mark differs in shape as well as colour. */
-export const mark = (slide) => h(`i.mark.${standing(slide)[0]}`);
+export const mark = (slide) => h(`i.mark.${slide.confirmed + slide.confirmed_elsewhere ? "flagged" : standing(slide)[0]}`);
 
-export function tally({ received, flagged, gaps }) {
-  const unseen = Object.values(gaps).reduce((sum, count) => sum + count, 0);
-  const none = unseen === received ? "none assessed" : unseen ? "none flagged so far" : "none flagged";
-  return [`${received} received, `, flagged ? h("strong.alarm", `${flagged} flagged`) : none];
+export function tally({ received, flagged, confirmed, not_flagged, gaps }) {
+  const none = !not_flagged ? "none screened" : Object.keys(gaps).length ? "none flagged so far" : "none flagged";
+  const found = flagged ? `${flagged} flagged` : confirmed && `${confirmed} confirmed by a reader`;
+  return [`${received} received, `, found ? h("strong.alarm", found) : none];
 }
 
-export function caveats({ gaps, rescans, refused, namesakes }) {
+export function caveats({ gaps, measured, rescans, refused, has_namesake }) {
   return [
     Object.entries(gaps).map(([gap, count]) => chip(GAPS[gap][0], `${count} ${GAPS[gap][1]}`)),
+    measured > 0 && chip("skipped", `${measured} only measured`),
     rescans > 0 && chip("skipped", count(rescans, "rescan")),
     refused > 0 && chip("gap", `${refused} refused by the archive`),
-    namesakes > 0 && chip("gap", "same number, other patient details"),
+    has_namesake && chip("gap", "another case has this number or study"),
   ];
 }
 

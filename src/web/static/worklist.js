@@ -11,7 +11,7 @@ const STILL_MS = 1500;
 const SHELVES = {
   all: "All",
   to_review: "To review",
-  flagged: "Flagged",
+  flagged: "Flagged or confirmed",
   incomplete: "Not fully analysed",
   none_flagged: "None flagged",
 };
@@ -147,7 +147,6 @@ function cells(it) {
   const more = it.received - it.slides.length;
   // A low score would speak for slides that it knows nothing of.
   const isScored = it.score != null && (it.flagged > 0 || Object.keys(it.gaps).length === 0);
-  const open = it.flagged - it.confirmed - it.rejected;
   return [
     h("td", h("a", { href: addressOf(it), "data-key": `case-${it.id}` }, foreign(words.caseName(it)))),
     h("td", h("div.cut", foreign(words.patientName(it.patient))), h("div.cut.quiet", foreign(words.patientDetails(it.patient)))),
@@ -156,7 +155,7 @@ function cells(it) {
       h("div.marks", { "aria-hidden": "true" }, marks, more > 0 && `+${more}`)),
     h("td", isScored && h(it.flagged ? "span.score.alarm" : "span.score.quiet", words.score(it.score))),
     h("td", h("div.line",
-      open > 0 && chip("flagged", `${open} to review`),
+      it.to_review > 0 && chip("flagged", `${it.to_review} to review`),
       it.confirmed > 0 && chip("confirmed", `${it.confirmed} confirmed`),
       it.rejected > 0 && chip("rejected", `${it.rejected} rejected`))),
     h("td.quiet", words.time(it.last_received)),

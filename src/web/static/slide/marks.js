@@ -4,6 +4,7 @@ import { boxOf } from "./viewer.js";
 
 export const REGIONS = {
   unread: { meaning: "Not analysed", color: "#3f3f46", slant: 1 },
+  somewhere: { meaning: "Gaps, shown in overlay.png", color: "#3f3f46", slant: 1 },
   color: { meaning: "Colour outside the model's limits", color: "#b45309", slant: -1 },
   sharpness: { meaning: "Sharpness outside the model's limits", color: "#0e7490", slant: -1 },
 };
@@ -78,7 +79,7 @@ export class Marks {
       let path = new Path2D();
       if (object.outline_um && 2 * radius >= SMALL_PX) path = onScreen((entry.path ??= polygons([object.outline_um])));
       else if (rings++ < MAX_RINGS || object === selected) path.arc(x, y, Math.max(RING_PX, radius), 0, 2 * Math.PI);
-      pen.setLineDash(decisions.get(object.place)?.decision === "rejected" ? [4, 5] : []);
+      pen.setLineDash(decisions.get(object.place) === "rejected" ? [4, 5] : []);
       const [color, thickness] = object === selected ? [SELECTED, 2.5] : [INK, 1.25];
       stroke(pen, path, "#ffffffb0", thickness + 2);
       stroke(pen, path, color, thickness);
@@ -95,6 +96,10 @@ function regionsOf(result, [width, height]) {
   const regions = [...(result?.regions ?? [])];
   const [seenWidth, seenHeight] = result?.analysed_um ?? [0, 0];
   if (!result?.coverage.full) {
+    // A result from before there were bare overviews does not say where its gaps are.
+    if (seenWidth && !result.files.some((file) => file.kind === "overview")) {
+      regions.push({ ...box(0, 0, width, height), kind: "somewhere" });
+    }
     // Levels differ in size by a pixel or so.
     if (seenWidth < 0.99 * width) regions.push(box(seenWidth, 0, width, height));
     if (seenWidth && seenHeight < 0.99 * height) regions.push(box(0, seenHeight, seenWidth, height));

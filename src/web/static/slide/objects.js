@@ -4,8 +4,10 @@ import * as words from "../words.js";
 
 export class ObjectList {
   element = h("div.objects");
-  /** The review that stands, by the object's place. */
+  /** "confirmed", "rejected" or, where readers differ, "disputed", by the object's place. */
   decisions = new Map();
+  /** The same, of this reader alone. */
+  #own = new Map();
   #list = h("div.list");
   #deciding = h("div.deciding");
   #rows = new Map();
@@ -39,7 +41,7 @@ export class ObjectList {
   }
 
   #row(object, result, image) {
-    const kept = object.picture && `files/${object.picture}`;
+    const kept = object.picture && `files/${object.picture}?inline=true`;
     const picture = image?.has_pixels && object.centroid_um ? `objects/${object.place}/picture` : kept;
     return h("button.object", { "data-place": object.place, tabindex: -1, onclick: () => this.select(object.place) },
       picture ? h("img", { loading: "lazy", alt: "", src: `/api/results/${result.id}/${picture}` }) : h("i.blank"),
@@ -49,12 +51,17 @@ export class ObjectList {
       h("span.decision"));
   }
 
-  showReviews(reviews, isCurrent) {
+  showReviews(reviews, isCurrent, user) {
     [this.#reviews, this.#isCurrent] = [reviews, isCurrent];
-    const latest = new Map(reviews.map((review) => [review.object, review]));
-    this.decisions = new Map([...latest].filter(([, review]) => review.decision !== "withdrawn"));
+    const latest = new Map(reviews.map((review) => [`${review.object} ${review.reader}`, review]));
+    [this.decisions, this.#own] = [new Map(), new Map()];
+    for (const { object, reader, decision } of latest.values()) {
+      if (decision === "withdrawn") continue;
+      this.decisions.set(object, (this.decisions.get(object) ?? decision) === decision ? decision : "disputed");
+      if (reader === user) this.#own.set(object, decision);
+    }
     for (const [object, row] of this.#rows) {
-      const decision = this.decisions.get(object.place)?.decision ?? null;
+      const decision = this.decisions.get(object.place) ?? null;
       update(row.lastChild, decision, () => decision && chip(decision, words.capital(decision)));
     }
     this.#showDeciding();
@@ -78,19 +85,19 @@ export class ObjectList {
 
   decide(decision) {
     if (!this.#selected) return toast("Choose an object first, with J or a click.");
-    if (decision === "withdrawn" && !this.decisions.has(this.#selected.place)) return;
+    if (decision === "withdrawn" && !this.#own.has(this.#selected.place)) return toast("You have made no decision on this object.");
     this.#events.onDecide(this.#selected, decision);
   }
 
   #showDeciding() {
     const place = this.#selected?.place;
     const own = this.#reviews.filter((review) => review.object === place);
-    const standing = this.decisions.get(place)?.decision;
+    const standing = this.#own.get(place);
     const button = (selector, name, key, onclick, more) =>
       h(selector, { "data-key": key, "aria-keyshortcuts": key, onclick, ...more }, name, h("kbd", { "aria-hidden": "true" }, key));
     const choice = (name, key, decision) =>
       button(`button.${decision}`, name, key, () => this.decide(decision), {
-        disabled: !place || !this.#isCurrent || (decision === "withdrawn" && !standing),
+        disabled: decision === "withdrawn" ? !standing : !place || !this.#isCurrent,
         "aria-pressed": decision !== "withdrawn" && String(standing === decision),
       });
     this.#deciding.hidden = !this.#objects.length;

@@ -1,5 +1,5 @@
 // A slide among the others of its case: the tissue, what was found on it, and the reader's word.
-import { api, watch } from "../api.js";
+import { api, session, watch } from "../api.js";
 import { empty, fill, h, toast, update } from "../dom.js";
 import { bindKeys } from "../keys.js";
 import { neighbour } from "../worklist.js";
@@ -32,7 +32,7 @@ export function slidePage({ root, signal, go, id }) {
         ? [scene.result, scene.image]
         : [wanted && api(`results/${wanted}`), api(`slides/${id}/image${wanted ? `?result=${wanted}` : ""}`)]),
     ]);
-    return { slide, itsCase, reviews, scene: { key, result, image } };
+    return { user: (await session()).user, slide, itsCase, reviews, scene: { key, result, image } };
   }
 
   function show(loaded) {
@@ -55,7 +55,7 @@ export function slidePage({ root, signal, go, id }) {
       stage.open(id, image, result);
       objects.open(result, image);
     }
-    objects.showReviews(reviews, shown?.state === "current");
+    objects.showReviews(reviews, shown?.state === "current", loaded.user);
     stage.showDecisions(objects.decisions);
     if (isFirst) slides.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
   }
@@ -109,7 +109,7 @@ export function slidePage({ root, signal, go, id }) {
     { keys: ["k"], does: "Previous object", run: withObjects(() => objects.step(-1)) },
     { keys: ["c"], does: "Confirm the object", once: true, run: withObjects(() => objects.decide("confirmed")) },
     { keys: ["x"], does: "Reject the object", once: true, run: withObjects(() => objects.decide("rejected")) },
-    { keys: ["u"], does: "Withdraw the decision", once: true, run: withObjects(() => objects.decide("withdrawn")) },
+    { keys: ["u"], does: "Withdraw your decision", once: true, run: withObjects(() => objects.decide("withdrawn")) },
     { keys: ["h"], does: "Hide or show all that is drawn on the tissue", once: true, run: () => stage.layers?.toggleAll() },
     { keys: ["f"], does: "The whole slide", run: () => stage.viewer?.fit() },
     { keys: ["+", "-"], does: "Zoom", run: (key) => stage.viewer?.zoom(key === "+" ? 2 : 0.5) },

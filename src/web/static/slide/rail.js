@@ -22,12 +22,13 @@ export function rail(slides, shownId) {
       words.mark(slide),
       h("strong", foreign(words.slideName(slide))),
       h(isFlagged ? "span.score.alarm" : "span.score.quiet", (isFlagged || !slide.gap) && words.score(slide.score)),
-      h("span.about", words.capital(words.standing(slide)[1]), isFlagged && review(slide),
+      h("span.about", words.capital(words.standing(slide)[1]), review(slide),
         h("span.quiet", about.filter(Boolean).map((it) => [" · ", foreign(it)])),
         isFlagged && slide.gap && words.gapChip(slide.gap)));
   });
 }
 
-function review({ confirmed, rejected, flagged_objects }) {
-  return confirmed ? ", confirmed" : rejected >= flagged_objects ? ", rejected" : "";
+function review({ confirmed, confirmed_elsewhere, rejected, flagged_objects, later_result }) {
+  if (confirmed + confirmed_elsewhere) return h("strong.alarm", confirmed ? ", confirmed" : ", confirmed on another result");
+  return rejected > 0 && rejected >= flagged_objects && !later_result && ", rejected";
 }

@@ -26,7 +26,7 @@ export class Stage {
     // The overview of a result from before there were bare ones, or of one that no longer fits.
     const overlay = result?.files.find((file) => file.kind === "overlay");
     if (overlay && !(image && result.fits_slide)) {
-      const src = `/api/results/${result.id}/files/${overlay.name}`;
+      const src = `/api/results/${result.id}/files/${overlay.name}?inline=true`;
       return fill(this.element, h("img.overview", { src, alt: "The slide's overview, with its findings" }), this.#inset);
     }
     if (!image) {
@@ -50,7 +50,7 @@ export class Stage {
     this.viewer?.goTo(object);
     this.#inset.hidden = Boolean(image?.has_pixels && result.fits_slide);
     if (this.#inset.hidden) return;
-    const src = `/api/results/${result.id}/files/${object.picture}`;
+    const src = `/api/results/${result.id}/files/${object.picture}?inline=true`;
     fill(this.#inset,
       object.picture && h("img", { src, alt: `The tissue round object ${object.place}` }),
       h("figcaption", object.picture ? `Object ${object.place}, as it was analysed` : `No picture was kept of object ${object.place}`));
@@ -81,12 +81,17 @@ export function banner(slide, job, result, image, showResult) {
       chip(tone, words.capital(name)),
       score != null && h("span", "Score ", h("strong", words.score(score)), h("span.quiet", `, threshold ${threshold}`)),
       flagged > 0 && h("span", `${words.count(isOwn ? slide.flagged_objects : flagged, "object")} flagged`),
-      coverage?.full && h("span.quiet", `All ${words.number(coverage.tissue_mm2, 1)} mm² of tissue analysed`),
+      coverage?.full && !slide.gap && h("span.quiet", `All ${words.number(coverage.tissue_mm2, 1)} mm² of tissue analysed`),
       job?.trial && chip("skipped", "Trial: not sent to an archive"),
       slide.progress && progressBar(slide.progress)),
     job && !isOwn && notice("gap", NOT_CURRENT[job.state] ?? `This is the result of bundle ${job.bundle}.`, " ", slide.result && openCurrent),
     isOwn && others.map((it) => notice("calm", `Bundle ${it.bundle}: `, chip(...words.VERDICTS[it.verdict]), " ",
       h("button.link", { onclick: () => showResult(it.id) }, "Show its result"))),
+    isOwn && slide.confirmed_elsewhere > 0 && notice("gap", h("strong", "A reader has confirmed an object on another result of this slide. "),
+      slide.jobs.filter((it) => it !== job && it.reviewed).map((it) =>
+        [h("button.link", { onclick: () => showResult(it.id) }, "Show that of ", words.time(it.finished)), " "])),
+    isOwn && slide.later_result && notice("gap", h("strong", "A later analysis, with levels that came late, flags more or shows a gap. "),
+      "It was not issued. ", h("button.link", { onclick: () => showResult(slide.later_result) }, "Show it")),
     hasOwnReason && notice(["waiting", "skipped"].includes(slide.gap) ? "calm" : "gap",
       (tone === "flagged" || (job && !isOwn)) && [words.gapChip(slide.gap), " "],
       slide.reason ?? (slide.gap === "dismissed" ? "An operator gave up what it was still owed." : "The analysis has not finished."),
