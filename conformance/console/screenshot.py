@@ -21,7 +21,7 @@ def shoot(link: str) -> bytes:
     with launch() as chromium, new_page(chromium, reduced_motion="reduce") as page:
         page.goto(link)
         page.locator(".scale").wait_for()
-        for key in "j-":
+        for key in "jf":
             page.keyboard.press(key)
         page.wait_for_timeout(1000)
         page.locator(".loading").wait_for(state="hidden")

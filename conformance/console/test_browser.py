@@ -142,6 +142,8 @@ def test_on_the_screen_the_map_lies_on_the_tissue(chromium, new_console, new_sli
             page.get_by_label("Flagged objects").uncheck()
             page.get_by_label("Opacity").fill("1")
             page.locator(".object").click()
+            for key in "-+":
+                page.keyboard.press(key)
 
             def settled_edges(is_wanted):
                 """The lesion is 64 µm wide, and the field 300 µm high."""

@@ -55,7 +55,8 @@ def test_every_slide_is_counted_and_what_was_not_seen_stands_above_what_was(new_
         assert numbers(cases) == ["HIGH", "LOW", "CUT", "HELD", "WAITING", "SKIPPED", "UNDER"]
         assert [it["rescans"] for it in cases] == [0] * 6 + [1]
         assert numbers(console.cases(show="none_flagged")) == ["UNDER"]
-        assert numbers(console.cases(order="newest", offset=1, limit=2)) == ["HELD", "HIGH"]
+        assert numbers(console.cases(order="newest", limit=1)) == ["WAITING"]
+        assert numbers(console.cases(offset=1, limit=2)) == ["LOW", "CUT"]
         assert numbers(console.cases(text="drawing, SYNTHETIC hi", days=1)) == ["HIGH"]
         assert console.cases(text="%") == console.cases(text="'") == console.cases(days=0) == []
         assert console.get("/api/cases?show=flagged").json()["counts"] == {

@@ -16,7 +16,7 @@ const SHELVES = {
   none_flagged: "None flagged",
 };
 const PERIODS = [["", "Any time"], [1, "Last 24 hours"], [7, "Last 7 days"], [30, "Last 30 days"]];
-const ORDERS = [["suspicion", "Most suspicious first"], ["newest", "Newest first"]];
+const ORDERS = [["suspicion", "Most suspicious first"], ["newest", "Latest news first"]];
 const COLUMNS = ["Case", "Patient", "Slides", "Score", "Review", "Last slide"];
 
 // These outlive the page, so that a reader comes back to their place.

@@ -12,10 +12,12 @@ export class Viewer {
   #image;
   #layers = new Map();
   #timer;
+  /** The latest that was asked for, which may be before the tissue has opened. */
+  #field;
 
   /** `view` is where an earlier viewer of the slide stood. */
   constructor(element, slide, image, result, view) {
-    this.#image = image;
+    [this.#image, this.#field] = [image, view];
     this.size = [image.columns * image.spacing_um, image.rows * image.spacing_um];
     const map = h("div.map");
     element.after(map);
@@ -41,7 +43,7 @@ export class Viewer {
     });
     const query = result ? `?result=${result.id}` : "";
     this.#add((tile) => `/api/slides/${slide}/tiles/${tile}${query}`, {
-      success: () => (view ? this.osd.viewport.fitBounds(view, true) : this.fit(true)),
+      success: () => (this.#field ? this.#show(this.#field, true) : this.fit(true)),
     });
     this.#addStatus(element);
     this.#addScaleBar(element);
@@ -123,7 +125,15 @@ export class Viewer {
     const umPerPx = 1.04 * Math.max(width / (frame.x - taken), height / frame.y);
     const [across, down] = [frame.x * umPerPx, frame.y * umPerPx];
     const field = new Rect((width - across - taken * umPerPx) / 2, (height - down) / 2, across, down);
-    this.osd.viewport.fitBounds(field, immediately);
+    this.#show(field, immediately);
+  }
+
+  /** Unlike `fitBounds`, this arrives even if the reader zooms on the way. */
+  #show(field, immediately) {
+    const { viewport } = this.osd;
+    this.#field = field;
+    viewport.zoomTo(1 / Math.max(field.width, field.height * viewport.getAspectRatio()), null, immediately);
+    viewport.panTo(field.getCenter(), immediately);
   }
 
   zoom(factor) {
@@ -140,7 +150,7 @@ export class Viewer {
     if (!box) return;
     const side = Math.max(1.6 * box.width, 1.6 * box.height, LEAST_FIELD_UM, 200 * this.#image.detail_um);
     const field = new Rect(box.x + (box.width - side) / 2, box.y + (box.height - side) / 2, side, side);
-    this.osd.viewport.fitBounds(field);
+    this.#show(field);
   }
 
   destroy() {
