@@ -33,8 +33,9 @@ export class Viewer {
       gestureSettingsMouse: { clickToZoom: false, dblClickToZoom: true },
       animationTime: matchMedia("(prefers-reduced-motion)").matches ? 0 : 0.4,
       zoomPerScroll: 1.4,
-      maxTilesPerFrame: 8,
-      imageLoaderLimit: 6,
+      // Tiles are asked for once a frame, and frames are slow on a desktop with no graphics card.
+      maxTilesPerFrame: 24,
+      imageLoaderLimit: 60,
       timeout: 90000,
       tileRetryMax: 1,
       minZoomImageRatio: 0.5,
@@ -148,7 +149,7 @@ export class Viewer {
   goTo(object) {
     const box = boxOf(object);
     if (!box) return;
-    const side = Math.max(1.6 * box.width, 1.6 * box.height, LEAST_FIELD_UM, 200 * this.#image.detail_um);
+    const side = Math.max(1.6 * box.width, 1.6 * box.height, LEAST_FIELD_UM, (this.#image.has_pixels ? 200 : 600) * this.#image.detail_um);
     const field = new Rect(box.x + (box.width - side) / 2, box.y + (box.height - side) / 2, side, side);
     this.#show(field);
   }
