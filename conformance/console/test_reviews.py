@@ -10,10 +10,12 @@ import pytest
 
 from console.client import READER
 from console.samples import with_lesion
+from console.test_pictures import corners
 from node.pacs import send
 from node.samples import CLEAR
 from support.drawing import LESIONS, Box, Drawing, Lesion
 from support.edits import everywhere
+from support.headers import decimal
 from support.processes import wait_for
 
 JSON = "application/json"
@@ -140,3 +142,20 @@ def test_hard_examples_are_in_pixels_of_a_base_level_that_came_late(
         (ring,) = np.array(feature["geometry"]["coordinates"]) * 0.25
         expected = [box.x, box.y, box.x + box.width, box.y + box.height]
         assert [*ring.min(axis=0), *ring.max(axis=0)] == pytest.approx(expected, abs=1.01)
+
+
+def test_a_base_level_that_starts_elsewhere_moves_no_outline(new_console, new_slide):
+    slide = new_slide(with_lesion(0.8), spacing_um=0.5, levels=(1, 2), codec="native")
+    (origin,) = slide.instances[0].dataset.TotalPixelMatrixOriginSequence
+    # X falls from row to row, so by this header each point lies 50 µm further down the base level.
+    origin.XOffsetInSlideCoordinateSystem = decimal(origin.XOffsetInSlideCoordinateSystem + 0.05)
+    with new_console(dicom={"settle_s": 1}) as console:
+        send(console.port, slide.save(slide.folder).paths)
+        console.settled()
+        job = console.get("/api/slides/1").json()["result"]
+        (found,) = console.get(f"/api/results/{job}").json()["objects"]
+        assert corners(found["outline_um"]) == pytest.approx([32, 32, 64, 64], abs=1)
+        review(console, 1, "confirmed", job)
+        (example,) = console.get(f"/api/results/{job}/hard-examples").json()["features"]
+        (ring,) = example["geometry"]["coordinates"]
+        assert corners(ring) * 0.5 == pytest.approx([32, 82, 64, 114], abs=1)

@@ -52,12 +52,13 @@ pub fn hard_examples(
     result: &Arc<StoredResult>,
 ) -> Result<Vec<Value>, ReviewError> {
     let records = tx.instances_of(tx.task(job.task)?.slide)?;
-    let base = stored::slide_of(tx, &records).and_then(|it| Some(it.levels().first()?.grid));
+    let base = stored::slide_of(tx, &records).and_then(|it| it.levels().first().cloned());
     let (Some(base), Some(placed)) = (base, result.placed(tx, job, &records)) else {
         return Err(ReviewError::NoLongerFits);
     };
-    let pixel = |CornerUm(x, y)| {
-        [x / base.spacing_um.x, y / base.spacing_um.y].map(|at| (at * 100.0).round() / 100.0)
+    let pixel = |point| {
+        let point = placed.in_pixels_of(&base, point)?;
+        Some([point.x, point.y].map(|at| (at * 100.0).round() / 100.0))
     };
     let feature = |mut reviews: Vec<Review>| {
         let review =
@@ -68,10 +69,10 @@ pub fn hard_examples(
         let geometry =
             match placed.outline(review.object).filter(|it| is_solid(it, object.area_um2)) {
                 Some(outline) => {
-                    let ring: Vec<_> = outline.into_iter().map(pixel).collect();
+                    let ring: Vec<_> = outline.into_iter().map(pixel).collect::<Option<_>>()?;
                     json!({ "type": "Polygon", "coordinates": [ring] })
                 }
-                None => json!({ "type": "Point", "coordinates": pixel(placed.centroid(object)?) }),
+                None => json!({ "type": "Point", "coordinates": pixel(placed.centroid(object)?)? }),
             };
         let properties = json!({
             "objectType": "annotation",

@@ -70,7 +70,7 @@ impl StoredResult {
         (inputs().count() == job.inputs.len()).then_some(Placed {
             result: self.clone(),
             levels: levels.collect::<Option<_>>()?,
-            base_spacing_um: slide.levels().first()?.grid.spacing_um,
+            finest: slide.levels().first()?.clone(),
             is_corrected: inputs().any(|it| job.inputs.get(&it.id) != Some(&it.revision)),
         })
     }
@@ -80,7 +80,8 @@ pub struct Placed {
     result: Arc<StoredResult>,
     /// What each stage read, in the stages' order.
     levels: Vec<(String, Level)>,
-    base_spacing_um: SpacingUm,
+    /// Of those that the job had. It may start at another place than they do.
+    finest: Level,
     /// A correction may have moved the origin, from which `result.json` counts.
     is_corrected: bool,
 }
@@ -92,7 +93,12 @@ impl Placed {
     }
 
     pub fn outline(&self, place: u32) -> Option<Vec<CornerUm>> {
-        let corner = |&[x, y]: &[f64; 2]| CornerUm::of(MatrixPoint { x, y }, self.base_spacing_um);
+        let anchor = self.anchor()?;
+        let stored = self.finest.placement_under(anchor);
+        let corner = |&[x, y]: &[f64; 2]| {
+            let point = anchor.placement.to_matrix(stored.to_slide(MatrixPoint { x, y }));
+            CornerUm::of(point, anchor.grid.spacing_um)
+        };
         Some(self.result.outlines.get(&place)?.iter().map(corner).collect())
     }
 
@@ -100,6 +106,13 @@ impl Placed {
         let stage = &self.result.manifest.finding(&object.finding)?.stage;
         let (_, level) = self.levels.iter().find(|(name, _)| name == stage)?;
         self.on(level, object.centroid_mm)
+    }
+
+    /// The point in the pixels of a level, wherever that starts.
+    pub fn in_pixels_of(&self, level: &Level, CornerUm(x, y): CornerUm) -> Option<MatrixPoint> {
+        let anchor = self.anchor()?;
+        let own = MatrixPoint { x: x / anchor.grid.spacing_um.x, y: y / anchor.grid.spacing_um.y };
+        Some(level.placement_under(anchor).to_matrix(anchor.placement.to_slide(own)))
     }
 
     pub fn locate(&self, point: SlidePointMm) -> Option<CornerUm> {

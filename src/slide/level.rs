@@ -87,6 +87,17 @@ impl Level {
         distance_um(self.placement.origin, other.placement.origin) <= 2.0 * pixel_um
     }
 
+    /// Where its pixels lie for a program that shows it under what was found on `read`. Writers
+    /// disagree by a pixel or so on a level's origin. Such programs ignore it and lay the levels
+    /// corner on corner, so we do too, unless they really start at different places.
+    pub fn placement_under(&self, read: &Self) -> Placement {
+        if self.has_corner_of(read) && self.placement.orientation == read.placement.orientation {
+            read.placement.resampled(self.grid.spacing_um)
+        } else {
+            self.placement
+        }
+    }
+
     /// Whether, from the same corner, it reaches further than padding to whole tiles explains.
     pub(super) fn overreaches(&self, finer: &Self) -> bool {
         let (own, other) = (self.grid, finer.grid);

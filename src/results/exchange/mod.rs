@@ -73,15 +73,8 @@ pub fn write(inputs: &Inputs<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> 
     written.into_iter().collect()
 }
 
-/// Writers disagree by a pixel or so on a level's origin. These programs ignore it and lay the
-/// levels corner on corner, so we do too, unless they really start at different places.
 fn finest(inputs: &Inputs<'_>, read: &Level) -> Placement {
-    let finest = inputs.slide.levels().first().unwrap_or(read);
-    if finest.has_corner_of(read) && finest.placement.orientation == read.placement.orientation {
-        read.placement.resampled(finest.grid.spacing_um)
-    } else {
-        finest.placement
-    }
+    inputs.slide.levels().first().unwrap_or(read).placement_under(read)
 }
 
 impl Shape<'_> {
