@@ -129,6 +129,7 @@ class Schedule(Table):
     halve_after: PositiveInt = 25
     stop_after: PositiveInt = 50
     validation_patches: PositiveInt
+    augmentation: Augmentation | None = None
 
 
 class Mining(Table):

@@ -52,7 +52,7 @@ class Session:
     def run(self, training: Sequence[Sample], validation: Sequence[Sample]) -> None:
         """Trains to the schedule's end, and leaves the kept weights in the round's folder."""
         network, plan = self._round.network, self._plan
-        sampler = Sampler(training, network, self._recipe.augmentation)
+        sampler = Sampler(training, network, plan.augmentation or self._recipe.augmentation)
         fixed = self._validation_batches(validation)
         if self._checkpoint.is_file():
             self._resume()
