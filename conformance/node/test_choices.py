@@ -91,3 +91,29 @@ def test_a_new_choice_holds_for_what_is_waiting(new_node, new_slide):
         with down:
             assert node.settled()[0]["status"] == "done"
     assert modalities(down) == ["SR"]
+
+
+def test_a_kind_that_is_added_goes_with_what_is_waiting_and_before_the_report(new_node, new_slide):
+    down = Archive(classes=CLASSES)
+    with new_node(destination=[destination(down.port, results=["report"])]) as node:
+        send(node.port, new_slide().paths)
+        node.until(lambda view: view["status"] == "delivering")
+        node.restart(destination=[destination(down.port)])
+        with down:
+            assert node.settled()[0]["status"] == "done"
+    assert modalities(down) == ["SEG", "SR"]
+
+
+def test_pixels_stay_if_the_summary_that_now_states_the_verdict_is_refused(new_node, new_slide):
+    down = Archive(lambda _: 0xA900, CLASSES)
+    both = destination(down.port, results=["summary", "report"])
+    with new_node(destination=[both], storage={"keep_pixels_days": 0}) as node:
+        send(node.port, new_slide().paths)
+        node.until(lambda view: view["status"] == "delivering")
+        node.restart(destination=[destination(down.port, results=["summary"])])
+        with down:
+            (view,) = node.settled()
+        (verdict,) = (it for it in view["jobs"][0]["deliveries"] if it["is_report"])
+        assert (verdict["file"], verdict["state"]) == ("summary.dcm", "refused")
+        node.restart()
+        assert node.spooled()

@@ -102,6 +102,9 @@ impl Tx<'_> {
             let is_report = Some(file) == files.last();
             self.run(sql, (job, destination, &file.name, class, instance, is_report, self.now))?;
         }
+        let sql = "UPDATE delivery SET is_report = NOT is_report
+                   WHERE job_id = ? AND +destination = ? AND is_report != (file IS ?)";
+        self.run(sql, (job, destination, files.last().map(|file| &file.name)))?;
         for delivery in self.deliveries_of(job)? {
             if delivery.destination == destination
                 && matches!(delivery.state, DeliveryState::Pending | DeliveryState::Refused)
@@ -114,13 +117,13 @@ impl Tx<'_> {
         Ok(())
     }
 
-    /// For each destination, in the order of sending.
+    /// In the order in which they came to be owed.
     pub fn deliveries_of(&self, job: JobId) -> Result<Vec<Delivery>> {
         self.rows("SELECT * FROM delivery WHERE job_id = ? ORDER BY id", [job], Delivery::read)
     }
 
-    /// One job's files in that state, of which one at least is due. Results that have failed
-    /// stand back, so that they can't block the others.
+    /// One job's files in that state, the verdict last, of which one at least is due. Results that
+    /// have failed stand back, so that they can't block the others.
     pub fn next_parcel(&self, destination: &str, state: DeliveryState) -> Result<Vec<Delivery>> {
         let sql = format!(
             "SELECT * FROM delivery WHERE +destination = ?1 AND +state = ?2 AND job_id = (
@@ -130,7 +133,7 @@ impl Tx<'_> {
                  GROUP BY job_id HAVING min(delivery.not_before) <= ?3 AND {MAY_LEAVE}
                  ORDER BY max(failures) > 0, priority DESC, min(delivery.not_before), job_id
                  LIMIT 1)
-             ORDER BY id"
+             ORDER BY is_report, id"
         );
         self.rows(&sql, (destination, state, self.now), Delivery::read)
     }

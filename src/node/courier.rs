@@ -8,6 +8,7 @@ use super::rules::retry::{self, Try};
 use super::shared::{Next, POLL, Shared};
 use super::wiring::{self, Peer};
 use crate::config::Destination;
+use crate::findings::ResultFile;
 use crate::ledger::{Delivery, DeliveryState, Event, EventKind, JobId, Object, Result, Tx};
 use crate::net::{Outcome, SendError};
 
@@ -40,13 +41,25 @@ impl Courier {
     fn send(&self, shared: &Shared, job: JobId, mut parcel: &[Delivery]) -> Result<Next> {
         let record = shared.read(|tx| tx.job(job))?;
         let all = record.summary.map(|summary| summary.files).unwrap_or_default();
-        let destination = Some(&self.destination);
-        if !parcel.iter().all(|delivery| choice::includes(destination, &all, &delivery.file)) {
+        let (name, chosen) = (&self.destination.name, choice::files(Some(&self.destination), &all));
+        let mut owed = shared.read(|tx| tx.deliveries_of(job))?;
+        owed.retain(|it| it.destination == *name && it.state != DeliveryState::Cancelled);
+        let is_owed = |file: &&ResultFile| {
+            let is_last = Some(file) == chosen.last();
+            owed.iter().any(|it| it.file == file.name && it.is_report == is_last)
+        };
+        let is_chosen = |delivery: &Delivery| chosen.iter().any(|file| file.name == delivery.file);
+        if !(parcel.iter().all(is_chosen) && chosen.iter().all(is_owed)) {
             // Its `results` have changed since these were owed.
-            let chosen = choice::files(destination, &all);
-            return shared
-                .write(|tx| tx.owe(job, &chosen, &self.destination.name))
-                .map(|()| Next::Now);
+            let owe_anew = |tx: &Tx<'_>| {
+                // The slide may just have been dismissed, or the result superseded.
+                let mut now = tx.deliveries_of(job)?.into_iter();
+                match now.any(|it| it.destination == *name && it.state == DeliveryState::Pending) {
+                    true => tx.owe(job, &chosen, name),
+                    false => Ok(()),
+                }
+            };
+            return shared.write(owe_anew).map(|()| Next::Now);
         }
         let folder = shared.folder.results(record.uid_seed);
         let mut next = Next::Now;
