@@ -12,8 +12,10 @@ from pydicom import dcmread
 from scipy import ndimage
 from shapely import Polygon, box
 
+from node.samples import small_bundle, small_slide
 from support.bundles import write_bundle
 from support.drawing import CLEAR, EPITHELIUM, LESIONS, Lesion
+from support.edits import drop_frame
 from support.product import analyze
 from support.reports import children, groups
 from support.slides import build_slide
@@ -196,13 +198,34 @@ def test_patches_outside_the_limits_follow_the_objects(drawn, tmp_path):
     result = analyze(slide.folder, strict, tmp_path, "--summary").only()
     patches = result["coverage"]["limits"]["outside"]
     assert result["verdict"] == "suspicious" and patches
-    for feature, patch in zip(features(result)[len(FLAGGED) :], patches, strict=True):
+    *marks, frame = features(result)[len(FLAGGED) :]
+    assert frame["properties"]["classification"]["name"] == "partly read"
+    for feature, patch in zip(marks, patches, strict=True):
         assert "name" not in feature["properties"]
         assert feature["properties"]["classification"]["name"] == "outside sharpness limit"
         (ring,) = feature["geometry"]["coordinates"]
         outline = Polygon([slide.slide_mm(x * 0.5, y * 0.5) for x, y in ring])
         assert outline.is_valid and outline.hausdorff_distance(Polygon(patch["outline_mm"])) < 1e-4
     in_xml = ElementTree.parse(result.folder / "objects.xml").find("Annotations")
-    assert len(in_xml) == len(FLAGGED) + len(patches)
+    assert len(in_xml) == len(FLAGGED) + len(patches) + 1
     summary = dcmread(result.folder / "summary.dcm").pixel_array
     assert (summary == (0, 235, 235)).all(axis=2).sum() > 5000
+
+
+def test_a_partly_read_slide_shows_what_was_not_read(tmp_path):
+    slide = small_slide(tmp_path / "slide", spacing_um=0.5, tile=(192, 192))
+    drop_frame(slide.instances[0], 3)
+    slide.save(slide.folder)
+    result = analyze(slide.folder, small_bundle(tmp_path / "bundle"), tmp_path / "out").only()
+    shapes = {}
+    for feature in features(result):
+        name = feature["properties"]["classification"]["name"]
+        (ring,) = feature["geometry"]["coordinates"]
+        shapes[name] = shapes.get(name, Polygon()) | Polygon(ring)
+    assert list(shapes) == ["aberrant", "not read", "partly read"]
+    assert shapes["partly read"].equals(box(0, 0, 384, 384))
+    assert shapes["not read"].covers(box(192, 192, 384, 384))
+    assert shapes["not read"].within(shapes["partly read"])
+    root = ElementTree.parse(result.folder / "objects.xml").getroot()
+    assert {it.get("PartOfGroup") for it in root.find("Annotations")} == set(shapes)
+    assert {it.get("Name") for it in root.find("AnnotationGroups")} == set(shapes)

@@ -5,11 +5,11 @@ use std::io::{self, Write};
 
 use quick_xml::escape::escape;
 
-use super::Shape;
+use super::{NOT_ALL_OUTLINED, Shape, outlines_left_out};
 use crate::results::{Inputs, description};
 
 /// ASAP has no place for measurements, so they stand in the name.
-pub fn write(_: &Inputs<'_>, shapes: &[Shape<'_>], out: &mut impl Write) -> io::Result<()> {
+pub fn write(inputs: &Inputs<'_>, shapes: &[Shape<'_>], out: &mut impl Write) -> io::Result<()> {
     writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
     writeln!(out, "<ASAP_Annotations>\n<Annotations>")?;
     let mut groups = BTreeMap::new();
@@ -17,6 +17,9 @@ pub fn write(_: &Inputs<'_>, shapes: &[Shape<'_>], out: &mut impl Write) -> io::
         let (group, colour) = (escape(shape.class), hex::encode_upper(shape.colour));
         let name = match shape.object {
             Some((place, object)) => format!("{group} {place}: {}", description::of_object(object)),
+            None if shape.class == NOT_ALL_OUTLINED => {
+                format!("{group}: {} more", outlines_left_out(inputs))
+            }
             None => group.to_string(),
         };
         writeln!(

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::json;
 
-use super::Shape;
+use super::{Shape, outlines_left_out};
 use crate::results::Inputs;
 
 const FORMAT: u32 = 1;
@@ -17,6 +17,7 @@ pub fn write(inputs: &Inputs<'_>, shapes: &[Shape<'_>], out: &mut impl Write) ->
         "series_uid": outcome.series_uid,
         "verdict": inputs.verdict(),
         "not_read": outcome.coverage.shortfall(),
+        "outlines_left_out": outlines_left_out(inputs),
         "intended_use": inputs.manifest.intended_use,
     });
     write!(out, r#"{{"type":"FeatureCollection","fimbria":{about},"features":["#)?;

@@ -5,6 +5,7 @@
 mod asap;
 mod geojson;
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufWriter};
 use std::path::Path;
@@ -17,13 +18,15 @@ use crate::sync::in_parallel;
 
 /// QuPath keeps two decimals.
 const STEPS_PER_PIXEL: f64 = 100.0;
+const OMISSION_COLOUR: Rgb = [255, 140, 0];
+const NOT_ALL_OUTLINED: &str = "not all objects outlined";
 
 struct Shape<'a> {
     class: &'a str,
     colour: Rgb,
-    /// With its place in `result.json`, from 1. A patch outside the bundle's limits is no object.
+    /// With its place in `result.json`, from 1. A mark of what was not seen is no object.
     object: Option<(usize, &'a Object)>,
-    outline_mm: &'a [SlidePointMm],
+    outline_mm: Cow<'a, [SlidePointMm]>,
     /// Of the finest level.
     placement: Placement,
 }
@@ -42,7 +45,7 @@ pub fn write(inputs: &Inputs<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> 
             class: &finding.name,
             colour,
             object: Some(object),
-            outline_mm: &object.1.outline_mm,
+            outline_mm: Cow::Borrowed(&object.1.outline_mm),
             placement,
         }));
     }
@@ -55,9 +58,10 @@ pub fn write(inputs: &Inputs<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> 
             },
             colour: colour::of_cause(patch.cause),
             object: None,
-            outline_mm: &patch.outline_mm,
+            outline_mm: Cow::Borrowed(&patch.outline_mm),
             placement: finest(inputs, level),
         }));
+        shapes.extend(omissions(inputs, level));
     }
 
     let formats: [(_, _, Writer); 2] = [
@@ -71,6 +75,45 @@ pub fn write(inputs: &Inputs<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> 
         Ok(ResultFile { name: name.into(), kind, dicom: None })
     });
     written.into_iter().collect()
+}
+
+/// What a reader would take for tissue with no finding. Neither program shows a note on the file,
+/// so what holds for the whole slide is a frame round the scan.
+fn omissions<'a>(inputs: &Inputs<'_>, level: &Level) -> Vec<Shape<'a>> {
+    let (columns, rows) = (f64::from(level.grid.columns), f64::from(level.grid.rows));
+    let shape = |class, [left, right]: [f64; 2], [top, bottom]: [f64; 2]| {
+        let corners = [(left, top), (right, top), (right, bottom), (left, bottom)];
+        let on_slide = corners.map(|(x, y)| level.placement.to_slide(MatrixPoint { x, y }));
+        Shape {
+            class,
+            colour: OMISSION_COLOUR,
+            object: None,
+            outline_mm: Cow::Owned(on_slide.to_vec()),
+            placement: finest(inputs, level),
+        }
+    };
+    let mut shapes = Vec::new();
+    if let Some(overview) = inputs.overview {
+        let (from, to) = (overview.grid.spacing_um, level.grid.spacing_um);
+        shapes.extend(overview.unread.iter().map(|rect| {
+            let across = [rect.x, rect.right()].map(|x| (x as f64 * from.x / to.x).min(columns));
+            let down = [rect.y, rect.bottom()].map(|y| (y as f64 * from.y / to.y).min(rows));
+            shape("not read", across, down)
+        }));
+    }
+    let frames = [
+        ("partly read", !inputs.outcome.coverage.is_full()),
+        (NOT_ALL_OUTLINED, outlines_left_out(inputs) > 0),
+    ];
+    let frames = frames.into_iter().filter(|(_, holds)| *holds);
+    shapes.extend(frames.map(|(class, _)| shape(class, [0.0, columns], [0.0, rows])));
+    shapes
+}
+
+/// The objects that would have an outline if there were not so many.
+fn outlines_left_out(inputs: &Inputs<'_>) -> usize {
+    let is_shown = |it: &Object| it.flagged || inputs.manifest.threshold_of(&it.finding).is_none();
+    inputs.outcome.objects.iter().filter(|it| it.outline_mm.is_empty() && is_shown(it)).count()
 }
 
 fn finest(inputs: &Inputs<'_>, read: &Level) -> Placement {
