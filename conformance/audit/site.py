@@ -51,6 +51,11 @@ class Site:
         return done.returncode, json.loads(done.stdout) if done.stdout else done.stderr
 
 
+def change_ledger(site: Site, script: str) -> None:
+    with closing(sqlite3.connect(site.node.data / "ledger.sqlite")) as database:
+        database.executescript(script)
+
+
 def work(folder: Path) -> Site:
     model = small_bundle(folder / "bundle")
     kinds = ["segmentation", "annotations", "summary", "report"]

@@ -10,7 +10,7 @@ from datetime import datetime
 
 import pytest
 
-from audit.site import SCANNER
+from audit.site import SCANNER, change_ledger
 
 WRITER = "Fimbria's checks, Slide writer, 0"
 # Half past midnight on 1 April in Amsterdam, on summer time.
@@ -21,11 +21,6 @@ def sheet(site, *arguments):
     done = site.node.command("audit", "export", *arguments)
     assert done.returncode == 0 and done.stdout.startswith("\ufeff"), done.stderr
     return list(csv.DictReader(io.StringIO(done.stdout[1:])))
-
-
-def change_ledger(site, script):
-    with closing(sqlite3.connect(site.node.data / "ledger.sqlite")) as database:
-        database.executescript(script)
 
 
 def test_the_json_can_be_verified_on_its_own(site):
@@ -79,17 +74,25 @@ def test_a_broken_log_is_exported_with_a_failure(site, tmp_path):
     assert (code, export["break"], export["head"]) == (1, "entry 2 is missing", None)
 
 
-def review(decision):
-    values = (
-        f"SELECT min(id), 1, 1, '{decision}', 'reader', 0 FROM job WHERE summary LIKE '%\"susp%'"
-    )
-    return f"INSERT INTO review (job_id, object, flagged, decision, reader, time) {values};"
+def review(site, decision):
+    """Of the flagged slide's object, in the table and in the log, as the console records it."""
+    with closing(sqlite3.connect(site.node.data / "ledger.sqlite")) as database, database:
+        (job,) = database.execute("SELECT id FROM job WHERE summary LIKE '%\"susp%'").fetchone()
+        database.execute(
+            "INSERT INTO review VALUES (NULL, ?, 1, 1, ?, 'reader', 0)", (job, decision)
+        )
+        last, link = database.execute("SELECT max(sequence), hash FROM audit").fetchone()
+        entry = {"sequence": last + 1, "time": LATE_IN_MARCH, "event": "reviewed", "user": "reader"}
+        text = json.dumps(entry | {"detail": f"Job {job}, aberrant 1: {decision}."})
+        link = hashlib.sha256(f"{link}\n{text}".encode()).hexdigest()
+        database.execute("INSERT INTO audit VALUES (?, NULL, ?, ?)", (last + 1, text, link))
 
 
 def test_the_shares_by_month_and_scanner(site, tmp_path):
     copy = site.copy(tmp_path)
     received = int(datetime.fromisoformat(LATE_IN_MARCH).timestamp() * 1000)
-    change_ledger(copy, f"UPDATE slide SET received = {received}; {review('rejected')}")
+    change_ledger(copy, f"UPDATE slide SET received = {received}")
+    review(copy, "rejected")
 
     def shares(*arguments):
         rows = copy.audit("export", "--shares", *arguments)[1]["shares"]
@@ -101,7 +104,7 @@ def test_the_shares_by_month_and_scanner(site, tmp_path):
         ("2026-04", WRITER): [2, 0, 0.5, None],
     }
     assert shares("--time-zone", "UTC", "--from", "2026-04") == {}
-    change_ledger(copy, review("confirmed"))
+    review(copy, "confirmed")
     assert shares("--time-zone", "UTC")["2026-03", SCANNER] == [1, 1, 0, 0]
     first, second = sheet(copy, "--shares", "--time-zone", "UTC")
     assert (first["scanner"], first["bundle"]) == (f"'{SCANNER}", "drawn 1.0.0")
@@ -113,5 +116,7 @@ def test_the_shares_by_month_and_scanner(site, tmp_path):
 
 
 def test_slides_of_the_first_release_have_no_scanner(old_site):
-    (row,) = old_site.audit("export", "--shares")[1]["shares"]
+    code, export = old_site.audit("export", "--shares")
+    assert (code, export["faults"]) == (0, [])
+    (row,) = export["shares"]
     assert (row["scanner"], row["results"], row["flagged_share"]) == ("unknown", 3, 0.6667)

@@ -11,7 +11,8 @@ from pydicom.encaps import encapsulate, generate_frames
 from audit.changes import CODECS, add_to, clear_verdict, dcmtk, dot, edited, merge_patient, repaint
 from audit.service import Service
 from audit.site import EXTRA_FILES, FILES
-from node.samples import small_bundle
+from node.samples import CLEAR, small_bundle, small_slide
+from support.edits import drop_frame
 from support.product import analyze, fimbria
 
 REPORT, MASK, MAP = FILES
@@ -170,3 +171,92 @@ def test_the_new_results_can_be_kept_but_replace_nothing(site, tmp_path):
     assert site.audit("reproduce", site.result(REPORT), "--out", tmp_path)[0] == 2
     assert site.audit("reproduce", site.result(REPORT), "--out", tmp_path / "new")[0] == 0
     assert (tmp_path / "new" / "result.json").exists()
+
+
+def without(code):
+    def edit(parent):
+        if "ContentSequence" in parent:
+            kept = parent.ContentSequence
+            parent.ContentSequence = [
+                it for it in kept if it.ConceptNameCodeSequence[0].CodeValue != code
+            ]
+            for child in parent.ContentSequence:
+                edit(child)
+
+    return edit
+
+
+def as_if_whole(dataset):
+    dataset.ImageComments = "The slide is suspicious."
+
+
+@pytest.fixture(scope="module")
+def partly_read(site, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("partly-read")
+    slide = small_slide(folder / "slide")
+    drop_frame(slide.instances[0], 3)
+    result = analyze(slide.save(slide.folder).folder, site.model, folder / "out").only()
+    return result.folder, ("--model", site.model, "--slide", slide.folder)
+
+
+REMOVED = ["NOT_READ", "SCORE", "THRESHOLD", "FLAGGED_COUNT", "INTENDED_USE", "111064"]
+
+
+@pytest.mark.parametrize(
+    ("name", "edit"),
+    [
+        *((REPORT, without(code)) for code in REMOVED),
+        (MASK, as_if_whole),
+        (MASK, lambda it: delattr(it, "TotalPixelMatrixOriginSequence")),
+    ],
+    ids=[*REMOVED, "comments", "origin"],
+)
+def test_what_was_removed_is_a_difference(name, edit, partly_read, tmp_path):
+    folder, means = partly_read
+    edited(edit)(folder / name, tmp_path / name)
+    code, answer = alone(tmp_path / name, *means)
+    assert (code, answer["conclusion"]) == (1, "differs"), answer
+    assert all(it["detail"].startswith("absent in the result") for it in answer["differences"])
+
+
+def test_an_all_clear_is_unproven_without_its_other_levels(site, tmp_path):
+    slide = small_slide(tmp_path / "slide", CLEAR, levels=(1, 2))
+    folder = analyze(slide.folder, site.model, tmp_path / "out").only().folder
+    for name, given, expected in [
+        (REPORT, slide.folder, (0, "identical")),
+        (REPORT, slide.paths[0], (3, "unproven")),
+        (MASK, slide.paths[0], (3, "unproven")),
+    ]:
+        code, answer = alone(folder / name, "--model", site.model, "--slide", given)
+        assert (code, answer["conclusion"]) == expected and bool(answer["doubts"]) == bool(code)
+
+
+def test_a_result_that_replaces_another(site, tmp_path):
+    copy = site.copy(tmp_path)
+    with copy.node as node:
+        node.ask("rerun", 1)
+        view = node.until(lambda view: view["jobs"][0]["state"] == "superseded")
+    folder = node.folder / view["jobs"][-1]["folder"]
+    assert "replaces" in dcmread(folder / SUMMARY).ImageComments
+    for name in FILES + EXTRA_FILES:
+        code, answer = copy.audit("reproduce", folder / name)
+        assert (code, answer["differences"]) == (0, []), name
+
+
+def drop_last_group(report):
+    del report.ContentSequence[-2].ContentSequence[-1]
+
+
+def test_patches_outside_the_limits(site, tmp_path):
+    strict = small_bundle(tmp_path / "bundle", limits={"min_sharpness": 0.9})
+    slide = site.slides["flagged"].folder
+    result = analyze(slide, strict, tmp_path / "out", "--summary").only()
+    assert result["coverage"]["limits"]["outside"]
+    means = ("--model", strict, "--slide", slide)
+    for name in (REPORT, SUMMARY):
+        code, answer = alone(result.folder / name, *means)
+        assert (code, answer["conclusion"]) == (0, "identical"), answer
+    edited(drop_last_group)(result.folder / REPORT, tmp_path / REPORT)
+    code, answer = alone(tmp_path / REPORT, *means)
+    (difference,) = answer["differences"]
+    assert code == 1 and difference["what"].startswith("OUTSIDE_SHARP")

@@ -6,6 +6,7 @@ pub mod export;
 mod heritage;
 mod parameters;
 mod period;
+mod records;
 pub mod reproduce;
 mod stored;
 mod tree;

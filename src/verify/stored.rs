@@ -29,6 +29,14 @@ pub mod concept {
     pub const SCORE: &str = "SCORE";
     pub const REASON: &str = "REASON";
     pub const NOT_READ: &str = "NOT_READ";
+    pub const INTENDED_USE: &str = "INTENDED_USE";
+}
+
+/// How sentences in `Stored::comments` start. They too are part of the released format.
+pub mod sentence {
+    pub const VERDICT: &str = "The slide is ";
+    pub const NOT_READ: &str = "Not all was read: ";
+    pub const REPLACES: &str = "This replaces the slide's earlier results of ";
 }
 
 const VERDICTS: [Verdict; 4] =
@@ -148,6 +156,12 @@ impl Stored {
     /// Whether `sources` names every instance that the job was given, and not only those it read.
     pub fn names_whole_slide(&self) -> bool {
         matches!(self.kind, Kind::Report | Kind::Summary)
+    }
+
+    /// Where an object other than a report says in words what the report codes.
+    pub fn comments(&self) -> &str {
+        let described = || self.root.find_text(tags::ANNOTATION_GROUP_DESCRIPTION);
+        self.root.text(tags::IMAGE_COMMENTS).or_else(described).unwrap_or_default()
     }
 
     /// In the order of their UIDs.

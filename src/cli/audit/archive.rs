@@ -20,6 +20,12 @@ pub struct Arguments {
     /// Check and list only the results of this bundle: NAME, NAME@VERSION or the start of its hash
     #[arg(long)]
     bundle: Option<BundleChoice>,
+    /// A name that this archive had as a destination earlier. May be repeated
+    #[arg(long, value_name = "NAME")]
+    formerly: Vec<String>,
+    /// An earlier destination that was another archive. May be repeated
+    #[arg(long, value_name = "NAME")]
+    elsewhere: Vec<String>,
     /// Print JSON, with the intact results too
     #[arg(long)]
     json: bool,
@@ -30,12 +36,19 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, config: &ConfigFile) -> Result<ExitCode, Failure> {
-    let Arguments { bundle, json, service, span } = arguments;
+    let Arguments { bundle, formerly, mut elsewhere, json, service, span } = arguments;
     let (config, period) = (config.load()?, span.period()?);
     let destination = &service.destination(&config)?.name;
     let peer = service.peer(Some(&config))?;
     let mut ledger = Ledger::visit(&config.data_dir).map_err(unseen)?;
-    let scope = Scope { destination, bundle: bundle.as_ref(), period: &period };
+    elsewhere.extend(config.destinations.iter().map(|it| it.name.clone()));
+    let scope = Scope {
+        destination,
+        former_names: &formerly,
+        other_names: &elsewhere,
+        bundle: bundle.as_ref(),
+        period: &period,
+    };
     let audit = with_progress(|progress| archive::audit(&mut ledger, &peer, &scope, progress))?;
     let audit = audit.map_err(|error| match error {
         AuditError::NoSuchBundle { .. } => Failure::usage(printable(&error.to_string())),

@@ -28,8 +28,14 @@ pub fn run(arguments: Arguments, ledger: &mut Ledger) -> Result<ExitCode, Failur
     let mut out = io::BufWriter::new(io::stdout());
     let written = ledger.read(|tx| {
         let broken = match arguments.shares {
-            true => export::shares(tx, &period, form, &mut out).map(|()| None)?,
-            false => export::entries(tx, &period, form, &mut out)?.err(),
+            true => {
+                let faults = export::shares(tx, &period, form, &mut out)?.join("; ");
+                (!faults.is_empty())
+                    .then(|| format!("the shares were exported, but can't be trusted: {faults}"))
+            }
+            false => export::entries(tx, &period, form, &mut out)?
+                .err()
+                .map(|it| format!("the log was exported, but {it}")),
         };
         out.flush()?;
         Ok(broken)
@@ -37,7 +43,7 @@ pub fn run(arguments: Arguments, ledger: &mut Ledger) -> Result<ExitCode, Failur
     match written {
         Err(ExportError::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => {}
         Err(error) => return Err(error.into()),
-        Ok(Some(broken)) => return Err(format!("the log was exported, but {broken}").into()),
+        Ok(Some(broken)) => return Err(broken.into()),
         Ok(None) => eprintln!("Exported {period}."),
     }
     Ok(ExitCode::SUCCESS)

@@ -94,6 +94,7 @@ fn print(out: &mut impl Write, done: &Reproduction) -> io::Result<()> {
         ("Instance", format!("{}, from {}: {proof}", source.sop_instance_uid, source.from))
     }));
     rows.extend(done.not_found.iter().map(|uid| ("Not found", format!("{uid}: not analysed"))));
+    rows.extend(done.doubts.iter().map(|doubt| ("UNPROVEN", doubt.clone())));
     rows.extend([("Then", run(&done.recorded)), ("Now", run(&done.reproduced))]);
     for (label, tolerated) in [("Tolerated", true), ("DIFFERS", false)] {
         let chosen = done.differences.iter().filter(|it| it.tolerated == tolerated);

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use dicom_dictionary_std::tags;
 
-use super::issued::{Issued, Owed};
+use super::issued::{Issued, Orphan, Owed};
 use super::{Checked, Scope, State};
 use crate::dicom::content::{ContentDigest, MAX_OBJECT_BYTES};
 use crate::dicom::{ParseError, Sha256};
@@ -42,20 +42,46 @@ pub fn issued<'a>(
         (Err(error), _) => (State::Unchecked, Some(error.to_string())),
         (Ok(None), _) if listed.is_some() => (State::Unchecked, Some(NOT_GIVEN.into())),
         (Ok(None), Owed::Pending) => (State::Pending, None),
-        (Ok(None), Owed::Refused) => (State::Missing, Some("the archive refused it".into())),
+        (Ok(None), Owed::Undelivered(why)) => (State::Missing, Some(why.into())),
         (Ok(None), _) => (State::Missing, Some("it was delivered, but is not there".into())),
+    };
+    let (state, detail) = match issued.owed {
+        Owed::Never(why) if state != State::Altered => (State::Unissued, Some(why.into())),
+        _ => (state, detail),
     };
     Checked {
         state,
         detail,
         kind: Kind::of(&sop_class_uid),
         sop_instance_uid,
-        series_uid,
-        study_uid,
+        series_uid: Some(series_uid),
+        study_uid: Some(study_uid),
         slide: Some(issued.slide),
         bundle: Some(issued.bundle.clone()),
         verdict: Some(issued.verdict),
         current: Some(issued.is_current),
+    }
+}
+
+/// The log has no study or series, so only the archive's list can tell whether it is there.
+pub fn orphan(orphan: &Orphan, listed: Option<&Listed>) -> Checked {
+    let (state, lack) = match listed {
+        Some(_) => (State::Unknown, ""),
+        None => (State::Missing, ", and the archive does not list it"),
+    };
+    Checked {
+        state,
+        detail: Some(format!(
+            "the log shows it as delivered, but no job in the ledger has it{lack}"
+        )),
+        kind: Kind::of(&orphan.object.sop_class_uid),
+        sop_instance_uid: orphan.object.sop_instance_uid.clone(),
+        series_uid: listed.map(|it| it.series_uid.clone()),
+        study_uid: listed.map(|it| it.study_uid.clone()),
+        slide: orphan.slide,
+        bundle: orphan.bundle.clone(),
+        verdict: None,
+        current: None,
     }
 }
 
@@ -95,8 +121,8 @@ pub fn stranger<'a>(
         detail: Some(detail),
         kind: result.as_ref().map(|it| it.kind).or(sop_class_uid.as_deref().and_then(Kind::of)),
         sop_instance_uid,
-        series_uid,
-        study_uid,
+        series_uid: Some(series_uid),
+        study_uid: Some(study_uid),
         slide: None,
         verdict: result.as_ref().and_then(|it| it.verdict),
         bundle: result.map(|it| it.parameters.bundle),

@@ -14,12 +14,12 @@ use serde::Serialize;
 
 use super::parameters::BundleName;
 use super::stored::Kind;
-use super::{Period, private_folder};
+use super::{Period, private_folder, records};
 use crate::analysis::{OnProgress, Progress};
 use crate::findings::Verdict;
 use crate::ledger::{Ledger, LedgerError, SlideId};
 use crate::net::dicomweb::{AskError, Listed, Peer};
-use issued::{Issued, Owed};
+use issued::{Issued, Owed, Reckoning};
 
 const REQUESTS_AT_ONCE: usize = 4;
 /// After so many failures that are not about one instance, the archive is left in peace.
@@ -29,6 +29,10 @@ const MAX_GENERAL_FAILURES: usize = 8;
 pub struct Scope<'a> {
     /// The name under which the node delivers to this archive.
     pub destination: &'a str,
+    /// The names under which it did so earlier.
+    pub former_names: &'a [String],
+    /// The names, of today or earlier, that stand for other archives.
+    pub other_names: &'a [String],
     pub bundle: Option<&'a BundleChoice>,
     pub period: &'a Period,
 }
@@ -46,6 +50,14 @@ impl FromStr for BundleChoice {
 }
 
 impl Scope<'_> {
+    fn is_here(&self, name: &str) -> bool {
+        name == self.destination || self.former_names.iter().any(|it| it == name)
+    }
+
+    fn is_lost(&self, name: &str) -> bool {
+        !self.is_here(name) && !self.other_names.iter().any(|it| it == name)
+    }
+
     fn holds(&self, bundle: &BundleName, created: jiff::Timestamp) -> bool {
         self.period.holds(created) && self.holds_bundle(bundle)
     }
@@ -68,6 +80,8 @@ pub enum State {
     Missing,
     /// It is one of Fimbria's, but this ledger has no record of it.
     Unknown,
+    /// The node made it, but withheld it or kept it as a trial's.
+    Unissued,
     Unchecked,
     /// The node has yet to deliver it.
     Pending,
@@ -75,14 +89,22 @@ pub enum State {
 }
 
 impl State {
-    pub const ALL: [Self; 6] =
-        [Self::Altered, Self::Missing, Self::Unknown, Self::Unchecked, Self::Pending, Self::Intact];
+    pub const ALL: [Self; 7] = [
+        Self::Altered,
+        Self::Missing,
+        Self::Unknown,
+        Self::Unissued,
+        Self::Unchecked,
+        Self::Pending,
+        Self::Intact,
+    ];
 
     pub fn word(self) -> &'static str {
         match self {
             Self::Altered => "altered",
             Self::Missing => "missing",
             Self::Unknown => "unknown",
+            Self::Unissued => "unissued",
             Self::Unchecked => "unchecked",
             Self::Pending => "pending",
             Self::Intact => "intact",
@@ -97,8 +119,9 @@ pub struct Checked {
     pub detail: Option<String>,
     pub kind: Option<Kind>,
     pub sop_instance_uid: String,
-    pub series_uid: String,
-    pub study_uid: String,
+    /// Both are absent if only the log knows of the object.
+    pub series_uid: Option<String>,
+    pub study_uid: Option<String>,
     pub slide: Option<SlideId>,
     pub bundle: Option<BundleName>,
     pub verdict: Option<Verdict>,
@@ -110,7 +133,7 @@ pub struct Checked {
 #[serde(rename_all = "snake_case")]
 pub enum Conclusion {
     InOrder,
-    /// Something is altered, missing or unknown.
+    /// Something is altered, missing, unknown or unissued.
     Faults,
     /// No fault was found, but not everything was seen.
     Incomplete,
@@ -157,26 +180,23 @@ pub fn audit(
     let sent_before = ledger.read(|tx| tx.audit_head())?.sequence;
     progress(Progress { step: "searching", done: 0, total: 1 });
     let (listed, mut doubts) = listing::ours(archive)?;
-    let (chain, issued) = ledger.read(|tx| {
-        Ok::<_, LedgerError>((
-            tx.verify_audit(None)?,
-            issued::all(tx, scope.destination, sent_before)?,
-        ))
+    let (faults, Reckoning { issued, orphans, lost_names }) = ledger.read(|tx| {
+        Ok::<_, LedgerError>((records::faults(tx)?, issued::all(tx, scope, sent_before)?))
     })?;
-    doubts.extend(
-        chain
-            .err()
-            .map(|it| format!("The audit log, which holds the hashes, can't be trusted: {it}.")),
-    );
+    doubts.extend(faults.iter().map(|fault| format!("The ledger can't be trusted: {fault}.")));
 
     let known: BTreeSet<_> = issued.iter().map(|it| &it.object.sop_instance_uid).collect();
     let ours = issued.iter().filter(|it| scope.holds(&it.bundle, it.created)).filter_map(|it| {
         let listed = listed.get(&it.object.sop_instance_uid);
-        (listed.is_some() || it.owed != Owed::No).then_some(Case::Issued(it, listed))
+        let is_owed = !matches!(it.owed, Owed::No | Owed::Never(_));
+        (listed.is_some() || is_owed).then_some(Case::Issued(it, listed))
     });
-    let strangers = listed.values().filter(|it| !known.contains(&it.sop_instance_uid));
+    let strangers = listed.values().filter(|it| {
+        !known.contains(&it.sop_instance_uid) && !orphans.contains_key(&it.sop_instance_uid)
+    });
     let cases = Vec::from_iter(ours.chain(strangers.map(Case::Stranger)));
     let mut results = check_all(&cases, archive, scope, progress)?;
+    results.extend(orphans.iter().map(|(uid, orphan)| check::orphan(orphan, listed.get(uid))));
 
     if let Some(BundleChoice(choice)) = scope.bundle
         && results.is_empty()
@@ -190,6 +210,17 @@ pub fn audit(
             choice: choice.clone(),
             known: Vec::from_iter(names).join(", "),
         });
+    }
+    doubts.extend(lost_names.iter().map(|name| {
+        format!(
+            "Results were sent or owed to {name:?}, which is no longer a destination. If that is this archive, add --formerly {name}; if not, --elsewhere {name}."
+        )
+    }));
+    if results.is_empty() && !issued.is_empty() {
+        doubts.push(format!(
+            "Nothing was checked: the ledger has results, but none that was chosen is in this archive or went to {:?}.",
+            scope.destination
+        ));
     }
     let sent =
         issued.iter().filter(|it| it.owed == Owed::Sent).map(|it| &it.object.sop_instance_uid);
@@ -206,7 +237,9 @@ pub fn audit(
     });
     let count = |state| results.iter().filter(|it| it.state == state).count();
     let conclusion = match results.first().map(|worst| worst.state) {
-        Some(State::Altered | State::Missing | State::Unknown) => Conclusion::Faults,
+        Some(State::Altered | State::Missing | State::Unknown | State::Unissued) => {
+            Conclusion::Faults
+        }
         worst if worst == Some(State::Unchecked) || !doubts.is_empty() => Conclusion::Incomplete,
         _ => Conclusion::InOrder,
     };

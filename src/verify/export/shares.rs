@@ -9,7 +9,7 @@ use super::sheet::{Sheet, text};
 use super::{ExportError, Form, heading};
 use crate::findings::Verdict;
 use crate::ledger::{LedgerError, ReviewTally, Summary, Tx};
-use crate::verify::Period;
+use crate::verify::{Period, records};
 
 /// The slide does not say, or it came before the node kept that.
 const UNKNOWN_SCANNER: &str = "unknown";
@@ -48,13 +48,15 @@ impl Counts {
     }
 }
 
-/// A slide counts in the month in which it came, with its current result from each bundle.
+/// A slide counts in the month in which it came, with its current result from each bundle. The
+/// rows are written even if the ledger can't be trusted, and then it says why.
 pub fn shares(
     tx: &Tx<'_>,
     period: &Period,
     form: Form,
     out: &mut impl Write,
-) -> Result<(), ExportError> {
+) -> Result<Vec<String>, ExportError> {
+    let faults = records::faults(tx)?;
     let groups = count(tx, period)?;
     let rows = groups.iter().map(|(group, counts)| row(group, counts, period));
     match form {
@@ -73,13 +75,14 @@ pub fn shares(
         }
         Form::Json => {
             let mut document = heading(period);
+            document["faults"] = json!(faults);
             let named = |(name, value): (&str, Value)| (name.to_owned(), value);
             document["shares"] = rows.map(|row| Map::from_iter(row.map(named))).collect();
             serde_json::to_writer_pretty(&mut *out, &document).map_err(io::Error::from)?;
             writeln!(out)?;
         }
     }
-    Ok(())
+    Ok(faults)
 }
 
 fn count(tx: &Tx<'_>, period: &Period) -> Result<BTreeMap<Group, Counts>, LedgerError> {

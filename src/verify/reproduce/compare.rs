@@ -1,7 +1,7 @@
-//! What differs between a result and its reproduction. Only what the first states is compared,
-//! since a later release may state more.
+//! What differs between a result and its reproduction. What either lacks is a difference, so
+//! an item that a release adds to the results must be left out for those made before it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use dicom_core::Tag;
 use dicom_dictionary_std::tags;
@@ -9,7 +9,7 @@ use dicom_dictionary_std::tags;
 use super::{Difference, ReproduceError, outlines, raster, tolerance};
 use crate::bundle::Manifest;
 use crate::verify::Stored;
-use crate::verify::stored::{self, Kind, concept, described_verdict};
+use crate::verify::stored::{self, Kind, concept, described_verdict, sentence};
 use crate::verify::tree::{Item, keyword};
 
 /// Their values are never printed.
@@ -39,6 +39,9 @@ const PLACEMENT: [Tag; 12] = [
     tags::PIXEL_SPACING,
 ];
 
+const PRESENT: &str = "present";
+const ABSENT: &str = "absent";
+
 pub fn results(
     first: &Stored,
     again: &Stored,
@@ -65,8 +68,9 @@ pub fn results(
 type Statements = BTreeMap<String, String>;
 
 fn unequal(first: Statements, again: Statements) -> impl Iterator<Item = Difference> {
-    first.into_iter().filter_map(move |(what, was)| {
-        let is = again.get(&what).map_or("absent", String::as_str);
+    let all = BTreeSet::from_iter(first.keys().chain(again.keys()).cloned());
+    all.into_iter().filter_map(move |what| {
+        let [was, is] = [&first, &again].map(|it| it.get(&what).map_or(ABSENT, String::as_str));
         let detail = format!("{was} in the result, {is} now");
         (was != is).then_some(Difference { what, detail, tolerated: false })
     })
@@ -85,13 +89,28 @@ fn statements(result: &Stored) -> Statements {
         [("", root.child(concept::EVALUATIONS)), (" of the slide's group", stored::groups(root).0)]
     {
         for item in container.into_iter().flat_map(Item::children) {
+            let what = format!("{}{place}", name_of(item));
             if let Some(code) = item.at(&[tags::CONCEPT_CODE_SEQUENCE]) {
                 let [value, meaning] = [tags::CODE_VALUE, tags::CODE_MEANING]
                     .map(|tag| code.text(tag).unwrap_or_default());
-                state(format!("{}{place}", name_of(item)), Some(format!("{meaning} ({value})")));
+                state(what, Some(format!("{meaning} ({value})")));
+            } else if let Some(text) = item.text(tags::TEXT_VALUE) {
+                // A release may reword its own sentences, but not the bundle's.
+                let is_the_bundles = item.concept() == Some(concept::INTENDED_USE);
+                state(what, Some(if is_the_bundles { text } else { PRESENT }.into()));
+            } else if item.concept() == Some(concept::REGION) {
+                state(what, Some(format!("{:.3?}", item.numbers(tags::GRAPHIC_DATA))));
             }
         }
     }
+    let comments = result.comments();
+    let verdict =
+        comments.split_once(sentence::VERDICT).and_then(|(_, rest)| rest.split('.').next());
+    state("Verdict in the comments".into(), verdict.map(Into::into));
+    state(
+        "What was not read, in the comments".into(),
+        comments.contains(sentence::NOT_READ).then(|| PRESENT.into()),
+    );
     for (kind, tables) in [("Stage", &parameters.stages), ("Finding", &parameters.findings)] {
         for (name, keys) in tables {
             // Notes are sentences, which a release may reword.
@@ -153,9 +172,16 @@ fn measurements(first: &Item, again: &Item) -> Vec<Difference> {
             code if code.ends_with("_COUNT") => tolerance::is_near(was, is, 1.0),
             _ => false,
         });
-        let now = is.map_or("absent".into(), |is| is.to_string());
+        let now = is.map_or(ABSENT.into(), |is| is.to_string());
         let detail = format!("{was} in the result, {now} now");
         (Some(was) != is).then(|| Difference { what: name_of(item).into(), detail, tolerated })
     });
-    differing.collect()
+    let removed =
+        numbers(again).filter(|(item, _)| numbers(first).all(|(it, _)| key(it) != key(item)));
+    let removed = removed.map(|(item, is)| Difference {
+        what: name_of(item).into(),
+        detail: format!("{ABSENT} in the result, {is} now"),
+        tolerated: false,
+    });
+    differing.chain(removed).collect()
 }

@@ -72,6 +72,8 @@ pub struct Gathered {
     pub instances: Vec<Instance>,
     pub provided: Vec<Provided>,
     pub not_found: Vec<String>,
+    /// Sentences on why the instances that were not analysed may not be those of the first run.
+    pub doubts: Vec<String>,
 }
 
 /// Retrieved instances go to `scratch`.
@@ -85,6 +87,9 @@ pub fn slide(
     let scanned = slide::scan(means.slide_paths).slides;
     let wanted = wanted(result, known, &scanned, means.archive)?;
     let mut gathered = Gathered::default();
+    if !result.names_whole_slide() && !known.has_job {
+        gathered.doubts.push("This object does not name them. Reproduce the report.".into());
+    }
     for (index, source) in wanted.iter().enumerate() {
         progress(Progress {
             step: "finding the slide",
@@ -110,6 +115,7 @@ pub fn slide(
                 return Err(ReproduceError::NoInstance(uid.clone()));
             }
             gathered.not_found.push(uid.clone());
+            gathered.doubts.push(format!("Instance {uid} was not found."));
             continue;
         };
         let software = &result.parameters.software;
@@ -125,6 +131,13 @@ pub fn slide(
                 });
             }
         };
+        if let Some(record) = record.filter(|_| !source.analysed)
+            && DicomFile::pixel_digest(&instance.path).ok() != Some(record.received.pixel_sha256)
+        {
+            gathered
+                .doubts
+                .push(format!("Instance {uid} has other frames than the node received."));
+        }
         gathered.provided.push(Provided { sop_instance_uid: uid.clone(), from, proof });
         gathered.instances.push(instance);
     }

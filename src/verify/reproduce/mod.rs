@@ -15,13 +15,13 @@ use serde::Serialize;
 pub use gather::{Known, Proof, Provided};
 
 use super::parameters::{BundleName, Engine};
-use super::stored::Kind;
+use super::stored::{Kind, sentence};
 use super::{ReadError, Stored, private_folder};
 use crate::analysis::OnProgress;
 use crate::bundle::{Bundle, BundleError, Location};
 use crate::dicom::{ParseError, Sha256};
 use crate::engine::{DeviceChoice, EngineChoice, Settings};
-use crate::findings::{Outcome, Verdict};
+use crate::findings::{Outcome, Reference, Verdict};
 use crate::job::{Analyser, Job, JobError};
 use crate::ledger::{Ledger, LedgerError};
 use crate::net::dicomweb::{AskError, Peer};
@@ -115,6 +115,8 @@ pub struct Reproduction {
     pub sources: Vec<Provided>,
     /// Instances that the job was given but did not analyse, and that were not found.
     pub not_found: Vec<String>,
+    /// Sentences on why an all-clear is unproven.
+    pub doubts: Vec<String>,
     pub recorded: Run,
     pub reproduced: Run,
     pub differences: Vec<Difference>,
@@ -141,6 +143,7 @@ pub fn reproduce(
         .map_err(|slides| JobError::NotOneSlide(slides.len()))?;
     let job = Job {
         time: result.parameters.created,
+        predecessor: predecessor(result),
         extras: Extras {
             annotations: result.kind == Kind::Annotations,
             summary: result.kind == Kind::Summary,
@@ -158,9 +161,18 @@ pub fn reproduce(
             tolerated: false,
         }],
     };
+    // A level that is not analysed can still show that the one that is lacks tissue.
+    let is_clear =
+        matches!(outcome.judgement.verdict(), Verdict::NotSuspicious | Verdict::Measured);
+    let doubts = slide.doubts.iter().filter(|_| is_clear);
+    let doubts = Vec::from_iter(
+        doubts.map(|why| format!("The slide's other levels can withhold this verdict. {why}")),
+    );
     let conclusion = if differences.iter().any(|difference| !difference.tolerated) {
         Conclusion::Differs
-    } else if slide.provided.iter().any(|source| source.proof == Some(Proof::Unproven)) {
+    } else if !doubts.is_empty()
+        || slide.provided.iter().any(|source| source.proof == Some(Proof::Unproven))
+    {
         Conclusion::Unproven
     } else if differences.is_empty() {
         Conclusion::Identical
@@ -176,6 +188,7 @@ pub fn reproduce(
         bundle_location: job.bundle.to_string(),
         sources: slide.provided,
         not_found: slide.not_found,
+        doubts,
         recorded: Run { software: first.software, engine: first.engine, verdict: result.verdict },
         reproduced: Run {
             software: provenance.software,
@@ -187,6 +200,16 @@ pub fn reproduce(
             verdict: Some(outcome.judgement.verdict()),
         },
         differences,
+    })
+}
+
+/// A summary draws that it replaces an earlier result, without naming it. So it stands in for that.
+fn predecessor(result: &Stored) -> Option<Reference> {
+    result.comments().contains(sentence::REPLACES).then(|| Reference {
+        study_uid: result.study_uid.clone(),
+        series_uid: result.root.text(tags::SERIES_INSTANCE_UID).unwrap_or_default().into(),
+        sop_class_uid: result.kind.sop_class_uid().into(),
+        sop_instance_uid: result.sop_instance_uid.clone(),
     })
 }
 
