@@ -141,7 +141,7 @@ def shifted(pixels):
     [
         (REPORT, clear_verdict, 1, "Verdict: Not suspicious (NOT_SUSPICIOUS) in the result, Susp"),
         (REPORT, add_to("SCORE", 0.01), 0, "Tolerated  Score: "),
-        (REPORT, add_to("SCORE", -0.03), 1, "DIFFERS    Score: "),
+        (REPORT, add_to("SCORE", -0.03), 1, "DIFFERS   Score: "),
         (REPORT, add_to("THRESHOLD", 0.01), 1, "Threshold: 0.31 in the result, 0.3 now"),
         (REPORT, add_to("131184002", 30), 0, "ABERRANT at X 19.952 mm, Y 39.952 mm: area"),
         (REPORT, add_to("131184002", 80), 1, "ABERRANT at X 19.952 mm, Y 39.952 mm: area"),
