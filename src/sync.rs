@@ -2,7 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// A panic is reported by the thread that it ends. Poisoning would only repeat it in the others.
+/// A panic is reported by the thread that it ends. It ends a job and rolls back a transaction, so a
+/// poisoned lock guards nothing that is relied on.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,12 +5,13 @@ use std::time::Instant;
 
 use super::publish;
 use super::rules::{choice, retry};
-use super::shared::{Next, POLL, Shared, contain, lock};
+use super::shared::{Next, POLL, Shared, contain};
 use crate::findings::Outcome;
 use crate::job::{self, Input, Job};
 use crate::ledger::{Event, EventKind, Failures, JobRecord, JobState, Result, SlideId, Tx};
 use crate::runner::{RunError, Runner};
 use crate::slide::{Role, Slide};
+use crate::sync::lock;
 
 pub struct Analyst {
     pub runner: Runner,

@@ -10,8 +10,8 @@ use std::thread::{self, JoinHandle};
 
 use tempfile::NamedTempFile;
 
-use super::shared::lock;
 use crate::dicom::{ParseError, PixelStart, Sha256};
+use crate::sync::lock;
 
 /// The followers are woken this often.
 const STEP_BYTES: u64 = 1 << 20;

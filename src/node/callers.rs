@@ -5,10 +5,10 @@ use std::io;
 use std::net::{IpAddr, ToSocketAddrs};
 use std::sync::Mutex;
 
-use super::shared::lock;
 use super::{Config, NodeError, wiring};
 use crate::config::{AeTitle, Hosts, Link};
 use crate::net::{Caller, Credentials, Token};
+use crate::sync::lock;
 
 pub struct Callers {
     sources: Vec<Known>,

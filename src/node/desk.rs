@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use super::shared::{Shared, lock};
+use super::shared::Shared;
 use super::{Config, worklist};
 use crate::bundle::{BundleError, Manifest};
 use crate::dicom::Sha256;
 use crate::ledger::{DataFolder, Ledger, LedgerError, SlideId, Tx};
 use crate::runner::Step;
+use crate::sync::lock;
 
 const READERS_KEPT_OPEN: usize = 4;
 

@@ -1,7 +1,7 @@
 //! What the node's threads have in common, and the loop that each of them runs.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::Config;
@@ -9,6 +9,7 @@ use super::shelf::Shelf;
 use super::transfers::Transfers;
 use crate::ledger::{DataFolder, Ledger, LedgerError, SlideId, Tx};
 use crate::runner::Step;
+use crate::sync::lock;
 
 /// Commands write to the ledger from other processes, and ring no bell.
 pub const POLL: Duration = Duration::from_millis(250);
@@ -113,9 +114,4 @@ pub fn contain<T, E: ToString>(work: impl FnOnce() -> Result<T, E>) -> Result<T,
         Ok(result) => result.map_err(|error| error.to_string()),
         Err(_) => Err("an internal error, which standard error describes".into()),
     }
-}
-
-/// A panic rolls back the transaction that it interrupts, so a poisoned lock guards nothing broken.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use super::shared::lock;
+use crate::sync::lock;
 
 /// The series and the frame of reference stand well before this, and before any long element.
 const START_BYTES: usize = 64 << 10;

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
@@ -14,6 +14,7 @@ use super::tiles::Easel;
 use crate::bundle::{Bundle, Location};
 use crate::engine::Settings;
 use crate::job::{Analyser, Progress};
+use crate::sync::lock;
 
 /// The hidden command that starts it.
 pub const COMMAND: &str = "analysis-process";
@@ -74,7 +75,7 @@ fn load<'a>(
 /// The same step twice is no progress, and must not keep a hang from showing.
 fn report(progress: Progress<'_>, last: &Mutex<Option<(Step, Instant)>>) {
     let step = Step { name: progress.step.into(), done: progress.done, total: progress.total };
-    let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut last = lock(last);
     let is_news = last.as_ref().is_none_or(|(told, time)| {
         told.name != step.name || (*told != step && time.elapsed() >= PROGRESS_INTERVAL)
     });
