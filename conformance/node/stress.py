@@ -5,6 +5,7 @@
 """
 
 import argparse
+import os
 import random
 import re
 import threading
@@ -13,6 +14,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from node.harness import Node
 from node.pacs import Archive, verdict
@@ -22,6 +24,8 @@ from support.slides import Slide
 
 # Allocators and SQLite's page cache, which is capped at 2 MB, settle by a few megabytes.
 GROWTH_LIMIT_KB = 4096
+# Left alone, it holds freed memory in pages of 2 MB, whose steps would hide a leak or pass for one.
+EAGER_ALLOCATOR = {"MIMALLOC_PURGE_DELAY": "0", "MIMALLOC_ALLOW_THP": "0"}
 
 
 class Laboratory:
@@ -130,6 +134,7 @@ def slides(folder: Path, count: int) -> dict[str, list[Footprint]]:
     laboratory = Laboratory(folder / "slides", parts=1)
     footprints: dict[str, list[Footprint]] = {"node": [], "analysis": []}
     with (
+        patch.dict(os.environ, EAGER_ALLOCATOR),
         Archive() as archive,
         Node(folder / "node", small_bundle(folder / "bundle"), archive.port) as node,
     ):
