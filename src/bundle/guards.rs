@@ -55,7 +55,7 @@ pub struct AreaLimit {
 
 impl AnswerPin {
     /// int8 moves the demo's answer by about 0.04, and a wrong scaling or network by over 0.3.
-    pub const USUAL_TOLERANCE: f64 = 0.1;
+    pub const USUAL_TOLERANCE: f64 = 0.075;
 }
 
 impl Default for Limits {
