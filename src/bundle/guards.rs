@@ -54,7 +54,7 @@ pub struct AreaLimit {
 }
 
 impl AnswerPin {
-    /// int8 moves the demo's answer by about 0.04, and a wrong scaling or network by over 0.3.
+    /// int8 moves the demo's answer by up to 0.06, and the mildest wrong scaling by 0.09.
     pub const USUAL_TOLERANCE: f64 = 0.075;
 }
 
