@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 
 use super::gauge::Reading;
+use super::objects::rounded;
 use super::outline::Tracer;
 use super::{Analysis, Sources};
 use crate::bundle::{AreaLimit, Channel, Limits, Manifest};
@@ -183,8 +184,4 @@ fn excess(areas_mm2: [f64; 2], judged_mm2: f64, allowed_mm2: f64) -> String {
 fn around(Block { row, column }: Block) -> impl Iterator<Item = Block> {
     (row - 1..=row + 1)
         .flat_map(move |row| (column - 1..=column + 1).map(move |column| Block { row, column }))
-}
-
-fn rounded(value: f64) -> f64 {
-    (value * 1e6).round() / 1e6
 }

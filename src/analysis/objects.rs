@@ -219,6 +219,7 @@ impl Finder<'_> {
     }
 }
 
-fn rounded(value: f64) -> f64 {
+/// To the six decimals that results state.
+pub fn rounded(value: f64) -> f64 {
     (value * 1e6).round() / 1e6
 }
