@@ -1,9 +1,35 @@
-//! Text for CSV files, which people open in spreadsheets.
+//! CSV files, which people open in spreadsheets.
 
 use std::borrow::Cow;
+use std::io::{self, Write};
 
 /// Where a spreadsheet may begin a new cell, whatever separator the file has.
 const CELL_BREAKS: [char; 4] = [';', '\t', '\r', '\n'];
+
+pub struct Sheet<W: Write>(csv::Writer<W>);
+
+impl<W: Write> Sheet<W> {
+    pub fn begin(mut out: W, columns: &[&str]) -> io::Result<Self> {
+        // Without the mark, Excel reads UTF-8 in the machine's code page.
+        out.write_all("\u{feff}".as_bytes())?;
+        // Quoted, since a spreadsheet may split at semicolons.
+        let writer =
+            csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(out);
+        let mut sheet = Self(writer);
+        sheet.row(columns).map(|()| sheet)
+    }
+
+    pub fn row(&mut self, cells: &[impl AsRef<[u8]>]) -> io::Result<()> {
+        self.0.write_record(cells).map_err(|error| match error.into_kind() {
+            csv::ErrorKind::Io(cause) => cause,
+            other => io::Error::other(format!("{other:?}")),
+        })
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
 
 /// Text that a spreadsheet would take for a formula gets an apostrophe before it.
 pub fn text(cell: &str) -> Cow<'_, str> {

@@ -4,8 +4,6 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::runs::{Band, Run};
-
 pub type Label = u32;
 
 /// Labels runs that come in raster order. The same runs always get the same labels, and a
@@ -22,16 +20,21 @@ pub struct Labeller {
 
 impl Labeller {
     /// `merged` hears of each label that is given up, after the one that takes its place.
-    pub fn label(&mut self, run: &Run<'_>, mut merged: impl FnMut(Label, Label)) -> Label {
-        if run.y != self.y {
+    pub fn label(
+        &mut self,
+        y: i64,
+        columns: Range<i64>,
+        mut merged: impl FnMut(Label, Label),
+    ) -> Label {
+        if y != self.y {
             std::mem::swap(&mut self.row, &mut self.row_above);
             self.row.clear();
-            if run.y != self.y + 1 {
+            if y != self.y + 1 {
                 self.row_above.clear();
             }
-            (self.y, self.first_above) = (run.y, 0);
+            (self.y, self.first_above) = (y, 0);
         }
-        let Range { start, end } = run.columns;
+        let Range { start, end } = columns;
         while self.row_above.get(self.first_above).is_some_and(|(above, _)| above.end < start) {
             self.first_above += 1;
         }
@@ -97,7 +100,7 @@ impl Component {
     }
 }
 
-/// Sums up components band by band. Only those that may still grow are held.
+/// Sums up components run by run. Only those that may still grow are held.
 #[derive(Default)]
 pub struct Sweep {
     pub labeller: Labeller,
@@ -105,33 +108,33 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    /// Returns the components that can grow no more.
-    pub fn add(&mut self, band: &Band) -> impl Iterator<Item = (Label, Component)> {
-        let mut last_row = 0;
-        band.for_each_run(|run| {
-            let label = self.labeller.label(&run, |kept, given_up| {
-                let absorbed = self.growing.remove(&given_up).unwrap_or_default();
-                self.growing.entry(kept).or_default().absorb(absorbed);
-            });
-            let length = run.bytes.len() as f64;
-            let first = (run.columns.start, run.y);
-            self.growing
-                .entry(label)
-                .or_insert(Component { first, ..Component::default() })
-                .absorb(Component {
-                    first,
-                    pixels: run.bytes.len() as u64,
-                    value_sum: run.probability_sum,
-                    x_sum: (run.columns.start + run.columns.end) as f64 / 2.0 * length,
-                    y_sum: (run.y as f64 + 0.5) * length,
-                    last_row: run.y,
-                });
-            last_row = run.y;
+    /// Takes the next run in raster order, with the sum of its values.
+    pub fn add(&mut self, y: i64, columns: Range<i64>, value_sum: f64) {
+        let Range { start, end } = columns;
+        let label = self.labeller.label(y, columns, |kept, given_up| {
+            let absorbed = self.growing.remove(&given_up).unwrap_or_default();
+            self.growing.entry(kept).or_default().absorb(absorbed);
         });
+        let (first, length) = ((start, y), (end - start) as f64);
+        self.growing.entry(label).or_insert(Component { first, ..Component::default() }).absorb(
+            Component {
+                first,
+                pixels: end.abs_diff(start),
+                value_sum,
+                x_sum: (start + end) as f64 / 2.0 * length,
+                y_sum: (y as f64 + 0.5) * length,
+                last_row: y,
+            },
+        );
+    }
+
+    /// Returns the components that can grow no more. Ask only between rows.
+    pub fn settled(&mut self) -> impl Iterator<Item = (Label, Component)> {
+        let last_row = self.labeller.y;
         self.growing.extract_if(move |_, component| component.last_row < last_row)
     }
 
-    /// Returns the components that are left after the last band.
+    /// Returns the components that are left after the last run.
     pub fn finish(&mut self) -> impl Iterator<Item = (Label, Component)> {
         self.growing.drain()
     }

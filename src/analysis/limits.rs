@@ -45,7 +45,7 @@ pub(super) fn apply(
         analysis.gaps.extend(gap);
     }
     if let Some(AreaLimit { finding, area_um2: least }) = &limits.min_area {
-        let found = analysis.totals.get(finding).map_or(0.0, |total| total.area_um2);
+        let found = analysis.totals.get(finding).and_then(|total| total.area_um2).unwrap_or(0.0);
         analysis.gaps.extend((found < *least).then(|| {
             format!(
                 "Too little {finding} was found: {} µm², where the bundle needs {least} µm².",

@@ -1,4 +1,4 @@
-//! Computes findings: tissue → windows → stages → layers → objects.
+//! Computes findings: tissue → windows → stages → layers → objects and points → statistics.
 
 mod assembly;
 mod close_up;
@@ -9,10 +9,13 @@ mod objects;
 mod outline;
 mod overview;
 mod pass;
+mod peaks;
 mod planes;
+mod points;
 mod runs;
 mod source;
 mod stage;
+mod statistics;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -35,7 +38,8 @@ pub use witness::may_vouch;
 use crate::bundle::{Manifest, Stage};
 use crate::engine::{NetworkError, Networks};
 use crate::findings::{
-    CloseUp, FindingLayers, FindingTotal, LimitsReport, Object, Overview, StageCoverage, Timings,
+    CloseUp, FindingLayers, FindingPoints, FindingTotal, LimitsReport, Object, Overview,
+    StageCoverage, Statistics, Timings,
 };
 use crate::slide::Slide;
 use planes::Planes;
@@ -77,8 +81,9 @@ pub struct Analysis {
     /// Best first.
     pub objects: Vec<Object>,
     pub totals: BTreeMap<String, FindingTotal>,
-    /// In the order of the bundle's findings.
     pub layers: Vec<FindingLayers>,
+    pub points: Vec<FindingPoints>,
+    pub statistics: Statistics,
     pub overview: Option<Overview>,
     pub close_ups: Vec<CloseUp>,
     pub stages: Vec<StageCoverage>,
@@ -103,7 +108,7 @@ pub fn analyse(
     let planes = stages.iter().map(|stage| {
         Planes::wanted_of(stage, manifest, *sources.named(&stage.name).grid(), resources.scratch)
     });
-    let planes = planes.collect::<io::Result<Vec<_>>>()?;
+    let mut planes = planes.collect::<io::Result<Vec<_>>>()?;
     let mut network_gaps = Vec::new();
     let source_of = |stage: &Stage| sources.named(&stage.name);
     for together in stages.chunk_by(|a, b| std::ptr::eq(source_of(a), source_of(b))) {
@@ -145,7 +150,16 @@ pub fn analyse(
     analysis.timings.stages_s = started.elapsed().as_secs_f64();
 
     let started = Instant::now();
-    objects::measure(planes, sources, manifest, resources, &mut analysis)?;
+    objects::measure(&mut planes, sources, manifest, resources, &mut analysis)?;
+    for (stage, planes) in stages.iter().zip(&mut planes) {
+        let Some(peaks) = planes.peaks.take() else { continue };
+        for found in points::find(&peaks, source_of(stage).placement(), resources)? {
+            let total = FindingTotal { count: Some(found.points.len() as u64), area_um2: None };
+            analysis.totals.insert(found.finding.clone(), total);
+            analysis.points.push(found);
+        }
+    }
+    analysis.statistics = statistics::of(&analysis, manifest, &planes)?;
     limits::apply(sources, manifest, resources.scratch, &mut analysis)?;
     analysis.close_ups = close_up::of_best(&analysis.objects, sources, manifest);
     analysis.timings.objects_s = started.elapsed().as_secs_f64();

@@ -29,24 +29,23 @@ struct Measured {
 
 /// `planes` has those of every stage.
 pub fn measure(
-    mut planes: Vec<Planes>,
+    planes: &mut [Planes],
     sources: &Sources,
     manifest: &Manifest,
     resources: Resources<'_>,
     analysis: &mut Analysis,
 ) -> Result<(), AnalysisError> {
-    let taken = manifest
-        .findings
-        .iter()
-        .map(|finding| (finding, planes.iter_mut().find_map(|planes| planes.take(&finding.name))));
+    let taken = manifest.findings.iter().filter_map(|finding| {
+        Some((finding, planes.iter_mut().find_map(|planes| planes.take(&finding.name))?))
+    });
     let bands = BandCount::default();
     let measured = in_parallel(taken, |(finding, plane)| {
         let placement = sources.named(&finding.stage).placement();
         match plane {
-            Some(FindingPlane::Area { pixels, layer, .. }) => {
+            FindingPlane::Area { pixels, layer, .. } => {
                 let area_um2 = pixels.into_inner() as f64 * placement.spacing_um.pixel_area_um2();
                 Ok(Measured {
-                    total: FindingTotal { count: None, area_um2 },
+                    total: FindingTotal { count: None, area_um2: Some(area_um2) },
                     layers: FindingLayers {
                         finding: finding.name.clone(),
                         mask: layer,
@@ -55,11 +54,10 @@ pub fn measure(
                     objects: Vec::new(),
                 })
             }
-            Some(FindingPlane::Objects { layer, .. }) => {
+            FindingPlane::Objects { layer, .. } => {
                 let threshold = manifest.threshold_of(&finding.name);
                 Finder { finding, threshold, placement, layer, resources, bands: &bands }.measure()
             }
-            None => unreachable!("every finding names a stage, and every stage has run"),
         }
     });
     for measured in measured {
@@ -124,7 +122,7 @@ impl Finder<'_> {
                 corners.into_iter().map(|corner| self.placement.to_slide(corner)).collect();
         }
         Ok(Measured {
-            total: FindingTotal { count: Some(found.len() as u64), area_um2 },
+            total: FindingTotal { count: Some(found.len() as u64), area_um2: Some(area_um2) },
             layers: FindingLayers {
                 finding: self.finding.name.clone(),
                 mask,
@@ -147,7 +145,8 @@ impl Finder<'_> {
         let bands = self.layer.bands();
         self.bands.total.fetch_add(2 * bands.len() as u64, Relaxed);
         for band in bands {
-            components.extend(sweep.add(&band?).filter(is_large));
+            band?.for_each_run(|run| sweep.add(run.y, run.columns, run.probability_sum));
+            components.extend(sweep.settled().filter(is_large));
             if components.len() > MAX_OBJECTS {
                 return Err(too_many(MAX_OBJECTS, "objects"));
             }
@@ -192,7 +191,7 @@ impl Finder<'_> {
             let mut painted =
                 vec![(vec![0; BLOCK_PIXELS], vec![0; BLOCK_PIXELS]); band.blocks().len()];
             band.for_each_run(|run| {
-                let label = finished.resolve(labeller.label(&run, |_, _| {}));
+                let label = finished.resolve(labeller.label(run.y, run.columns, |_, _| {}));
                 let Some(&is_in_mask) = objects.get(&label) else { return };
                 let (index, pixels) = run.place;
                 let (mask, probability) = &mut painted[index];

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use multiversion::multiversion;
 
+use super::peaks::PeakPlane;
 use super::runs::RunLayer;
 use crate::bundle::{FindingKind, Manifest, Stage};
 use crate::findings::{BLOCK_PIXELS, Block, Layer};
@@ -31,6 +32,7 @@ pub struct Planes {
     /// By the name of the stage that is gated.
     gates: HashMap<String, GatePlane>,
     findings: HashMap<String, FindingPlane>,
+    pub peaks: Option<PeakPlane>,
     /// The network's channels that these need, in ascending order.
     channels: Vec<usize>,
 }
@@ -62,6 +64,10 @@ impl Planes {
         for finding in &manifest.findings {
             let Some(channel) = channel_of(&finding.stage, &finding.class) else { continue };
             let plane = match finding.kind {
+                FindingKind::Points => {
+                    planes.channels.push(channel);
+                    continue;
+                }
                 FindingKind::Objects => {
                     planes.channels.push(channel);
                     let above = finding.pixel_threshold.unwrap_or(0.0) as f32;
@@ -78,6 +84,8 @@ impl Planes {
             };
             planes.findings.insert(finding.name.clone(), plane);
         }
+        let points = manifest.findings_of(FindingKind::Points).filter(|it| it.stage == stage.name);
+        planes.peaks = PeakPlane::new(stage, points, grid, scratch)?;
         planes.channels.sort_unstable();
         planes.channels.dedup();
         Ok(planes)
@@ -96,6 +104,10 @@ impl Planes {
         };
         for GatePlane { channel, above, layer } in self.gates.values() {
             layer.put(block, &exceeding(plane(*channel), *above, open))?;
+        }
+        if let Some(peaks) = &self.peaks {
+            let own: Vec<_> = peaks.rules.iter().map(|rule| plane(rule.channel)).collect();
+            peaks.put(block, &own, open)?;
         }
         for finding in self.findings.values() {
             match finding {

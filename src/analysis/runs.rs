@@ -8,7 +8,7 @@ use std::path::Path;
 
 use multiversion::multiversion;
 
-use crate::findings::{BLOCK_PIXELS, BLOCK_SIDE, Block, BlockFile, bits_of};
+use crate::findings::{BLOCK_PIXELS, BLOCK_SIDE, Block, BlockFile, bits_of_row};
 use crate::geometry::Grid;
 
 const SIDE: usize = BLOCK_SIDE as usize;
@@ -76,11 +76,7 @@ fn encode(probabilities: &[f32], open: &[u8], above: f32) -> Vec<u8> {
         for ((flag, value), open) in exceeds.iter_mut().zip(row).zip(open) {
             *flag = u8::from(*value > above) & open;
         }
-        let mut bits = [0_u8; SIDE / 8];
-        bits.iter_mut()
-            .zip(exceeds.as_chunks().0)
-            .for_each(|(byte, eight)| *byte = bits_of(*eight));
-        let mut left = u128::from_le_bytes(bits);
+        let mut left = bits_of_row(&exceeds);
         if left == 0 {
             continue;
         }

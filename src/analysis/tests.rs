@@ -35,7 +35,8 @@ fn layers_with(rect: Rect, values: &[f32]) -> (RunLayer, Layer<u8>) {
 fn swept(layer: &RunLayer) -> Vec<Component> {
     let (mut sweep, mut found) = (Sweep::default(), Vec::new());
     for band in layer.bands() {
-        found.extend(sweep.add(&band.unwrap()));
+        band.unwrap().for_each_run(|run| sweep.add(run.y, run.columns, run.probability_sum));
+        found.extend(sweep.settled());
     }
     found.extend(sweep.finish());
     found.sort_by_key(|(label, _)| *label);

@@ -59,7 +59,7 @@ pub enum Activation {
     Sigmoid,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Gate {
     pub stage: String,
@@ -74,9 +74,11 @@ pub struct Finding {
     pub kind: FindingKind,
     pub stage: String,
     pub class: String,
-    /// Present for `objects`, and for no other kind.
+    /// Present for `objects` and `points`.
     pub pixel_threshold: Option<f64>,
     pub min_area_um2: Option<f64>,
+    /// Present for `points`, and for no other kind.
+    pub min_distance_um: Option<f64>,
     pub code: Code,
     /// The anatomic site of what is found.
     pub site: Option<Code>,
@@ -90,6 +92,8 @@ pub enum FindingKind {
     Objects,
     /// Pixels where the class is the likeliest.
     Area,
+    /// Local maxima, found together with the stage's other points.
+    Points,
 }
 
 /// sRGB, written `#rrggbb`.
@@ -137,6 +141,27 @@ impl Manifest {
         finding.and_then(|finding| self.stage(&finding.stage)).or(self.stages.first())
     }
 
+    /// Whether its figures are what it is for, and not only what a verdict rests on.
+    pub fn measures(&self) -> bool {
+        self.verdict.is_none() || self.findings_of(FindingKind::Points).next().is_some()
+    }
+
+    /// The areas that divide the tissue among them: those of the first stage that reports two or
+    /// more, and leaves out no class but one, its background. None if there is no such stage.
+    pub fn tissue_types(&self) -> Vec<&Finding> {
+        let types_of = |stage: &Stage| {
+            let own = || self.findings_of(FindingKind::Area).filter(|it| it.stage == stage.name);
+            let first_of = |class: &String| own().find(|finding| finding.class == *class);
+            let types: Vec<_> = stage.classes.iter().filter_map(first_of).collect();
+            (types.len() >= 2 && types.len() + 1 >= stage.classes.len()).then_some(types)
+        };
+        self.stages.iter().find_map(types_of).unwrap_or_default()
+    }
+
+    pub fn findings_of(&self, kind: FindingKind) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(move |finding| finding.kind == kind)
+    }
+
     pub fn stage(&self, name: &str) -> Option<&Stage> {
         self.stages.iter().find(|stage| stage.name == name)
     }
@@ -155,6 +180,12 @@ impl Stage {
     /// The step from one window to the next.
     pub fn stride_px(&self) -> u32 {
         ((f64::from(self.core_px()) * (1.0 - self.overlap)).round() as u32).max(1)
+    }
+
+    /// The whole pixels in a distance, and at least one.
+    pub fn reach_px(&self, distance_um: f64) -> u32 {
+        // 0.3 / 0.1 is just under 3.
+        ((distance_um / self.spacing_um + 1e-6) as u32).max(1)
     }
 
     pub fn channel(&self, class: &str) -> Option<usize> {

@@ -9,6 +9,7 @@ use crate::dicom::Code;
 const MAX_WINDOW_PX: u32 = 4096;
 const MIN_STRIDE_PX: u32 = 8;
 const MAX_OVERLAP: f64 = 0.75;
+const MAX_REACH_PX: u32 = 256;
 const MAX_CLASSES: usize = 255;
 /// Beyond it, a network that says 0.5 of everything would pass.
 const MAX_TOLERANCE: f64 = 0.25;
@@ -40,6 +41,15 @@ pub fn check(manifest: &Manifest) -> Checked {
         check_finding(finding, &manifest.stages)
             .map_err(|problem| format!("finding {:?}: {problem}", finding.name))?;
     }
+    let points: Vec<_> = manifest.findings_of(FindingKind::Points).collect();
+    for (index, Finding { name, stage, class, .. }) in points.iter().enumerate() {
+        let twin = points[..index].iter().find(|it| it.stage == *stage && it.class == *class);
+        if let Some(Finding { name: twin, .. }) = twin {
+            return Err(format!(
+                "findings {twin:?} and {name:?} are points of one class, and a point is found once"
+            ));
+        }
+    }
     (manifest.known_answer.iter().try_for_each(check_answer_pin))
         .map_err(|problem| format!("[known_answer]: {problem}"))?;
     (manifest.limits.iter().try_for_each(|limits| check_limits(limits, manifest)))
@@ -70,7 +80,12 @@ fn check_limits(limits: &Limits, manifest: &Manifest) -> Checked {
         require!(range.contains(&value), "{key} is {value}, outside {low} to {high}");
     }
     if let Some(name) = least.map(|least| &least.finding) {
-        require!(manifest.finding(name).is_some(), "min_area: there is no finding {name:?}");
+        let finding =
+            manifest.finding(name).ok_or(format!("min_area: there is no finding {name:?}"))?;
+        require!(
+            finding.kind != FindingKind::Points,
+            "min_area: the points of {name:?} have no area"
+        );
     }
     Ok(())
 }
@@ -133,7 +148,24 @@ fn check_finding(finding: &Finding, stages: &[Stage]) -> Checked {
     let stage = check_class(stages, &finding.stage, &finding.class)?;
     check_code("code", &finding.code)?;
     finding.site.iter().try_for_each(|site| check_code("site", site))?;
+    require!(
+        finding.kind == FindingKind::Points || finding.min_distance_um.is_none(),
+        "only points take a min_distance_um"
+    );
     match finding.kind {
+        FindingKind::Points => {
+            require!(
+                finding.min_area_um2.is_none(),
+                "points take min_distance_um, not min_area_um2"
+            );
+            let threshold = finding.pixel_threshold.ok_or("points need a pixel_threshold")?;
+            check_exceedable("pixel_threshold", threshold)?;
+            let distance_um = finding.min_distance_um.ok_or("points need a min_distance_um")?;
+            require!(
+                distance_um > 0.0 && stage.reach_px(distance_um) <= MAX_REACH_PX,
+                "min_distance_um is {distance_um}; it is above 0, and at most {MAX_REACH_PX} of the stage's pixels"
+            );
+        }
         FindingKind::Objects => {
             let threshold = finding.pixel_threshold.ok_or("objects need a pixel_threshold")?;
             check_exceedable("pixel_threshold", threshold)?;

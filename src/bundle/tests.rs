@@ -34,6 +34,15 @@ pixel_threshold = 0.2
 min_area_um2 = 100
 code = { value = "ABERRANT", scheme = "99FIMBRIA", meaning = "Aberrant epithelium" }
 
+[[finding]]
+name = "nucleus"
+kind = "points"
+stage = "lesion"
+class = "other"
+pixel_threshold = 0.4
+min_distance_um = 3
+code = { value = "NUCLEUS", scheme = "99FIMBRIA", meaning = "Nucleus" }
+
 [verdict]
 finding = "aberrant"
 threshold = 0.30
@@ -88,6 +97,15 @@ fn a_faulty_bundle_is_refused_with_its_cause() {
         ("pixel_threshold = 0.2", "pixel_threshold = 20", "pixel_threshold is 20"),
         ("threshold = 0.30", "threshold = 30", "is 30"),
         ("finding = \"aberrant\"", "finding = \"stic\"", "no finding \"stic\""),
+        ("finding = \"aberrant\"", "finding = \"nucleus\"", "not of kind \"objects\""),
+        ("min_distance_um = 3", "", "points need a min_distance_um"),
+        ("min_distance_um = 3", "min_area_um2 = 3", "not min_area_um2"),
+        ("min_distance_um = 3", "min_distance_um = 0", "min_distance_um is 0"),
+        ("min_distance_um = 3", "min_distance_um = 300", "min_distance_um is 300"),
+        ("min_distance_um = 3", "min_distance_um = nan", "min_distance_um is NaN"),
+        ("pixel_threshold = 0.4", "", "points need a pixel_threshold"),
+        ("min_area_um2 = 100", "min_distance_um = 3", "only points take"),
+        ("'aberrant'", "'nucleus'", "have no area"),
         ("[verdict]", "[verdikt]", "verdikt"),
         ("\"green\"", "\"pink\"", "pink"),
         ("min_sharpness = 0.25", "min_sharpness = nan", "min_sharpness is NaN"),
@@ -99,4 +117,12 @@ fn a_faulty_bundle_is_refused_with_its_cause() {
             load(&MANIFEST.replacen(right, wrong, 1)).err().map(|error| error.to_string());
         assert!(refusal.as_ref().is_some_and(|text| text.contains(cause)), "{wrong}: {refusal:?}");
     }
+}
+
+#[test]
+fn two_findings_of_points_cannot_share_a_class() {
+    let start = MANIFEST.find("[[finding]]\nname = \"nucleus\"").unwrap();
+    let twin = MANIFEST[start..MANIFEST.find("[verdict]").unwrap()].replace("nucleus", "twin");
+    let refusal = load(&format!("{MANIFEST}{twin}")).err().unwrap().to_string();
+    assert!(refusal.contains("\"nucleus\" and \"twin\" are points of one class"), "{refusal}");
 }

@@ -11,13 +11,15 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Failure;
 use super::output::printable;
-use crate::bundle::{Bundle, Location};
+use crate::bundle::{Bundle, Location, Manifest};
 use crate::dicom::Sha256;
 use crate::engine::Settings;
 use crate::findings::{Outcome, RESULT_FILE, Verdict};
 use crate::job::{self, Analyser, Job, JobError, Progress};
-use crate::results::Extras;
+use crate::results::{Extras, cohort};
 use crate::slide::{self, Slide};
+
+const DRAFT: &str = "partial";
 
 #[derive(Args)]
 pub struct Arguments {
@@ -27,7 +29,7 @@ pub struct Arguments {
     /// A bundle's folder, or `demo` for the built-in demonstration
     #[arg(long, value_name = "DIR")]
     model: PathBuf,
-    /// Gets one subfolder for each slide
+    /// Gets one subfolder for each slide, and a table of them all
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     #[command(flatten)]
@@ -75,6 +77,9 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
             Err(cause) => eprintln!("error: {}: {cause}", folder.display()),
         }
     }
+    let table = write_cohort(analyser.bundle().manifest(), &out)
+        .map_err(|cause| format!("{}: the cohort's table: {cause}", out.display()))?;
+    eprintln!("{}", printable(&format!("A row for each slide: {}", table.display())));
     Ok(if is_all_assessed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -90,7 +95,7 @@ fn analyse(
     let job = Job { extras, ..Job::for_files(slide, analyser.bundle(), settings)? };
     let show = |progress: Progress<'_>| show(bar, progress);
     // Earlier results stand until the new ones are whole.
-    let draft = folder.with_extension("partial");
+    let draft = folder.with_extension(DRAFT);
     remove_draft(&draft)?;
     let ran = panic::catch_unwind(AssertUnwindSafe(|| analyser.run(&job, &draft, &show)));
     let outcome = match ran
@@ -110,12 +115,7 @@ fn analyse(
 /// The container's name, and a mark that tells rescans and bundles apart but is the same in each run.
 fn folder_name(slide: &Slide, bundle: &Bundle, taken: &mut HashSet<String>) -> String {
     let header = slide.header();
-    let container = header.container_id.as_deref().unwrap_or_default().chars().take(40);
-    let is_plain = |letter: &char| letter.is_alphanumeric() || *letter == '-';
-    let container: String =
-        container.map(|letter| Some(letter).filter(is_plain).unwrap_or('_')).collect();
-    let container =
-        Some(container.trim_matches(['-', '_'])).filter(|name| !name.is_empty()).unwrap_or("slide");
+    let container = plain_name(header.container_id.as_deref().unwrap_or_default(), "slide");
     let mut identity =
         format!("{} {} {}", header.series_uid, header.sop_instance_uid, bundle.manifest().name);
     loop {
@@ -126,6 +126,37 @@ fn folder_name(slide: &Slide, bundle: &Bundle, taken: &mut HashSet<String>) -> S
         }
         identity.push('+');
     }
+}
+
+fn plain_name(text: &str, if_empty: &str) -> String {
+    let plain = |letter: char| if letter.is_alphanumeric() || letter == '-' { letter } else { '_' };
+    let name: String = text.chars().take(40).map(plain).collect();
+    Some(name.trim_matches(['-', '_'])).filter(|name| !name.is_empty()).unwrap_or(if_empty).into()
+}
+
+/// The table holds the bundle's results of earlier runs too, so a cohort can be analysed in parts.
+fn write_cohort(manifest: &Manifest, out: &Path) -> io::Result<PathBuf> {
+    let file_for = |bundle: &str| format!("cohort-{}.csv", plain_name(bundle, "bundle"));
+    let mut folders: Vec<_> =
+        fs::read_dir(out)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
+    folders.retain(|it| it.join(RESULT_FILE).exists() && it.extension() != Some(DRAFT.as_ref()));
+    folders.sort();
+    let file = file_for(&manifest.name);
+    let slides = folders.iter().filter_map(|folder| {
+        let left_out = |cause: &io::Error| {
+            let warning =
+                format!("warning: {} is left out of the table: {cause}", folder.display());
+            eprintln!("{}", printable(&warning));
+        };
+        let outcome = Outcome::read(folder).inspect_err(left_out).ok()?;
+        let name = folder.file_name()?.to_string_lossy().into_owned();
+        (file_for(&outcome.provenance.model.name) == file).then_some((name, outcome))
+    });
+    let mut draft = tempfile::Builder::new().make_in(out, |path| fs::File::create_new(path))?;
+    cohort::write(manifest, slides, draft.as_file_mut())?;
+    let path = out.join(&file);
+    draft.persist(&path)?;
+    Ok(path)
 }
 
 fn remove_draft(draft: &Path) -> io::Result<()> {

@@ -36,6 +36,14 @@ pub fn bits_of(flags: [u8; 8]) -> u8 {
     (u64::from_le_bytes(flags).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8
 }
 
+/// A flag for each pixel of a block's row, likewise.
+#[inline]
+pub fn bits_of_row(flags: &[u8; BLOCK_SIDE as usize]) -> u128 {
+    let mut bytes = [0; BLOCK_SIDE as usize / 8];
+    bytes.iter_mut().zip(flags.as_chunks().0).for_each(|(byte, eight)| *byte = bits_of(*eight));
+    u128::from_le_bytes(bytes)
+}
+
 /// Values on a grid. What was never put is zero.
 pub struct Layer<T> {
     grid: Grid,

@@ -6,26 +6,30 @@ mod layer;
 mod limits;
 mod outcome;
 mod pictures;
+mod points;
 mod provenance;
+mod statistics;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
 pub use block_file::BlockFile;
 pub use coverage::{BlockCounts, BlockState, Coverage, StageCoverage};
-pub use layer::{BLOCK_PIXELS, BLOCK_SIDE, Block, Layer, bits_of};
+pub use layer::{BLOCK_PIXELS, BLOCK_SIDE, Block, Layer, bits_of, bits_of_row};
 pub use limits::{Cause, LimitsReport, OutsidePatch};
 pub use outcome::{
     ASAP_FILE, FindingTotal, GEOJSON_FILE, OVERLAY_FILE, OVERVIEW_FILE, Object, Outcome,
     RESULT_FILE, ResultFile, ResultKind,
 };
 pub use pictures::{CloseUp, Overview, OverviewMap};
+pub use points::{FindingPoints, Point};
 pub use provenance::{
     AnalysedLevel, EngineUsed, Model, ModelStage, Provenance, Reference, Source, Timings,
 };
+pub use statistics::{Densities, Density, Statistics};
 pub use verdict::{Judgement, Verdict};
 
-/// The pixels of one finding, on its stage's grid.
+/// The pixels of one area or finding of objects, on its stage's grid.
 pub struct FindingLayers {
     /// The finding's name in the bundle.
     pub finding: String,

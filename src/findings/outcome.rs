@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Coverage, Judgement, OverviewMap, Provenance, Reference, Timings};
+use super::{Coverage, Judgement, OverviewMap, Provenance, Reference, Statistics, Timings};
 use crate::geometry::SlidePointMm;
 
 pub const RESULT_FILE: &str = "result.json";
@@ -25,6 +25,9 @@ pub struct Outcome {
     #[serde(flatten)]
     pub judgement: Judgement,
     pub findings: BTreeMap<String, FindingTotal>,
+    /// Absent if the slide was not assessed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub statistics: Option<Statistics>,
     pub coverage: Coverage,
     #[serde(flatten)]
     pub provenance: Provenance,
@@ -62,9 +65,10 @@ impl Object {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FindingTotal {
-    /// Objects, flagged or not. An area has no count.
+    /// Points, or objects flagged or not. An area has no count.
     pub count: Option<u64>,
-    pub area_um2: f64,
+    /// Points have none.
+    pub area_um2: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,6 +89,7 @@ pub enum ResultKind {
     Overview,
     CloseUp,
     Annotations,
+    Points,
     Summary,
     Geojson,
     Asap,
@@ -107,6 +112,10 @@ impl Outcome {
             if let count @ 1.. = flagged.count() {
                 line += &format!(", {count} {finding} flagged");
             }
+        }
+        if let Some(statistics) = self.statistics.as_ref().filter(|it| !it.densities.is_empty()) {
+            let counts = statistics.densities.keys().filter_map(|it| self.findings.get(it)?.count);
+            line += &format!(", {} points", counts.sum::<u64>());
         }
         match (self.coverage.shortfall(), self.judgement.reason()) {
             (_, Some(reason)) => format!("{line}. {reason}"),

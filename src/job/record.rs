@@ -10,7 +10,7 @@ use crate::analysis::{Analysis, Sources};
 use crate::bundle::{Bundle, Manifest};
 use crate::dicom::Sha256;
 use crate::findings::{
-    AnalysedLevel, Coverage, EngineUsed, FindingLayers, Judgement, Outcome, Provenance, Source,
+    AnalysedLevel, Coverage, EngineUsed, Judgement, Outcome, Provenance, Source, Verdict,
 };
 use crate::results;
 use crate::slide::{Level, Slide};
@@ -110,31 +110,35 @@ impl<'a> Record<'a> {
         self.write(Analysis { gaps: vec![reason], ..Analysis::default() }, level, &[])
     }
 
-    pub fn analysed(self, mut analysis: Analysis, sources: &Sources) -> io::Result<Outcome> {
-        let levels = self.manifest.findings.iter().map(|finding| sources.level(&finding.stage));
-        let layers: Vec<_> = analysis.layers.drain(..).zip(levels).collect();
+    pub fn analysed(self, analysis: Analysis, sources: &Sources) -> io::Result<Outcome> {
+        let stages = self.manifest.stages.iter();
+        let read: Vec<_> =
+            stages.map(|stage| (&stage.name[..], sources.level(&stage.name))).collect();
         let level = self.manifest.leading_stage().map(|stage| sources.level(&stage.name));
-        self.write(analysis, level, &layers)
+        self.write(analysis, level, &read)
     }
 
     fn write(
         self,
         analysis: Analysis,
         level: Option<&Level>,
-        layers: &[(FindingLayers, &Level)],
+        levels_read: &[(&str, &Level)],
     ) -> io::Result<Outcome> {
         let Self { slide, manifest, folder, .. } = self;
         let writing = Instant::now();
         let coverage = Coverage::new(analysis.stages, analysis.tissue_mm2, analysis.gaps)
             .with_limits(analysis.limits);
         let header = slide.header();
+        let judgement = Judgement::new(manifest.verdict.as_ref(), &analysis.objects, &coverage);
+        let is_assessed = judgement.verdict() != Verdict::NotAssessed;
         let mut outcome = Outcome {
             format: Outcome::FORMAT,
             container_id: header.container_id.clone(),
             study_uid: header.study_uid.clone(),
             series_uid: header.series_uid.clone(),
-            judgement: Judgement::new(manifest.verdict.as_ref(), &analysis.objects, &coverage),
+            judgement,
             findings: analysis.totals,
+            statistics: is_assessed.then_some(analysis.statistics),
             coverage,
             provenance: self.provenance,
             timings: analysis.timings,
@@ -147,7 +151,9 @@ impl<'a> Record<'a> {
             manifest,
             outcome: &outcome,
             level,
-            layers,
+            levels_read,
+            layers: &analysis.layers,
+            points: &analysis.points,
             overview: analysis.overview.as_ref(),
             close_ups: &analysis.close_ups,
             uid_seed: self.job.uid_seed,

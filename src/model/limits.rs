@@ -155,7 +155,7 @@ fn least_area_um2(
         let slide = slides[index * slides.len() / count];
         let sources = Sources::open(slide, &needed)?;
         let found = analysis::analyse(slide, &sources, &needed, &engine.networks, resources)?;
-        areas.extend(found.totals.get(&finding.name).map(|total| total.area_um2));
+        areas.extend(found.totals.get(&finding.name).and_then(|total| total.area_um2));
     }
     Ok((quantile(areas, LOW_QUANTILE).unwrap_or(0.0) * (1.0 - AREA_MARGIN)).round())
 }

@@ -5,9 +5,13 @@ use crate::findings::Cause;
 use crate::slide::Rgb;
 
 const VERDICT_COLOUR: Rgb = [230, 0, 0];
-/// None is on the green-to-red scale of probabilities, or the pink and purple of H&E.
-const PALETTE: [Rgb; 6] =
-    [[0, 190, 230], [0, 50, 255], [120, 70, 20], [0, 110, 120], [130, 160, 255], [70, 70, 70]];
+/// The first six are off the green-to-red scale of probabilities, and none is the pink or purple of H&E.
+#[rustfmt::skip]
+const PALETTE: [Rgb; 18] = [
+    [0, 190, 230], [0, 50, 255], [120, 70, 20], [0, 110, 120], [130, 160, 255], [70, 70, 70],
+    [255, 140, 0], [0, 160, 60], [240, 220, 0], [0, 0, 120], [150, 240, 200], [130, 130, 0],
+    [128, 0, 0], [150, 230, 0], [0, 80, 30], [210, 170, 110], [0, 120, 200], [0, 0, 0],
+];
 
 pub fn of(finding: &Finding, manifest: &Manifest) -> Rgb {
     let verdicts = manifest.verdict.as_ref().map(|rule| &rule.finding);

@@ -17,6 +17,7 @@ pub const PRODUCT: &str = "Fimbria";
 /// The report's Series Number. Segmentations follow it, well after any scanner's series.
 pub const FIRST_SERIES_NUMBER: u32 = 9000;
 /// Before the report's, since the number of Segmentations varies.
+pub const POINTS_SERIES_NUMBER: u32 = FIRST_SERIES_NUMBER - 3;
 pub const SUMMARY_SERIES_NUMBER: u32 = FIRST_SERIES_NUMBER - 2;
 pub const ANNOTATIONS_SERIES_NUMBER: u32 = FIRST_SERIES_NUMBER - 1;
 

@@ -1,6 +1,7 @@
 //! Words that results share, and series descriptions, which tell a case's series apart in 64 bytes.
 
 use super::Inputs;
+use crate::bundle::Finding;
 use crate::findings::{Object, Verdict};
 
 const MAX_BYTES: usize = 64;
@@ -43,6 +44,21 @@ pub fn of_predecessor(inputs: &Inputs<'_>) -> Option<String> {
     let has_one = inputs.outcome.provenance.predecessor.is_some();
     has_one
         .then(|| format!("This replaces the slide's earlier results of {}.", inputs.manifest.name))
+}
+
+/// For a legend: `Stroma: 41.2 %`, `Lymphocyte: 1203`, or `Invasive carcinoma, from 0.5`.
+pub fn of_finding(inputs: &Inputs<'_>, finding: &Finding) -> String {
+    let (outcome, meaning) = (inputs.outcome, &finding.code.meaning);
+    if let Some(threshold) = inputs.manifest.threshold_of(&finding.name) {
+        return format!("{meaning}, from {threshold}");
+    }
+    let count = outcome.findings.get(&finding.name).and_then(|total| total.count);
+    let share = outcome.statistics.as_ref().and_then(|it| it.shares.get(&finding.name));
+    let amount = count.map(|it| it.to_string()).or(share.map(|it| format!("{:.1} %", it * 100.0)));
+    match amount.filter(|_| inputs.manifest.measures()) {
+        Some(amount) => format!("{meaning}: {amount}"),
+        None => meaning.clone(),
+    }
 }
 
 /// Such as `p 0.812, 31400 µm²`. The probability is rounded down, like the score.

@@ -2,6 +2,7 @@
 
 mod annotations;
 mod codes;
+pub mod cohort;
 pub mod colour;
 mod common;
 mod description;
@@ -24,7 +25,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::bundle::{Finding, Manifest};
 use crate::findings::{
-    CloseUp, FindingLayers, Object, Outcome, Overview, ResultFile, ResultKind, Verdict,
+    CloseUp, FindingLayers, FindingPoints, Object, Outcome, Overview, ResultFile, ResultKind,
+    Verdict,
 };
 use crate::slide::{Level, Slide};
 use crate::sync::in_parallel;
@@ -49,8 +51,10 @@ pub struct Inputs<'a> {
     pub outcome: &'a Outcome,
     /// The level that the verdict's stage, else the first, read or would have read.
     pub level: Option<&'a Level>,
-    /// Each finding's pixels, with the level that its stage read. Empty if no network ran.
-    pub layers: &'a [(FindingLayers, &'a Level)],
+    /// By the name of each stage. This and the next two are empty if no network ran.
+    pub levels_read: &'a [(&'a str, &'a Level)],
+    pub layers: &'a [FindingLayers],
+    pub points: &'a [FindingPoints],
     pub overview: Option<&'a Overview>,
     pub close_ups: &'a [CloseUp],
     /// Every UID derives from it, so that a job run twice writes the same objects.
@@ -62,9 +66,9 @@ pub struct Inputs<'a> {
 pub fn write(inputs: &Inputs<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> {
     let common = &Common::new(inputs);
     let writers: [&(dyn Fn() -> io::Result<Vec<ResultFile>> + Sync); 5] = [
-        &|| segmentations_and_report(common, folder),
+        &|| overlays_and_report(common, folder),
         &|| match inputs.level.filter(|_| inputs.extras.annotations) {
-            Some(level) => annotations::write(common, level, folder).map(Vec::from_iter),
+            Some(level) => annotations::outlines::write(common, level, folder).map(Vec::from_iter),
             None => Ok(Vec::new()),
         },
         &|| exchange::write(inputs, folder).map(Vec::from_iter),
@@ -84,7 +88,7 @@ pub fn write(inputs: &Inputs<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> 
     Ok(files)
 }
 
-fn segmentations_and_report(common: &Common<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> {
+fn overlays_and_report(common: &Common<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> {
     let series = common.inputs.drawn().flat_map(|(finding, layers, level)| {
         let probability = layers.probability.as_ref().filter(|_| common.inputs.decides(finding));
         let kinds = [(Kind::Binary, Some(&layers.mask)), (Kind::Fractional, probability)];
@@ -93,6 +97,7 @@ fn segmentations_and_report(common: &Common<'_>, folder: &Path) -> io::Result<Ve
         })
     });
     let mut files = flattened(in_parallel(series, |(series, layer)| series.write(layer, folder)))?;
+    files.extend(annotations::points::write(common, folder)?);
     // Its evidence leaves the extras out, which most destinations never get.
     files.push(report::write(common, &files, folder)?);
     Ok(files)
@@ -122,12 +127,28 @@ impl Inputs<'_> {
         self.manifest.verdict.as_ref().is_some_and(|rule| rule.finding == finding.name)
     }
 
-    /// The findings whose pixels are shown, in the bundle's order. A slide that was not assessed has
-    /// none, since an empty overlay would look like an all-clear.
+    fn level_read(&self, finding: &Finding) -> Option<&Level> {
+        self.levels_read.iter().find(|(stage, _)| *stage == finding.stage).map(|(_, level)| *level)
+    }
+
+    /// The findings that are shown, in the bundle's order. A slide that was not assessed has none,
+    /// since an empty overlay would look like an all-clear.
+    fn shown(&self) -> impl Iterator<Item = (&Finding, &Level)> {
+        let findings = self.manifest.findings.iter().filter(|_| self.is_assessed());
+        findings.filter_map(|finding| Some((finding, self.level_read(finding)?)))
+    }
+
+    /// Those that are shown as pixels.
     fn drawn(&self) -> impl Iterator<Item = (&Finding, &FindingLayers, &Level)> {
-        self.manifest.findings.iter().filter(|_| self.is_assessed()).filter_map(|finding| {
-            let found = self.layers.iter().find(|(layers, _)| layers.finding == finding.name);
-            found.map(|(layers, level)| (finding, layers, *level))
+        self.shown().filter_map(|(finding, level)| {
+            Some((finding, self.layers.iter().find(|it| it.finding == finding.name)?, level))
+        })
+    }
+
+    /// Those that are shown as points.
+    fn dotted(&self) -> impl Iterator<Item = (&Finding, &FindingPoints, &Level)> {
+        self.shown().filter_map(|(finding, level)| {
+            Some((finding, self.points.iter().find(|it| it.finding == finding.name)?, level))
         })
     }
 }

@@ -81,6 +81,7 @@ fn settings(inputs: &Inputs<'_>) -> Vec<String> {
             ("class", json!(finding.class)),
             ("pixel_threshold", json!(finding.pixel_threshold)),
             ("min_area_um2", json!(finding.min_area_um2)),
+            ("min_distance_um", json!(finding.min_distance_um)),
             ("threshold", json!(manifest.threshold_of(&finding.name))),
         ];
         table(&named("finding", &finding.name), keys)

@@ -74,6 +74,11 @@ fn finding(finding: &Finding) -> Vec<String> {
         FindingKind::Area => {
             format!("The area where {class} is the likeliest class of stage {stage}")
         }
+        FindingKind::Points => format!(
+            "Peaks above {} where {class} is the likeliest point of stage {stage}, {} µm apart or more",
+            finding.pixel_threshold.unwrap_or(0.0),
+            finding.min_distance_um.unwrap_or(0.0)
+        ),
         FindingKind::Objects => format!(
             "Objects of {} µm² or more where {class} of stage {stage} exceeds {}",
             finding.min_area_um2.unwrap_or(0.0),

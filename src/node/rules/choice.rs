@@ -10,7 +10,7 @@ pub fn files<'a>(destination: Option<&Destination>, all: &'a [ResultFile]) -> Ve
     let choice = destination.map(|destination| destination.results).unwrap_or_default();
     let has_summary = all.iter().any(|file| file.kind == ResultKind::Summary);
     let is_chosen = |file: &&ResultFile| match file.kind {
-        ResultKind::Segmentation => choice.segmentation,
+        ResultKind::Segmentation | ResultKind::Points => choice.segmentation,
         ResultKind::Annotations => choice.annotations,
         ResultKind::Summary => choice.summary,
         ResultKind::Report => choice.report || !has_summary,

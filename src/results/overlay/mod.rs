@@ -12,6 +12,7 @@ use std::io::{self, BufWriter};
 use std::path::Path;
 
 use super::{Inputs, colour, description};
+use crate::bundle::FindingKind;
 use crate::findings::{OVERLAY_FILE, Overview, ResultFile, ResultKind, Verdict};
 use crate::slide::Rgb;
 use canvas::Canvas;
@@ -58,20 +59,18 @@ fn banner_colour(verdict: Verdict) -> Rgb {
 fn legend(page: &mut Page, inputs: &Inputs<'_>, overview: &Overview) {
     let manifest = inputs.manifest;
     let (deciding, others): (Vec<_>, Vec<_>) =
-        inputs.drawn().map(|(finding, ..)| finding).partition(|finding| inputs.decides(finding));
+        inputs.shown().map(|(finding, _)| finding).partition(|finding| inputs.decides(finding));
     for finding in deciding {
         page.paragraph(&format!("Probability: {}", finding.code.meaning));
         page.colour_bar(manifest.threshold_of(&finding.name).unwrap_or_default());
         page.gap();
     }
     for finding in others {
-        let key = Key::Fill(colour::of(finding, manifest), tissue::opacity_of(finding));
-        match manifest.threshold_of(&finding.name) {
-            Some(threshold) => {
-                page.legend(key, &format!("{}, from {threshold}", finding.code.meaning))
-            }
-            None => page.legend(key, &finding.code.meaning),
-        }
+        let key = match (finding.kind, colour::of(finding, manifest)) {
+            (FindingKind::Points, colour) => Key::Dot(colour),
+            (_, colour) => Key::Fill(colour, tissue::opacity_of(finding)),
+        };
+        page.legend(key, &description::of_finding(inputs, finding));
     }
     if inputs.verdict() == Verdict::Suspicious {
         let count = inputs.outcome.objects.iter().filter(|object| object.flagged).count();

@@ -20,6 +20,7 @@ const TITLE: Font = Font { weight: FontWeight::Bold, size: RasterHeight::Size32 
 /// What a line of the legend shows before its words.
 pub enum Key {
     Fill(Rgb, u8),
+    Dot(Rgb),
     Outline,
     Hatch,
 }
@@ -127,6 +128,11 @@ impl Page {
         let sample = Rect::new(line.x + 1, line.y + 2, side * 3 / 2, side - 4);
         match key {
             Key::Fill(colour, opacity) => self.canvas.fill(sample, colour, opacity),
+            Key::Dot(colour) => {
+                let centre =
+                    Rect::new(line.x + i64::from(side * 3 / 4), line.y + i64::from(side / 2), 0, 0);
+                self.canvas.fill(centre.grown(side / 4), colour, OPAQUE);
+            }
             Key::Outline => self.canvas.frame(sample, INK),
             Key::Hatch => self.canvas.hatch(sample),
         }

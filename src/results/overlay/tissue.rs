@@ -5,12 +5,15 @@ use std::path::Path;
 
 use super::canvas::{Canvas, INK, OPAQUE};
 use crate::bundle::{Finding, FindingKind};
-use crate::findings::{Layer, Overview};
+use crate::findings::{FindingLayers, Layer, Overview};
 use crate::geometry::Rect;
 use crate::results::{Inputs, colour, shrink};
 
 const AREA_OPACITY: u8 = 70;
 const OBJECT_OPACITY: u8 = 165;
+/// A point covers a square of this side. Where that is less than a pixel, crowds show as a tint.
+const DOT_UM: f64 = 4.0;
+const MAX_DOT_PX: f64 = 5.0;
 /// A flagged object of fewer pixels than this gets a ring, or the eye would miss it.
 const SMALL_OBJECT_PX: f64 = 150.0;
 const RING_RADIUS_PX: u32 = 14;
@@ -18,10 +21,7 @@ const RING_RADIUS_PX: u32 = 14;
 const MAX_RINGS: usize = 100;
 
 pub fn opacity_of(finding: &Finding) -> u8 {
-    match finding.kind {
-        FindingKind::Area => AREA_OPACITY,
-        FindingKind::Objects => OBJECT_OPACITY,
-    }
+    if finding.kind == FindingKind::Area { AREA_OPACITY } else { OBJECT_OPACITY }
 }
 
 pub fn draw(inputs: &Inputs<'_>, overview: &Overview, scratch: &Path) -> io::Result<Canvas> {
@@ -32,16 +32,20 @@ pub fn draw(inputs: &Inputs<'_>, overview: &Overview, scratch: &Path) -> io::Res
         Ok(shrink::by_maximum(layer, overview.grid, scratch)?.read(bounds)?.unwrap_or_default())
     };
 
-    // What can flag the slide lies on top.
+    // What can flag the slide lies on top, even of points.
     let flags = |finding: &Finding| inputs.manifest.threshold_of(&finding.name).is_some();
     let mut drawn: Vec<_> = inputs.drawn().collect();
     drawn.sort_by_key(|(finding, ..)| {
         (finding.kind == FindingKind::Objects, flags(finding), !inputs.decides(finding))
     });
-    for (finding, layers, _) in drawn {
+    let (below, above) = drawn.split_at(drawn.partition_point(|(finding, ..)| !flags(finding)));
+    let paint = |canvas: &mut Canvas,
+                 finding: &Finding,
+                 layers: &FindingLayers|
+     -> io::Result<()> {
         let mask = shrunk(&layers.mask)?;
         if flags(finding) {
-            outline(&mut canvas, &mask);
+            outline(canvas, &mask);
         }
         match layers.probability.as_ref().filter(|_| inputs.decides(finding)) {
             Some(probability) => {
@@ -54,10 +58,30 @@ pub fn draw(inputs: &Inputs<'_>, overview: &Overview, scratch: &Path) -> io::Res
                 present(bounds, &mask).for_each(|((x, y), _)| canvas.blend(x, y, colour, opacity));
             }
         }
-    }
+        Ok(())
+    };
+    below.iter().try_for_each(|(finding, layers, _)| paint(&mut canvas, finding, layers))?;
+    dot(&mut canvas, inputs, overview);
+    above.iter().try_for_each(|(finding, layers, _)| paint(&mut canvas, finding, layers))?;
     super::limits::draw(&mut canvas, inputs, overview);
     ring_small_objects(&mut canvas, inputs, overview);
     Ok(canvas)
+}
+
+fn dot(canvas: &mut Canvas, inputs: &Inputs<'_>, overview: &Overview) {
+    let pixel_um = overview.grid.spacing_um;
+    let dot_px = DOT_UM / pixel_um.x;
+    let side = dot_px.round().clamp(1.0, MAX_DOT_PX);
+    let opacity = (dot_px.powi(2).min(1.0) * f64::from(OPAQUE)).ceil() as u8;
+    for (finding, found, _) in inputs.dotted() {
+        let (colour, own_um) = (colour::of(finding, inputs.manifest), found.placement.spacing_um);
+        let start = |at: f32, scale: f64| (f64::from(at) * scale - side / 2.0).round() as i64;
+        for point in &found.points {
+            let (x, y) =
+                (start(point.x, own_um.x / pixel_um.x), start(point.y, own_um.y / pixel_um.y));
+            canvas.fill(Rect::new(x, y, side as u32, side as u32), colour, opacity);
+        }
+    }
 }
 
 fn present(bounds: Rect, values: &[u8]) -> impl Iterator<Item = ((i64, i64), u8)> {

@@ -3,17 +3,14 @@
 //!
 //! Slim drops a report in which any group lacks a region or a finding.
 
-use dicom_dictionary_std::tags;
-
-use super::algorithm;
 use super::content::Relationship::{Contains, HasConceptMod, HasObsContext};
 use super::content::following;
-use crate::bundle::Finding;
+use super::{algorithm, totals};
 use crate::dicom::Code;
 use crate::dicom::write::DataSet;
 use crate::findings::{Object, OutsidePatch, Verdict};
 use crate::geometry::MatrixPoint;
-use crate::results::codes::{self, Concept, NO_UNITS, SQUARE_MICROMETRE, SQUARE_MILLIMETRE};
+use crate::results::codes::{self, NO_UNITS, SQUARE_MICROMETRE, SQUARE_MILLIMETRE};
 use crate::results::common::Common;
 use crate::slide::Level;
 
@@ -44,7 +41,7 @@ fn group(common: &Common<'_>, name: String, finding: Code, items: Vec<DataSet>) 
 
 fn slide(common: &Common<'_>, level: &Level) -> DataSet {
     let inputs = common.inputs;
-    let (judgement, coverage) = (&inputs.outcome.judgement, &inputs.outcome.coverage);
+    let judgement = &inputs.outcome.judgement;
     let (right, bottom) = (f64::from(level.grid.columns), f64::from(level.grid.rows));
     let corners = [(0.0, 0.0), (right, 0.0), (right, bottom), (0.0, bottom)]
         .map(|(x, y)| level.placement.to_slide(MatrixPoint { x, y }));
@@ -61,44 +58,21 @@ fn slide(common: &Common<'_>, level: &Level) -> DataSet {
     }
     for also in inputs.manifest.verdict.iter().flat_map(|rule| &rule.also) {
         let finding = inputs.manifest.finding(&also.finding);
-        items.extend(
-            finding.map(|finding| about(finding, codes::ALSO_THRESHOLD, also.threshold, NO_UNITS)),
-        );
+        items.extend(finding.map(|finding| {
+            totals::about(finding, codes::ALSO_THRESHOLD, also.threshold, NO_UNITS)
+        }));
     }
     // A count of zero from a slide that was not assessed would read as an all-clear.
     if inputs.verdict() != Verdict::NotAssessed {
-        items.push(Contains.number(codes::TISSUE_AREA, coverage.tissue_mm2(), SQUARE_MILLIMETRE));
-        items.extend(inputs.manifest.findings.iter().flat_map(|finding| totals(common, finding)));
+        items.extend(totals::all(inputs));
     }
     group(common, "Slide".into(), codes::WHOLE_SLIDE.code(), items)
 }
 
-fn totals(common: &Common<'_>, finding: &Finding) -> Vec<DataSet> {
-    let (outcome, manifest) = (common.inputs.outcome, common.inputs.manifest);
-    let Some(total) = outcome.findings.get(&finding.name) else { return Vec::new() };
-    let mut items = vec![about(finding, codes::TOTAL_AREA, total.area_um2, SQUARE_MICROMETRE)];
-    items.extend(
-        total.count.map(|count| about(finding, codes::OBJECT_COUNT, count as f64, NO_UNITS)),
-    );
-    if manifest.threshold_of(&finding.name).is_some() {
-        let objects = outcome.objects.iter();
-        let flagged = objects.filter(|object| object.flagged && object.finding == finding.name);
-        items.push(about(finding, codes::FLAGGED_COUNT, flagged.count() as f64, NO_UNITS));
-    }
-    items
-}
-
-/// A number about one finding. Viewers show no modifiers, so the meaning names the finding too.
-fn about(finding: &Finding, name: Concept, value: f64, unit: Concept) -> DataSet {
-    let name = name.meaning(&format!("{}: {}", name.code().meaning, finding.code.meaning));
-    let modifier = HasConceptMod.code(codes::FINDING, finding.code.clone());
-    Contains.number(name, value, unit).item(tags::CONTENT_SEQUENCE, modifier)
-}
-
 fn object(common: &Common<'_>, level: &Level, index: usize, object: &Object) -> Option<DataSet> {
     let finding = common.inputs.manifest.finding(&object.finding)?;
-    let read = common.inputs.layers.iter().find(|(layers, _)| layers.finding == finding.name);
-    let frame_of_reference = common.frame_of_reference_uid(read.map_or(level, |(_, level)| level));
+    let read = common.inputs.level_read(finding).unwrap_or(level);
+    let frame_of_reference = common.frame_of_reference_uid(read);
     let site = finding.site.clone().map(|site| HasConceptMod.code(codes::FINDING_SITE, site));
     let items = site.into_iter().chain([
         Contains.ring(codes::IMAGE_REGION, "POLYGON", &object.outline_mm, &frame_of_reference),

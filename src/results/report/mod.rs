@@ -2,6 +2,7 @@
 
 mod content;
 mod groups;
+mod totals;
 
 use std::io;
 use std::path::Path;
@@ -22,13 +23,13 @@ const UNKNOWN: &[u8] = b"Unknown";
 
 pub fn write(
     common: &Common<'_>,
-    segmentations: &[ResultFile],
+    overlays: &[ResultFile],
     folder: &Path,
 ) -> io::Result<ResultFile> {
     let inputs = common.inputs;
     let object = common.reference(uids::COMPREHENSIVE3_DSR_STORAGE, "report", FILE);
     let sources = common.sources();
-    let evidence = sources.iter().chain(segmentations.iter().flat_map(|file| &file.dicom));
+    let evidence = sources.iter().chain(overlays.iter().flat_map(|file| &file.dicom));
 
     let mut children = vec![HasConceptMod.code(codes::LANGUAGE, codes::ENGLISH)];
     children.extend(observer(inputs));

@@ -1,0 +1,122 @@
+//! From a stage's summits to its points: one for each plateau, and none too near its equal.
+
+use std::cmp::Reverse;
+
+use super::components::{Component, Sweep};
+use super::peaks::{FULL_HEIGHT, PeakPlane};
+use super::{AnalysisError, Progress, Resources};
+use crate::findings::{FindingPoints, Point};
+use crate::geometry::Placement;
+use crate::sync::in_parallel;
+
+/// Of one stage. A slide covered in lymphocytes from edge to edge has about 20 million.
+const MAX_POINTS: usize = 30_000_000;
+
+#[derive(Clone, Copy)]
+struct Peak {
+    x: f32,
+    y: f32,
+    /// Of its plateau.
+    pixels: u32,
+    height: u16,
+    rule: u8,
+    is_dropped: bool,
+}
+
+impl Peak {
+    fn at_centre_of(plateau: &Component, rule: usize) -> Self {
+        let pixels = plateau.pixels as f64;
+        Self {
+            x: (plateau.x_sum / pixels) as f32,
+            y: (plateau.y_sum / pixels) as f32,
+            pixels: u32::try_from(plateau.pixels).unwrap_or(u32::MAX),
+            height: (plateau.value_sum / pixels).round() as u16,
+            rule: rule as u8,
+            is_dropped: false,
+        }
+    }
+}
+
+/// One for each of the plane's rules.
+pub fn find(
+    plane: &PeakPlane,
+    placement: Placement,
+    resources: Resources<'_>,
+) -> Result<Vec<FindingPoints>, AnalysisError> {
+    let mut peaks = plateaus(plane, resources)?;
+    let reaches_px: Vec<_> = plane.rules.iter().map(|rule| rule.reach_px as f32).collect();
+    drop_crowded(&mut peaks, &reaches_px);
+
+    let none =
+        |finding: &String| FindingPoints { finding: finding.clone(), placement, points: vec![] };
+    let mut found: Vec<_> = plane.rules.iter().map(|rule| none(&rule.finding)).collect();
+    // Positions are positive, so their bits sort as they do.
+    peaks.sort_unstable_by_key(|peak| (peak.y.to_bits(), peak.x.to_bits(), peak.height));
+    for Peak { x, y, height, rule, .. } in peaks {
+        let probability = f32::from(height) / FULL_HEIGHT;
+        found[usize::from(rule)].points.push(Point { x, y, probability });
+    }
+    Ok(found)
+}
+
+/// Summits are joined wherever they touch, so the seams of blocks and windows play no part.
+fn plateaus(plane: &PeakPlane, resources: Resources<'_>) -> Result<Vec<Peak>, AnalysisError> {
+    let blocks = plane.blocks();
+    let bands: Vec<_> = blocks.chunk_by(|a, b| a.row == b.row).collect();
+    let mut sweeps: Vec<_> = plane.rules.iter().map(|_| Sweep::default()).collect();
+    let (mut peaks, mut done) = (Vec::new(), 0);
+    for together in bands.chunks(resources.threads.max(1)) {
+        for summits in in_parallel(together, |band| plane.summits(band)) {
+            for summit in summits? {
+                let length = (summit.columns.end - summit.columns.start) as f64;
+                sweeps[summit.rule].add(
+                    summit.y,
+                    summit.columns,
+                    f64::from(summit.height) * length,
+                );
+            }
+        }
+        for (rule, sweep) in sweeps.iter_mut().enumerate() {
+            peaks.extend(sweep.settled().map(|(_, plateau)| Peak::at_centre_of(&plateau, rule)));
+        }
+        if sweeps.iter().map(|sweep| sweep.labeller.label_count()).sum::<usize>() > MAX_POINTS {
+            let finding = plane.rules[0].finding.clone();
+            let what = "points, with the others of its stage";
+            return Err(AnalysisError::TooMany { finding, limit: MAX_POINTS, what });
+        }
+        done += together.len() as u64;
+        (resources.progress)(Progress { step: "points", done, total: bands.len() as u64 });
+    }
+    for (rule, sweep) in sweeps.iter_mut().enumerate() {
+        peaks.extend(sweep.finish().map(|(_, plateau)| Peak::at_centre_of(&plateau, rule)));
+    }
+    Ok(peaks)
+}
+
+/// Neither of two equal peaks hides the other. Where they are nearer than the reach, the wider
+/// plateau stays, and else the first.
+fn drop_crowded(peaks: &mut Vec<Peak>, reaches_px: &[f32]) {
+    let lane_px = reaches_px.iter().copied().fold(1.0, f32::max);
+    // A peak's rivals then lie in three short stretches.
+    let place = |peak: &Peak| (peak.height, (peak.y / lane_px) as i32, peak.x.to_bits());
+    peaks.sort_unstable_by_key(|peak| (place(peak), peak.y.to_bits(), peak.rule, peak.pixels));
+    let mut order: Vec<_> = (0..peaks.len() as u32).collect();
+    order.sort_by_key(|index| Reverse(peaks[*index as usize].pixels));
+    for index in order.into_iter().map(|index| index as usize) {
+        let own = peaks[index];
+        if own.is_dropped {
+            continue;
+        }
+        let (reach_px, (height, lane, _)) = (reaches_px[usize::from(own.rule)], place(&own));
+        for lane in lane - 1..=lane + 1 {
+            let [from, to] =
+                [own.x - reach_px, own.x + reach_px].map(|x| (height, lane, x.max(0.0).to_bits()));
+            let first = peaks.partition_point(|peak| place(peak) < from);
+            let near = (first..).zip(&mut peaks[first..]).take_while(|(_, peak)| place(peak) < to);
+            for (_, rival) in near.filter(|(other, _)| *other != index) {
+                rival.is_dropped |= (rival.x - own.x).abs().max((rival.y - own.y).abs()) < reach_px;
+            }
+        }
+    }
+    peaks.retain(|peak| !peak.is_dropped);
+}

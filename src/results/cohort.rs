@@ -1,0 +1,78 @@
+//! A cohort's table: a row for each slide, with the figures of its `result.json`.
+
+use std::io::{self, Write};
+
+use crate::bundle::{Finding, FindingKind, Manifest};
+use crate::findings::{Outcome, Statistics};
+use crate::spreadsheet::{self, Sheet};
+
+type Cell<'a, T> = Box<dyn Fn(&Outcome) -> Option<T> + 'a>;
+
+/// `slides` gives the name of each result's folder, and what that holds.
+pub fn write(
+    manifest: &Manifest,
+    slides: impl Iterator<Item = (String, Outcome)>,
+    out: impl Write,
+) -> io::Result<()> {
+    let (words, figures) = (words(), figures(manifest));
+    let names =
+        words.iter().map(|(name, _)| *name).chain(figures.iter().map(|(name, _)| &name[..]));
+    let names: Vec<_> = std::iter::once("folder").chain(names).map(spreadsheet::text).collect();
+    let mut sheet = Sheet::begin(out, &Vec::from_iter(names.iter().map(AsRef::as_ref)))?;
+    for (folder, outcome) in slides {
+        let words = words.iter().map(|(_, cell)| cell(&outcome).unwrap_or_default());
+        let words =
+            std::iter::once(folder).chain(words).map(|it| spreadsheet::text(&it).into_owned());
+        // Figures of part of a slide would pass for the whole slide's.
+        let figure = |cell: &Cell<'_, f64>| cell(&outcome).filter(|_| outcome.coverage.is_full());
+        let figures = figures.iter().map(|(_, cell)| figure(cell).map(|it| it.to_string()));
+        sheet.row(&Vec::from_iter(words.chain(figures.map(Option::unwrap_or_default))))?;
+    }
+    sheet.finish()
+}
+
+fn words() -> [(&'static str, Cell<'static, String>); 9] {
+    let source = |it: &Outcome| {
+        let sources = it.provenance.sources.iter();
+        Some(sources.min_by_key(|source| !source.analysed)?.path.clone())
+    };
+    [
+        ("container_id", Box::new(|it| it.container_id.clone())),
+        ("series_uid", Box::new(|it| Some(it.series_uid.clone()))),
+        ("source", Box::new(source)),
+        ("bundle", Box::new(|it| Some(it.provenance.model.name.clone()))),
+        ("bundle_version", Box::new(|it| Some(it.provenance.model.version.clone()))),
+        ("bundle_sha256", Box::new(|it| Some(it.provenance.model.sha256.to_string()))),
+        ("verdict", Box::new(|it| Some(it.judgement.verdict().word().into()))),
+        ("score", Box::new(|it| it.judgement.score().map(|score| score.to_string()))),
+        ("not_seen", Box::new(|it| it.coverage.shortfall())),
+    ]
+}
+
+fn figures(manifest: &Manifest) -> Vec<(String, Cell<'_, f64>)> {
+    fn of_statistics<'a>(figure: impl Fn(&Statistics) -> Option<f64> + 'a) -> Cell<'a, f64> {
+        Box::new(move |outcome| figure(outcome.statistics.as_ref()?))
+    }
+    let mut columns = vec![("tissue_um2".into(), of_statistics(|it| Some(it.tissue_um2)))];
+    for Finding { name, kind, .. } in &manifest.findings {
+        let mut add = |ending: &str, cell| columns.push((format!("{name}_{ending}"), cell));
+        if *kind != FindingKind::Area {
+            add("count", Box::new(move |it| Some(it.findings.get(name)?.count? as f64)));
+        }
+        if *kind != FindingKind::Points {
+            add("area_um2", Box::new(move |it| it.findings.get(name)?.area_um2));
+            add("share", of_statistics(move |it| it.shares.get(name).copied()));
+            continue;
+        }
+        add("per_mm2", of_statistics(move |it| it.densities.get(name)?.tissue?.per_mm2));
+        for area in manifest.findings_of(FindingKind::Area).map(|area| &area.name) {
+            let within = move |it: &Statistics| it.densities.get(name)?.within.get(area).copied();
+            add(
+                &format!("in_{area}_count"),
+                of_statistics(move |it| Some(within(it)?.count as f64)),
+            );
+            add(&format!("in_{area}_per_mm2"), of_statistics(move |it| within(it)?.per_mm2));
+        }
+    }
+    columns
+}
