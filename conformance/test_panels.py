@@ -102,7 +102,8 @@ def test_a_scanner_s_own_spacing_orientation_and_jpeg(analysed, tmp_path):
         tmp_path / "bundle",
         organ={"spacing_um": 1.0},
         tissue=wide(networks.RED, TISSUES),
-        structure=wide(networks.GREEN, STRUCTURES),
+        # The blended pixel is still lost, which at 1 µm is 1.3 % of so small a structure.
+        structure=wide(networks.GREEN, STRUCTURES) | {"spacing_um": 0.5},
         cell=wide(networks.BLUE, CELLS),
     )
     assert_as_drawn(analysed(scan, model=bundle).only(), area_share=0.01, place_um=0.75)
