@@ -13,8 +13,7 @@ from node.samples import CLEAR, LESION_AT_TOP
 from support.dcmtk import storescu
 from support.edits import everywhere, identity_of
 from support.headers import new_uid
-from support.needs import REPOSITORY
-from support.orthanc import orthanc
+from support.orthanc import ROUTE_SLIDES, orthanc
 from support.processes import free_port, wait_for
 
 FORWARD_EVERYTHING = """
@@ -220,8 +219,7 @@ def test_sixteen_senders_at_once(new_node, new_slide, archive):
 
 @pytest.mark.parametrize("recipe", ["everything", "ours"])
 def test_no_loop_with_an_orthanc_that_forwards(recipe, new_node, new_slide):
-    ours = (REPOSITORY / "deploy" / "orthanc" / "route-to-fimbria.lua").read_text()
-    lua = ours if recipe == "ours" else FORWARD_EVERYTHING
+    lua = ROUTE_SLIDES if recipe == "ours" else FORWARD_EVERYTHING
     pacs_port, slide = free_port(), new_slide()
     node = new_node()
     node.configure(

@@ -11,17 +11,11 @@ from typing import Any
 
 from pydicom import Dataset, dcmread
 
-from support.needs import loopback_only, tool, unavailable
+from support.needs import REPOSITORY, loopback_only, tool, unavailable
 from support.processes import LOOPBACK, free_port, server
 
-# Lua that sends each slide instance on to the modality named "fimbria".
-ROUTE_SLIDES = """
-function OnStoredInstance(instanceId, tags, metadata)
-  if tags['Modality'] == 'SM' then
-    SendToModality(instanceId, 'fimbria')
-  end
-end
-"""
+# The recipe that users get. It sends each slide instance on to the modality named "fimbria".
+ROUTE_SLIDES = (REPOSITORY / "deploy" / "orthanc" / "route-to-fimbria.lua").read_text()
 
 
 def dicomweb_plugin() -> str:
