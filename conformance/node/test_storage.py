@@ -1,11 +1,14 @@
 """The data folder: a full disk, retention, privacy, ownership and old formats."""
 
+import json
 import shutil
 import sqlite3
 import stat
 import subprocess
 from contextlib import closing
 from pathlib import Path
+
+import pytest
 
 from node.harness import destination, route
 from node.pacs import Archive, offer, send, verdict
@@ -16,7 +19,6 @@ from support.processes import wait_for
 
 OUT_OF_RESOURCES = 0xA700
 AT_ONCE = {"dicom": {"deadline_s": 0.5}, "storage": {"keep_pixels_days": 0}}
-FORMAT_1 = Path(__file__).parent / "format-1"
 
 
 def test_senders_are_refused_before_the_disk_fills(new_node, new_slide, archive):
@@ -177,19 +179,28 @@ def test_slides_are_not_swept_away_when_the_ledger_is_missing(new_node, new_slid
     assert len(node.spooled()) == 1
 
 
-def test_a_data_folder_of_format_1_is_taken_up_where_it_stopped(new_node, archive):
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+@pytest.mark.parametrize("way", ["in place", "restored"])
+def test_an_old_data_folder_is_taken_up_where_it_stopped(name, way, new_node, archive):
     """Slide 1 was delivered, 2 had results for a destination that was down, and 3 was queued."""
     node = new_node(storage={"keep_pixels_days": 36500})
-    shutil.copytree(FORMAT_1 / "data", node.data)
+    old = Path(__file__).parent / name
+    shutil.copytree(old / "data", node.data)
     with closing(sqlite3.connect(node.data / "ledger.sqlite")) as database:
-        database.executescript((FORMAT_1 / "ledger.sql").read_text())
+        database.executescript((old / "ledger.sql").read_text())
     frozen = [path.read_bytes() for path in (node.data / "results").rglob("*.dcm")]
+    if way == "restored":
+        copy = node.data.rename(node.folder / "copy")
+        assert node.command("restore", copy, "--without-archive").returncode == 0
     with node:
         node.settled(3)
-        send(node.port, sorted((FORMAT_1 / "data" / "spool").iterdir()))
+        send(node.port, sorted((old / "data" / "spool").iterdir()))
         views = node.settled(3)
-        head = (FORMAT_1 / "audit-head").read_text().strip()
+        head = (old / "audit-head").read_text().strip()
         assert node.command("audit", "verify", "--head", head).returncode == 0
+        # It holds the tables, and so format 2's review of slide 1, against the log.
+        shares = json.loads(node.command("audit", "export", "--shares", "--json").stdout)
+    assert not shares["faults"] and ('"objects_reviewed": 1' in json.dumps(shares)) == ("2" in name)
     said = [(it["container_id"], [job["verdict"] for job in it["jobs"]]) for it in views]
     assert said == [("ONE", ["suspicious"]), ("TWO", ["not_suspicious"]), ("THREE", ["suspicious"])]
     stored, new = archive.reports()

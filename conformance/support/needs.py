@@ -28,6 +28,13 @@ def tool(name: str, debian_package: str) -> str:
     )
 
 
+def conda_tool(name: str) -> str:
+    """One that tests/install has from conda-forge."""
+    return shutil.which(name, path=REPOSITORY / ".conda" / "bin") or unavailable(
+        f"{name} is missing: install micromamba, and run tests/install"
+    )
+
+
 def fimbria_binary() -> Path:
     path = Path(os.environ.get("FIMBRIA", REPOSITORY / "target" / "release" / "fimbria"))
     if not path.is_file():

@@ -79,7 +79,8 @@ class Analysis:
 
 def environment(data_home: Path, onnxruntime: bool = True) -> dict[str, str]:
     """Hides any ONNX Runtime that the user installed, and offers the Python package's."""
-    variables = os.environ | {"XDG_DATA_HOME": str(data_home), "ORT_DISABLE_TELEMETRY": "1"}
+    folders = {"XDG_DATA_HOME": str(data_home), "XDG_DATA_DIRS": str(data_home / "system")}
+    variables = os.environ | folders | {"ORT_DISABLE_TELEMETRY": "1"}
     variables.pop("ORT_DYLIB_PATH", None)
     if onnxruntime:
         variables["ORT_DYLIB_PATH"] = str(onnxruntime_library())

@@ -2,11 +2,13 @@
 
 mod analyze;
 mod audit;
+mod backup;
 mod check;
 mod demo;
 mod evaluate;
 mod exit;
 mod inspect;
+mod manual;
 mod model;
 mod output;
 mod patches;
@@ -47,6 +49,10 @@ enum Command {
     Reviews(reviews::Arguments),
     /// Explain or reproduce a result, check an archive, or read a node's audit log
     Audit(audit::Arguments),
+    /// Copy a node's data folder, whether or not the node is running
+    Backup(backup::BackupArguments),
+    /// Fill a node's empty data folder from a backup
+    Restore(backup::RestoreArguments),
     /// Analyse slides in files or folders, with no node
     Analyze(analyze::Arguments),
     /// Compare the results of `analyze` with a site's own labels
@@ -59,6 +65,11 @@ enum Command {
     Patches(patches::Arguments),
     /// Install ONNX Runtime, or say which one is used
     Runtime(runtime::Arguments),
+    /// Print a shell's completions
+    Completions(manual::CompletionsArguments),
+    /// Write the manual pages
+    #[command(hide = true)]
+    Manual(manual::ManualArguments),
     #[command(name = child::COMMAND, hide = true)]
     AnalysisProcess,
 }
@@ -78,6 +89,10 @@ pub fn main() -> ExitCode {
         Command::Tokens(arguments) => tokens::run(arguments),
         Command::Reviews(arguments) => reviews::run(arguments),
         Command::Audit(arguments) => audit::run(arguments),
+        Command::Backup(arguments) => backup::back_up(arguments),
+        Command::Restore(arguments) => backup::restore(arguments),
+        Command::Completions(arguments) => manual::completions(arguments),
+        Command::Manual(arguments) => manual::manual(arguments),
         Command::AnalysisProcess => {
             child::serve();
             Ok(ExitCode::SUCCESS)

@@ -1,6 +1,7 @@
 //! Runs networks, on ONNX Runtime or the embedded tract.
 
 mod buffers;
+pub mod install;
 mod networks;
 mod onnx_runtime;
 pub mod runtime;

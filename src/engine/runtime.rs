@@ -1,9 +1,8 @@
-//! Finds and installs the ONNX Runtime library, which comes inside its makers' Python wheels.
+//! Finds the ONNX Runtime library, which comes inside its makers' Python wheels.
 
 use std::ffi::{CStr, OsStr};
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
-use std::{env, fs, io};
+use std::{env, fs};
 
 use super::EngineError;
 use crate::dicom::Sha256;
@@ -13,62 +12,41 @@ pub const LIBRARY_VARIABLE: &str = "ORT_DYLIB_PATH";
 const CUDA_LIBRARIES: [&str; 7] =
     ["libcudart", "libcublasLt", "libcublas", "libnvrtc", "libcurand", "libcufft", "libcudnn"];
 
-#[derive(Debug, thiserror::Error)]
-pub enum InstallError {
-    #[error("this user has no data folder: set HOME or XDG_DATA_HOME")]
-    NoDataFolder,
-    #[error("cannot run {}: {cause}. Install Python 3 with pip, or name it with --python", python.display())]
-    NoPython { python: PathBuf, cause: io::Error },
-    #[error("pip could not get {package} ({status}); what was installed before is unchanged")]
-    Pip { package: String, status: ExitStatus },
-    #[error("{package} holds no ONNX Runtime library for this platform")]
-    NoLibrary { package: String },
-    #[error(transparent)]
-    Unusable(#[from] EngineError),
-    #[error("cannot write to {}: {cause}", folder.display())]
-    Io { folder: PathBuf, cause: io::Error },
+/// Whom an installed runtime serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    User,
+    /// Every user, a service's too, none of whom can change it.
+    System,
 }
 
-/// The library that `ORT_DYLIB_PATH` names, else the installed one.
+impl Owner {
+    /// By the XDG Base Directory Specification. The first is the one to install into.
+    pub(super) fn folders(self) -> Vec<PathBuf> {
+        let mut shared = Vec::from_iter(
+            env::split_paths(&env::var_os("XDG_DATA_DIRS").unwrap_or_default())
+                .filter(|folder| folder.is_absolute()),
+        );
+        let usual = PathBuf::from("/usr/local/share");
+        // A desktop puts its own folders first, where a service would not look.
+        if shared.is_empty() || shared.contains(&usual) {
+            shared.insert(0, usual);
+        }
+        let bases = match self {
+            Self::User => Vec::from_iter(dirs::data_local_dir()),
+            Self::System => shared,
+        };
+        bases.iter().map(|base| base.join("fimbria").join("runtime")).collect()
+    }
+}
+
+/// The library that `ORT_DYLIB_PATH` names, else the user's, else the system's.
 pub fn find() -> Option<PathBuf> {
     match env::var_os(LIBRARY_VARIABLE).filter(|named| !named.is_empty()) {
         Some(named) => std::path::absolute(named).ok(),
-        None => library_in(&install_folder()?),
+        None => ([Owner::User, Owner::System].into_iter().flat_map(Owner::folders))
+            .find_map(|folder| library_in(&folder)),
     }
-}
-
-/// Replaces the installed runtime once the new one is known to load. Returns its library.
-pub fn install(python: &Path, gpu: bool) -> Result<PathBuf, InstallError> {
-    let folder = install_folder().ok_or(InstallError::NoDataFolder)?;
-    let parent = folder.parent().ok_or(InstallError::NoDataFolder)?;
-    let unwritable = |cause| InstallError::Io { folder: parent.into(), cause };
-    fs::create_dir_all(parent).map_err(unwritable)?;
-    let staging = tempfile::tempdir_in(parent).map_err(unwritable)?;
-    let (new, old) = (staging.path().join("new"), staging.path().join("old"));
-
-    let name = if gpu { "onnxruntime-gpu[cuda,cudnn]" } else { "onnxruntime" };
-    let package = format!("{name}>=1.{},<2", ort::MINOR_VERSION);
-    let status = Command::new(python)
-        .args(["-I", "-m", "pip", "install", "--only-binary=:all:", "--no-compile"])
-        .args(["--no-warn-conflicts", "--disable-pip-version-check"])
-        // Of a wheel's dependencies only NVIDIA's libraries are of use.
-        .args((!gpu).then_some("--no-deps"))
-        .arg("--target")
-        .args([new.as_os_str(), package.as_ref()])
-        .env("PIP_ROOT_USER_ACTION", "ignore")
-        .status()
-        .map_err(|cause| InstallError::NoPython { python: python.into(), cause })?;
-    if !status.success() {
-        return Err(InstallError::Pip { package, status });
-    }
-    let library = library_in(&new).ok_or(InstallError::NoLibrary { package })?;
-    version_of(&library)?;
-
-    if folder.exists() {
-        fs::rename(&folder, old).map_err(unwritable)?;
-    }
-    fs::rename(&new, &folder).map_err(unwritable)?;
-    Ok(folder.join(library.strip_prefix(&new).unwrap_or(&library)))
 }
 
 /// The version that the library itself reports.
@@ -132,11 +110,7 @@ pub(super) fn preload_cuda_beside(library: &Path) {
     }
 }
 
-fn install_folder() -> Option<PathBuf> {
-    Some(dirs::data_local_dir()?.join("fimbria").join("runtime"))
-}
-
-fn library_in(packages: &Path) -> Option<PathBuf> {
+pub(super) fn library_in(packages: &Path) -> Option<PathBuf> {
     entries(&packages.join("onnxruntime").join("capi"))
         .find(|file| is_library(file, "libonnxruntime"))
 }
@@ -146,6 +120,6 @@ fn is_library(file: &Path, name: &str) -> bool {
     file.file_prefix() == Some(OsStr::new(name)) && file.extension() != Some(OsStr::new("a"))
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub(super) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }

@@ -43,6 +43,7 @@ words! {
         Viewed = "viewed",
         Exported = "exported",
         Reviewed = "reviewed",
+        Restored = "restored",
     }
 }
 

@@ -3,6 +3,7 @@
 //! A file is moved into place and synced before the ledger names it, and removed only after the
 //! ledger has let go of it. So a crash can leave a file too many, never one too few.
 
+use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -138,6 +139,17 @@ impl DataFolder {
         Ok(())
     }
 
+    /// For a backup: removes all else from the subfolders.
+    pub(super) fn keep_only(&self, places: &HashSet<PathBuf>) -> Result<()> {
+        for name in SUBFOLDERS {
+            for path in list(&self.0.join(name))?.iter().filter(|path| !places.contains(*path)) {
+                let remove = if path.is_dir() { fs::remove_dir_all } else { fs::remove_file };
+                remove(path).map_err(at(path))?;
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn remove_spooled(&self, file: Sha256) -> Result<()> {
         let path = self.spooled(file);
         match fs::remove_file(&path) {
@@ -147,23 +159,23 @@ impl DataFolder {
     }
 }
 
-fn make_private_folder(path: &Path) -> Result<()> {
+pub(super) fn make_private_folder(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at(path))
 }
 
-fn open_private(path: &Path) -> Result<File> {
+pub(super) fn open_private(path: &Path) -> Result<File> {
     OpenOptions::new().append(true).create(true).mode(0o600).open(path).map_err(at(path))
 }
 
-fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+pub(super) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(folder).and_then(|all| all.map(|entry| Ok(entry?.path())).collect());
     entries.map_err(at(folder))
 }
 
-fn sync(folder: &Path) -> Result<()> {
+pub(super) fn sync(folder: &Path) -> Result<()> {
     File::open(folder).and_then(|file| file.sync_all()).map_err(at(folder))
 }
 
-fn at(path: &Path) -> impl FnOnce(io::Error) -> LedgerError {
+pub(super) fn at(path: &Path) -> impl FnOnce(io::Error) -> LedgerError {
     move |cause| LedgerError::File { path: path.into(), cause }
 }

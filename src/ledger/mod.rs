@@ -2,12 +2,15 @@
 //! SQLite, and the folder of files that they name. It stores; the node decides.
 
 mod audit;
+mod backup;
 mod columns;
 mod deliveries;
 mod folder;
+mod holdings;
 mod instances;
 mod jobs;
 mod listing;
+mod lost;
 mod reckoning;
 mod reviews;
 mod slides;
@@ -21,12 +24,15 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, Transactio
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use audit::{Break, Entry, Event, EventKind, Head, Link, Object, Party};
+pub use backup::Restore;
 pub use columns::Time;
 pub use deliveries::{Delivery, DeliveryState, Outage};
 pub use folder::DataFolder;
+pub use holdings::{Holding, Loss};
 pub use instances::{InstanceId, InstanceRecord, Origin, Received};
 pub use jobs::{Cause, Failures, Inputs, JobId, JobRecord, JobState, Summary, Task, TaskId};
 pub use listing::{CaseFilter, CaseId, CaseOrder, CaseRow, SlideRow};
+pub use lost::LostReport;
 pub use reviews::{Decision, Review, ReviewTally};
 pub use slides::{SlideId, SlideRecord, SlideState};
 pub use tokens::{Scope, TokenRecord};

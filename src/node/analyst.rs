@@ -102,7 +102,7 @@ fn claim(shared: &Shared, tx: &Tx<'_>) -> Result<Option<Claim>> {
     earlier.retain(|job| matches!(job.state, JobState::Superseded | JobState::Doubled));
     let input = |it| Input { instance: tx.in_spool(it), sha256: Some(it.received.file_sha256) };
     let current = tx.current_job(record.task)?.and_then(|job| job.summary);
-    let job = Job {
+    let mut job = Job {
         inputs: instances.iter().map(input).collect(),
         bundle: shared.shelf.location(record.bundle_sha256),
         bundle_sha256: record.bundle_sha256,
@@ -116,6 +116,7 @@ fn claim(shared: &Shared, tx: &Tx<'_>) -> Result<Option<Claim>> {
             .collect(),
         extras: choice::extras(&shared.config.destinations),
     };
+    super::recovery::cite_lost_reports(tx, &tx.task(record.task)?, &mut job)?;
     Ok(Some(Claim { slide, record, job }))
 }
 

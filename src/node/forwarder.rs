@@ -83,6 +83,7 @@ fn translate(tx: &Tx<'_>, entry: Entry) -> Result<Vec<AuditEvent>> {
         (Kind::TokenMade | Kind::TokenRevoked, _) => {
             vec![EventKind::ConfigurationChanged { subject: "tokens".into() }]
         }
+        (Kind::Restored, _) => vec![EventKind::ConfigurationChanged { subject: "ledger".into() }],
         (_, None) => Vec::new(),
         (Kind::Received | Kind::Corrected | Kind::InstanceRefused, Some(study)) => {
             vec![EventKind::Received { from: peer, study }]

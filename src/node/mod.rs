@@ -20,6 +20,7 @@ mod keeper;
 mod plan;
 mod planner;
 mod publish;
+pub mod recovery;
 mod register;
 pub mod requests;
 pub mod reviews;

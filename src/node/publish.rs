@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::plan;
 use super::rules::results::{self, Issue};
+use super::{plan, recovery};
 use crate::config::Destination;
 use crate::dicom::Sha256;
 use crate::dicom::content::ContentDigest;
@@ -50,7 +50,9 @@ pub fn finish(
     let current = tx.current_job(task.id)?;
 
     let standing = current.as_ref().and_then(|current| current.summary.as_ref());
-    let ending = match (results::issue(job.cause, standing, &summary), current) {
+    let issue = recovery::protect_lost_flag(tx, &task, current.as_ref(), summary.verdict)?
+        .unwrap_or_else(|| results::issue(job.cause, standing, &summary));
+    let ending = match (issue, current) {
         (Issue::Withhold(why), _) => {
             tx.finish_job(id, JobState::Withheld, &summary, Some(why))?;
             format!(" Not issued. {why}")

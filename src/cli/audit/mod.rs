@@ -17,6 +17,7 @@ use super::output::{self, local_time, printable};
 use super::serve::ConfigFile;
 use crate::analysis::OnProgress;
 use crate::ledger::{Entry, Head, Ledger};
+pub(super) use service::Service;
 
 /// The exit code of a check that found no fault, but could not see everything.
 const UNSEEN: u8 = 3;

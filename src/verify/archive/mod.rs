@@ -3,6 +3,7 @@
 mod check;
 mod issued;
 mod listing;
+pub mod lost;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;

@@ -1,0 +1,255 @@
+"""`fimbria backup` and `fimbria restore`, as docs/backup.md has them."""
+
+import json
+import os
+import shutil
+import stat
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from node.harness import destination
+from node.pacs import predecessors, send, verdict
+from node.samples import CLEAR, LESION_AT_BOTTOM, LESION_AT_TOP
+from support.edits import everywhere
+from support.orthanc import ROUTE_SLIDES, dicomweb_plugin, orthanc
+from support.processes import LOOPBACK, free_port, wait_for
+
+
+@pytest.fixture
+def backup(tmp_path):
+    return tmp_path / "backup"
+
+
+def succeed(node, *arguments):
+    done = node.command(*arguments)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def restore(node, backup, archive):
+    """The node's disk is lost. The archive's administrator exports all that the node has sent."""
+    shutil.rmtree(node.data)
+    shutil.rmtree(exported := node.folder / "exported", ignore_errors=True)
+    exported.mkdir()
+    (exported / "README.TXT").write_text("No DICOM file.")
+    for number, dataset in enumerate(archive.stored()):
+        dataset.save_as(exported / f"IM{number}")
+    return succeed(node, "restore", backup, "--reports", exported)
+
+
+def current(reports):
+    """The verdicts of the reports that no other supersedes, with their slides' names."""
+    superseded = set().union(*map(predecessors, reports))
+    standing = {it.SOPInstanceUID: it for it in reports if it.SOPInstanceUID not in superseded}
+    return sorted((it.SeriesDescription.split(":")[0], verdict(it)) for it in standing.values())
+
+
+def test_backups_beside_a_busy_node_are_whole(new_node, new_slide, archive, backup):
+    """Slides come, are corrected and expire meanwhile, so files appear and vanish."""
+    slides = [new_slide(container_id=f"S{number}") for number in range(8)]
+    node = new_node(dicom={"deadline_s": 0.5}, storage={"keep_pixels_days": 0})
+
+    def work():
+        for slide in slides:
+            for name in ("First^Test", "Second^Test"):
+                everywhere(PatientName=name)(slide)
+                send(node.port, slide.save(slide.folder).paths)
+            node.settled()
+
+    copies = []
+    with node, ThreadPoolExecutor() as pool:
+        working = pool.submit(work)
+        while not working.done():
+            head = succeed(node, "backup", backup).split()[-1]
+            copy = shutil.copytree(backup, f"{backup}-{len(copies)}", copy_function=os.link)
+            copies.append((head, copy))
+        working.result()
+    for head, copy in copies[:: max(1, len(copies) // 8)]:
+        shutil.rmtree(node.data)
+        succeed(node, "restore", copy, "--without-archive")
+        succeed(node, "audit", "verify", "--head", head)
+
+
+def test_each_scan_has_one_current_result_after_a_restore(
+    new_node, new_slide, archive, backup, stopped_analysis
+):
+    names = ["done", "corrected", "running", "later"]
+    slides = {name: new_slide(container_id=name) for name in names}
+    with new_node() as node:
+        send(node.port, slides["done"].paths + slides["corrected"].paths)
+        node.settled(2)
+        with stopped_analysis(node):
+            send(node.port, slides["running"].paths)
+            node.until(lambda view: view["status"] == "analysing", slide=3)
+            head = succeed(node, "backup", backup).split()[-1]
+        everywhere(PatientID="SYNTHETIC-0002")(slides["corrected"])
+        slides["corrected"].save(slides["corrected"].folder)
+        send(node.port, slides["corrected"].paths + slides["later"].paths)
+        node.settled(4)
+        later_head = succeed(node, "audit", "head").strip()
+    assert len(archive.reports()) == 5
+
+    assert "supersede: 3." in restore(node, backup, archive)
+    with node:
+        assert [it["status"] for it in node.settled(3)] == ["done", "held", "held"]
+        assert len(archive.reports()) == 5
+        send(node.port, [slide.paths[0] for slide in slides.values()])
+        assert {it["status"] for it in node.settled(4)} == {"done"}
+    assert len(archive.reports()) == 8
+    assert current(archive.reports()) == [(name, "suspicious") for name in sorted(names)]
+    last = [it for it in archive.reports() if it.SeriesDescription.startswith("corrected")][-1]
+    assert last.PatientID == "SYNTHETIC-0002"
+    archive.assert_repeats_are_identical()
+
+    succeed(node, "audit", "verify", "--head", head)
+    succeed(node, "audit", "export", "--shares")
+    assert node.command("audit", "verify", "--head", later_head).returncode == 1
+    (entry,) = node.audit("restored")
+    assert head in entry["detail"] and len(entry["objects"]) == 3
+    succeed(node, "backup", backup)
+
+
+def test_what_was_owed_is_done_and_no_uid_gets_other_content(
+    new_node, new_slide, archive, backup, stopped_analysis
+):
+    archive.stop()
+    with new_node() as node:
+        send(node.port, new_slide(CLEAR, container_id="unsent").paths)
+        node.until(lambda view: view["status"] == "delivering")
+        with stopped_analysis(node):
+            send(node.port, new_slide(container_id="running").paths)
+            node.until(lambda view: view["status"] == "analysing", slide=2)
+            succeed(node, "backup", backup)
+        archive.start()
+        node.settled(2)
+    shutil.rmtree(node.data)
+    succeed(node, "restore", backup, "--without-archive")
+    with node:
+        assert {it["status"] for it in node.settled(2)} == {"done"}
+    archive.assert_repeats_are_identical()
+    # The price of not asking the archive, which the docs state.
+    assert [name for name, _ in current(archive.reports())] == ["running", "running", "unsent"]
+
+
+def test_a_flag_from_after_the_backup_is_not_withdrawn(new_node, new_slide, archive, backup):
+    slide = new_slide(LESION_AT_BOTTOM, parts=2, container_id="S")
+    with new_node() as node:
+        succeed(node, "backup", backup)
+        send(node.port, slide.paths)
+        node.settled()
+    restore(node, backup, archive)
+    node.configure(dicom={"deadline_s": 0.5})
+    with node:
+        send(node.port, slide.paths[:1])
+        (view,) = node.settled()
+        assert view["status"] == "held" and "flags it" in view["reason"]
+        node.ask("rerun", 1)
+        assert node.settled()[0]["status"] == "held" and len(archive.reports()) == 1
+        send(node.port, slide.paths)
+        assert node.settled()[0]["status"] == "done"
+    assert len(archive.reports()) == 2 and current(archive.reports()) == [("S", "suspicious")]
+
+
+def test_a_snapshot_is_restored_with_the_reports_in_orthanc(new_node, new_slide, backup, tmp_path):
+    port, settings = free_port(), {"Plugins": [dicomweb_plugin()]}
+    node, slide = new_node(destination=[destination(port)]), new_slide(container_id="S")
+    with orthanc(tmp_path / "orthanc", node.port, ROUTE_SLIDES, port, settings) as pacs:
+        node.start()
+        pacs.upload(slide.paths[0])
+        node.settled()
+        node.kill()
+        shutil.copytree(node.data, backup)
+        assert (backup / "ledger.sqlite-wal").stat().st_size
+        with node:
+            node.ask("rerun", 1)
+            node.settled()
+        shutil.rmtree(node.data)
+        url = f"http://{LOOPBACK}:{pacs.http_port}"
+        assert node.command("restore", backup, "--url", f"{url}/wrong").returncode == 1
+        assert "supersede: 1." in succeed(node, "restore", backup, "--url", f"{url}/dicom-web")
+        with node:
+            send(node.port, slide.paths)
+            assert node.settled()[0]["status"] == "done"
+        reports = pacs.instances("SR")
+    assert len(reports) == 3 and current(reports) == [("S", "suspicious")]
+
+
+def test_a_backup_is_private_copies_only_news_and_forgets_expired_pixels(
+    new_node, new_slide, backup
+):
+    with new_node() as node:
+        send(node.port, new_slide().paths)
+        node.settled()
+        succeed(node, "backup", backup)
+        assert not [
+            it for it in [backup, *backup.rglob("*")] if stat.S_IMODE(it.stat().st_mode) & 7
+        ]
+        assert "with 0 MB" in succeed(node, "backup", backup) and any(backup.glob("spool/*"))
+        node.restart(dicom={"deadline_s": 0.5}, storage={"keep_pixels_days": 0})
+        wait_for(lambda: not node.spooled(), "the pixels to expire")
+        succeed(node, "backup", backup)
+    assert not any(backup.glob("spool/*")) and any(backup.glob("results/*/report.dcm"))
+
+
+def test_damage_is_named_and_never_analysed_or_sent(new_node, new_slide, archive, backup):
+    slide = new_slide(LESION_AT_TOP)
+    archive.stop()
+    with new_node() as node:
+        send(node.port, slide.paths)
+        node.until(lambda view: view["status"] == "delivering")
+    succeed(node, "backup", backup)
+    damaged = [*backup.glob("spool/*"), *backup.glob("results/*/seg-*"), *backup.glob("*/*/*.onnx")]
+    for path in damaged:
+        path.write_bytes(path.read_bytes()[:-2] + b"!!")
+    shutil.rmtree(node.data)
+    done = node.command("restore", backup, "--without-archive")
+    assert done.returncode == 1 and done.stderr.count("damaged") == len(damaged) == 3
+    archive.start()
+    with node:
+        assert node.settled()[0]["status"] == "refused"
+        assert "Send the slide again" in node.command("slides", "rerun", 1).stderr
+        send(node.port, slide.paths)
+        node.ask("rerun", 1)
+        assert node.settled()[0]["status"] == "done"
+    assert not any(it.content.endswith(b"!!") for it in archive.arrivals)
+
+    node.spooled()[0].unlink()
+    done = node.command("backup", node.folder / "second")
+    assert done.returncode == 1 and "An instance of slide 1 is missing" in done.stderr
+
+
+def test_a_token_that_may_have_been_revoked_does_not_come_back(new_node, backup):
+    node = new_node()
+    succeed(node, "tokens", "add", "Dr Example")
+    succeed(node, "backup", backup)
+    shutil.rmtree(node.data)
+    assert "Dr Example" in succeed(node, "restore", backup, "--without-archive")
+    (token,) = json.loads(succeed(node, "tokens", "list", "--json"))
+    assert token["revoked"]
+
+
+def test_nothing_is_overwritten_by_mistake(new_node, backup, tmp_path):
+    def refused(*arguments):
+        done = node.command(*arguments)
+        assert done.returncode
+        return done.stderr
+
+    with new_node() as node:
+        succeed(node, "backup", backup)
+        assert "other files" in refused("backup", node.data)
+        assert "another node is using" in refused("restore", backup, "--without-archive")
+    ledger = (backup / "ledger-backup.sqlite").read_bytes()
+    assert "not empty" in refused("restore", backup, "--without-archive")
+
+    shutil.rmtree(node.data)
+    (empty := tmp_path / "empty").mkdir()
+    assert "no finished backup" in refused("restore", empty, "--without-archive")
+    assert "--reports" in refused("restore", backup)
+    assert "none of Fimbria's reports" in refused("restore", backup, "--reports", empty)
+    # The node comes up on a new disk, and the nightly backup runs.
+    with node:
+        assert "another node" in refused("backup", backup)
+    node.configure(data_dir=str(backup))
+    assert "Restore the ledger" in refused("serve")
+    assert (backup / "ledger-backup.sqlite").read_bytes() == ledger

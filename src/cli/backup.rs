@@ -1,0 +1,121 @@
+//! `fimbria backup` and `fimbria restore`.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{ArgGroup, Args};
+
+use super::Failure;
+use super::audit::Service;
+use super::output::{local_time, printable};
+use super::serve::ConfigFile;
+use super::slides::operator;
+use crate::ledger::{Event, EventKind, Holding, Ledger, LedgerError, Loss, Restore};
+use crate::node::recovery::{self, Recovered};
+use crate::verify::archive::lost::Search;
+
+#[derive(Args)]
+pub struct BackupArguments {
+    /// A new folder, or this node's last backup, which is brought up to date
+    folder: PathBuf,
+    #[command(flatten)]
+    file: ConfigFile,
+}
+
+pub fn back_up(BackupArguments { folder, file }: BackupArguments) -> Result<ExitCode, Failure> {
+    let mut ledger = Ledger::visit(&file.load()?.data_dir)?;
+    let event = Event::new(EventKind::Exported, "A backup of the data folder was begun.");
+    // A full disk is a reason for a backup, and must not prevent one.
+    if let Err(error) = ledger.write(|tx| tx.audit(Event { user: Some(operator()), ..event })) {
+        eprintln!("The audit log does not record this backup: {error}");
+    }
+    let copied = ledger.back_up(&std::path::absolute(&folder)?)?;
+    let (folder, new_mb) = (folder.display(), copied.new_bytes.div_ceil(1_000_000));
+    println!("Backed up to {folder}, with {new_mb} MB of new files.");
+    println!("The audit log's head is {}", copied.head);
+    Ok(if report(&copied.losses) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("later").multiple(true).args(["reports", "destination", "url"])))]
+pub struct RestoreArguments {
+    /// A backup, or a copy of a data folder
+    folder: PathBuf,
+    #[command(flatten)]
+    file: ConfigFile,
+    /// A folder with the reports that the node sent after the backup, exported from the archive
+    #[arg(long, value_name = "DIR")]
+    reports: Vec<PathBuf>,
+    /// Ask for no such reports. A slide that has one and is analysed again will have two
+    #[arg(long, conflicts_with = "later")]
+    without_archive: bool,
+    #[command(flatten)]
+    service: Service,
+}
+
+pub fn restore(arguments: RestoreArguments) -> Result<ExitCode, Failure> {
+    let RestoreArguments { folder, file, reports, without_archive, service } = arguments;
+    let config = file.load()?;
+    let archive = service.is_named().then(|| service.peer(Some(&config))).transpose()?;
+    let mut restore = Restore::begin(&folder, &config.data_dir)?;
+    let (taken, since, chain) = restore.ledger.read(|tx| {
+        let (taken, since) = (recovery::backup_time(tx)?, recovery::earliest_lost_time(tx)?);
+        Ok::<_, LedgerError>((local_time(taken), since, tx.verify_audit(None)?))
+    })?;
+    if archive.is_none() && reports.is_empty() && !without_archive {
+        return Err(Failure::usage(format!(
+            "the node may have sent reports that this backup lacks, dated {} or later. Name the \
+             archive's DICOMweb service with --url or --destination, or a folder of those reports \
+             with --reports. If it has sent none, say --without-archive",
+            local_time(since)
+        )));
+    }
+    let mut search = restore.ledger.read(|tx| Search::new(tx, since))?;
+    let failure = |error: &dyn ToString| Failure::from(printable(&error.to_string()));
+    archive.iter().try_for_each(|it| search.ask(it)).map_err(|error| failure(&error))?;
+    reports.iter().try_for_each(|it| search.look_in(it)).map_err(|error| failure(&error))?;
+
+    let lost = (!without_archive).then_some(search.found.as_slice());
+    let Recovered { lost_reports, held, revoked_tokens } =
+        restore.ledger.write(|tx| recovery::recover(tx, lost, &operator()))?;
+    let losses = restore.copy_files()?;
+    let damaged = BTreeSet::from_iter(losses.iter().filter_map(|loss| match loss.holding {
+        Holding::Instance(slide, _) => Some(slide),
+        _ => None,
+    }));
+    restore.ledger.write(|tx| damaged.iter().try_for_each(|it| recovery::lose_pixels(tx, *it)))?;
+    restore.finish()?;
+
+    println!("Restored {} as it was at {taken}.", config.data_dir.display());
+    if !without_archive {
+        println!("Reports from after the backup, which new ones will supersede: {lost_reports}.");
+    }
+    if !held.is_empty() {
+        let slides = Vec::from_iter(held.iter().map(ToString::to_string)).join(", ");
+        println!("Slides that have such a report, and are held until they come again: {slides}.");
+    }
+    if !revoked_tokens.is_empty() {
+        println!("Tokens to make anew: {}.", printable(&revoked_tokens.join(", ")));
+    }
+    println!(
+        "Start the node. Then have each source send again all that it has sent since {taken}."
+    );
+    if let Err(fault) = &chain {
+        eprintln!("The backup's audit log is broken: {fault}.");
+    }
+    Ok(if report(&losses) && chain.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Returns whether there are none.
+fn report(losses: &[Loss]) -> bool {
+    for Loss { holding, path } in losses {
+        let what = match holding {
+            Holding::Instance(slide, _) => format!("An instance of slide {slide}"),
+            Holding::Results(job, _) => format!("A result of job {job}"),
+            Holding::Bundle(_) => "A bundle".into(),
+        };
+        eprintln!("{what} is missing or damaged, and was left out: {}", path.display());
+    }
+    losses.is_empty()
+}

@@ -1,0 +1,135 @@
+//! Installs ONNX Runtime from its makers' wheels, by pip or from files.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+
+use flate2::read::DeflateDecoder;
+use rawzip::{CompressionMethod, RECOMMENDED_BUFFER_SIZE, ZipArchive};
+
+use super::EngineError;
+use super::runtime::{Owner, entries, library_in, version_of};
+
+pub enum Source {
+    Pip {
+        python: PathBuf,
+        gpu: bool,
+    },
+    /// Wheels, or folders of them. They need no Python and no network.
+    Files(Vec<PathBuf>),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InstallError {
+    #[error("this user has no data folder: set HOME or XDG_DATA_HOME")]
+    NoDataFolder,
+    #[error(
+        "cannot run {}: {cause}. Install Python 3 with pip, or name it with --python, or give \
+         wheels with --from", python.display()
+    )]
+    NoPython { python: PathBuf, cause: io::Error },
+    #[error("pip could not get {package} ({status})")]
+    Pip { package: String, status: ExitStatus },
+    #[error("cannot unpack the wheel {}: {cause}", path.display())]
+    Wheel { path: PathBuf, cause: io::Error },
+    #[error("{} and {} both hold ONNX Runtime: name one", .0.display(), .1.display())]
+    TwoRuntimes(PathBuf, PathBuf),
+    #[error("there is no wheel of onnxruntime or onnxruntime-gpu for Linux among them")]
+    NoLibrary,
+    #[error("that is ONNX Runtime {0}, and Fimbria needs 1.{min} or later", min = ort::MINOR_VERSION)]
+    TooOld(String),
+    #[error(transparent)]
+    Unusable(#[from] EngineError),
+    #[error("cannot write to {}: {cause}", folder.display())]
+    Io { folder: PathBuf, cause: io::Error },
+}
+
+/// Replaces the owner's runtime once the new one is known to load. Returns its library.
+pub fn install(source: &Source, owner: Owner) -> Result<PathBuf, InstallError> {
+    let folder = owner.folders().into_iter().next().ok_or(InstallError::NoDataFolder)?;
+    let parent = folder.parent().ok_or(InstallError::NoDataFolder)?;
+    let unwritable = |cause| InstallError::Io { folder: parent.into(), cause };
+    fs::create_dir_all(parent).map_err(unwritable)?;
+    let staging = tempfile::tempdir_in(parent).map_err(unwritable)?;
+    let (new, old) = (staging.path().join("new"), staging.path().join("old"));
+
+    match source {
+        Source::Pip { python, gpu } => run_pip(python, *gpu, &new),
+        Source::Files(paths) => unpack_all(paths, &new),
+    }?;
+    let library = library_in(&new).ok_or(InstallError::NoLibrary)?;
+    let version = version_of(&library)?;
+    let numbers = version.split('.').map_while(|number| number.parse::<u32>().ok());
+    if numbers.lt([1, ort::MINOR_VERSION]) {
+        return Err(InstallError::TooOld(version));
+    }
+
+    if folder.exists() {
+        fs::rename(&folder, old).map_err(unwritable)?;
+    }
+    fs::rename(&new, &folder).map_err(unwritable)?;
+    Ok(folder.join(library.strip_prefix(&new).unwrap_or(&library)))
+}
+
+fn run_pip(python: &Path, gpu: bool, target: &Path) -> Result<(), InstallError> {
+    let name = if gpu { "onnxruntime-gpu[cuda,cudnn]" } else { "onnxruntime" };
+    let package = format!("{name}>=1.{},<2", ort::MINOR_VERSION);
+    let status = Command::new(python)
+        .args(["-I", "-m", "pip", "install", "--only-binary=:all:", "--no-compile"])
+        .args(["--no-warn-conflicts", "--disable-pip-version-check"])
+        // Of a wheel's dependencies only NVIDIA's libraries are of use.
+        .args((!gpu).then_some("--no-deps"))
+        .arg("--target")
+        .args([target.as_os_str(), package.as_ref()])
+        .env("PIP_ROOT_USER_ACTION", "ignore")
+        .status()
+        .map_err(|cause| InstallError::NoPython { python: python.into(), cause })?;
+    if status.success() { Ok(()) } else { Err(InstallError::Pip { package, status }) }
+}
+
+fn unpack_all(paths: &[PathBuf], target: &Path) -> Result<(), InstallError> {
+    let is_wheel = |path: &PathBuf| {
+        // macOS leaves a `._` file beside each one that it copies to a stick.
+        path.extension().is_some_and(|it| it == "whl")
+            && path.file_name().is_some_and(|it| !it.as_encoded_bytes().starts_with(b"."))
+    };
+    let wheels = paths.iter().flat_map(|path| match path.is_dir() {
+        true => entries(path).filter(is_wheel).collect(),
+        false => vec![path.clone()],
+    });
+    let mut runtime = None;
+    for path in wheels {
+        let has_runtime = unpack(&path, target)
+            .map_err(|cause| InstallError::Wheel { path: path.clone(), cause })?;
+        if has_runtime && let Some(other) = runtime.replace(path.clone()) {
+            return Err(InstallError::TwoRuntimes(other, path));
+        }
+    }
+    Ok(())
+}
+
+/// Checks each file's length and CRC. Returns whether any is of ONNX Runtime.
+fn unpack(wheel: &Path, target: &Path) -> io::Result<bool> {
+    let (mut buffer, mut has_runtime) = (vec![0; RECOMMENDED_BUFFER_SIZE], false);
+    let archive =
+        ZipArchive::from_file(File::open(wheel)?, &mut buffer).map_err(io::Error::other)?;
+    let mut records = archive.entries(&mut buffer);
+    while let Some(record) = records.next_entry().map_err(io::Error::other)? {
+        if record.is_dir() {
+            continue;
+        }
+        // This also keeps the path inside the target.
+        let name = record.file_path().try_normalize().map_err(io::Error::other)?;
+        has_runtime |= name.as_ref().starts_with("onnxruntime/");
+        let path = target.join(name.as_ref());
+        fs::create_dir_all(path.parent().unwrap_or(target))?;
+        let entry = archive.get_entry(record.wayfinder()).map_err(io::Error::other)?;
+        let content: Box<dyn io::Read> = match record.compression_method() {
+            CompressionMethod::STORE => Box::new(entry.reader()),
+            _ => Box::new(DeflateDecoder::new(entry.reader())),
+        };
+        io::copy(&mut entry.verifying_reader(content), &mut File::create(path)?)?;
+    }
+    Ok(has_runtime)
+}
