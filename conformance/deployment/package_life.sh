@@ -20,10 +20,11 @@ follow 2
 [ "$(systemctl is-enabled fimbria) $(systemctl is-active fimbria)" = "disabled inactive" ]
 node check | grep 'runs on onnxruntime'
 fimbria tokens add root && exit 1
-systemd-analyze verify fimbria.service fimbria-worker@0.service
+systemd-analyze verify --man=no fimbria.service fimbria-worker@0.service
 systemd-analyze security fimbria.service fimbria-worker@0.service | grep Overall
 man --where fimbria-restore
 follow 3
+eventually curl --fail --silent localhost:8042/system
 follow 4
 follow 5
 eventually is_done
