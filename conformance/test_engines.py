@@ -48,7 +48,7 @@ def test_an_installed_runtime_is_found_and_outlives_a_failed_install(clear_slide
 
     assert str(tmp_path / "data") in run("runtime", "show").stdout
     run("analyze", clear_slide.folder, "--model", bundle, "--out", tmp_path / "out")
-    (folder,) = (tmp_path / "out").iterdir()
+    (folder,) = (tmp_path / "out").glob("*/")
     assert Result.read(folder)["engine"] == "onnxruntime"
 
 

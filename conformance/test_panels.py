@@ -100,7 +100,7 @@ def test_a_scanner_s_own_spacing_orientation_and_jpeg(analysed, tmp_path):
 
     bundle = write_panels(
         tmp_path / "bundle",
-        organ={"spacing_um": 1.0},
+        organ=wide(networks.RED, {"organ": TISSUES["tissue1"]}) | {"spacing_um": 1.0},
         tissue=wide(networks.RED, TISSUES),
         # The blended pixel is still lost, which at 1 µm is 1.3 % of so small a structure.
         structure=wide(networks.GREEN, STRUCTURES) | {"spacing_um": 0.5},

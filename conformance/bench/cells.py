@@ -6,21 +6,21 @@ Exits with 1 if they add ten seconds or the run takes 1 GB, and with 2 if the co
 
 import math
 import sys
-from itertools import product
 from pathlib import Path
 
 import numpy as np
 import tomlkit
+from onnx import helper
 from PIL import Image
 
 from bench import options
 from support import networks
 from support.codecs import CODECS
 from support.cost import Cost, measure
-from support.drawing import Box
+from support.drawing import Box, Rgb
 from support.edits import assign
 from support.oversized import even_length, stream
-from support.panels import CELLS, STRUCTURES, TISSUES, Cell, Section, nearest_level, write_panels
+from support.panels import CELLS, NOTHING, STRUCTURES, TISSUES, Section, write_panels
 from support.product import Result
 from support.slides import build_slide
 
@@ -30,22 +30,42 @@ FIELD_UM = TILE * SPACING_UM
 # 9,537 in a square millimetre, as in a cellular tumour.
 CELLS_ACROSS = 25
 
+# How far below glass the blue at a nucleus's centre lies, for each class.
+DEPTHS = np.linspace(120, 225, len(CELLS))
+NUCLEUS_SIGMA_PX = 3
 
-def field() -> Section:
+
+def field() -> Rgb:
     """It fills one tile, and is repeated."""
-    random, pitch = np.random.default_rng(1), FIELD_UM / CELLS_ACROSS
-    cells = [
-        Cell(str(random.choice(list(CELLS))), (column + 0.5) * pitch, (row + 0.5) * pitch)
-        for column, row in product(range(CELLS_ACROSS), repeat=2)
-    ]
     width = FIELD_UM / len(TISSUES)
     regions = {name: Box(n * width, 0, width, FIELD_UM) for n, name in enumerate(TISSUES)}
     structures = [(name, Box(8 + 48 * n, 64, 40, 64)) for n, name in enumerate(STRUCTURES)]
-    return Section(FIELD_UM, FIELD_UM, regions, Box(0, 0, 0, 0), structures, cells)
+    section = Section(FIELD_UM, FIELD_UM, regions, Box(0, 0, 0, 0), structures, [])
+    rgb = section.render(SPACING_UM)
+    centres = (np.arange(CELLS_ACROSS) + 0.5) * TILE / CELLS_ACROSS
+    bells = np.exp(-0.5 * ((np.arange(TILE) - centres[:, None]) / NUCLEUS_SIGMA_PX) ** 2)
+    depths = np.random.default_rng(1).choice(DEPTHS, (CELLS_ACROSS, CELLS_ACROSS))
+    rgb[..., networks.BLUE] = NOTHING - bells.T @ depths @ bells
+    return rgb
+
+
+def cell_network() -> bytes:
+    """As cheap as can be. The classes' sum is 0.25 at a depth of 75, and stays under 0.9. Each
+    class is a tangent of one parabola, so the likeliest is that of the nearest depth."""
+    tangents = np.concatenate([[0], DEPTHS / 255])
+    slopes = (0.85 + 0.02 * tangents) / len(CELLS)
+    weights = np.zeros((len(tangents), 3, 1, 1))
+    weights[:, networks.BLUE, 0, 0] = -slopes
+    biases = slopes * NOTHING / 255 - 0.01 * tangents**2 / len(CELLS)
+    nodes = [
+        helper.make_node("Conv", ["rgb", "weights", "biases"], ["lines"]),
+        helper.make_node("Relu", ["lines"], ["probabilities"]),
+    ]
+    return networks.model(nodes, weights=weights, biases=biases)
 
 
 def write_slide(folder: Path, fields_across: int) -> None:
-    rgb = field().render(SPACING_UM)
+    rgb = field()
     slide = build_slide(rgb, SPACING_UM, levels=LEVELS, tile=(TILE, TILE))
     folder.mkdir()
     for downsample, level in zip(LEVELS, slide.instances, strict=True):
@@ -65,9 +85,7 @@ def write_slide(folder: Path, fields_across: int) -> None:
 
 
 def run(name: str, threshold: float, scratch: Path, threads: int) -> tuple[Cost, int]:
-    # No disc fills this field, so no cell reaches 0.99.
-    cell = {"network": nearest_level(networks.BLUE, list(CELLS.values()), field=13)}
-    bundle = write_panels(scratch / name, {"window": 512}, cell=cell)
+    bundle = write_panels(scratch / name, {"window": 512}, cell={"network": cell_network()})
     manifest = tomlkit.parse((bundle / "bundle.toml").read_text(encoding="utf-8")).unwrap()
     for finding in manifest["finding"][-len(CELLS) :]:
         finding["pixel_threshold"] = threshold
@@ -98,7 +116,7 @@ def main() -> int:
         print("| Run | Cells | Time, s | Stages | Findings | Writing | Peak memory, MB |")
         print("|---|---|---|---|---|---|---|")
         without, none = run("No cell passes", 0.99, runner.scratch, chosen.threads)
-        cost, count = run("All cells", 0.5, runner.scratch, chosen.threads)
+        cost, count = run("All cells", 0.25, runner.scratch, chosen.threads)
     added_s = cost.wall_s - without.wall_s
     print(f"\nThe cells add {added_s:.1f} s: {cost.wall_s / without.wall_s:.2f} times the time.")
     if (none, count) != (0, (fields_across * CELLS_ACROSS) ** 2):
