@@ -6,6 +6,7 @@ Exits with 1 if they add ten seconds or the run takes 1 GB, and with 2 if the co
 
 import math
 import sys
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,19 @@ def field() -> Rgb:
     return rgb
 
 
+def region_network(channel: int, levels: Collection[int]) -> dict[str, bytes]:
+    """A class is sure within 18 of its level. A softmax would take most of the run."""
+    centres = np.array([NOTHING, *levels], float)
+    weights = np.zeros((len(centres), 3, 1, 1))
+    weights[:, channel] = 255
+    nodes = [
+        helper.make_node("Conv", ["rgb", "weights", "biases"], ["offsets"]),
+        helper.make_node("Abs", ["offsets"], ["distances"]),
+        helper.make_node("HardSigmoid", ["distances"], ["probabilities"], alpha=-0.25, beta=5.5),
+    ]
+    return {"network": networks.model(nodes, weights=weights, biases=-centres)}
+
+
 def cell_network() -> bytes:
     """As cheap as can be. The classes' sum is 0.25 at a depth of 75, and stays under 0.9. Each
     class is a tangent of one parabola, so the likeliest is that of the nearest depth."""
@@ -85,7 +99,13 @@ def write_slide(folder: Path, fields_across: int) -> None:
 
 
 def run(name: str, threshold: float, scratch: Path, threads: int) -> tuple[Cost, int]:
-    bundle = write_panels(scratch / name, {"window": 512}, cell={"network": cell_network()})
+    bundle = write_panels(
+        scratch / name,
+        {"window": 512},
+        tissue=region_network(networks.RED, TISSUES.values()),
+        structure=region_network(networks.GREEN, STRUCTURES.values()),
+        cell={"network": cell_network()},
+    )
     manifest = tomlkit.parse((bundle / "bundle.toml").read_text(encoding="utf-8")).unwrap()
     for finding in manifest["finding"][-len(CELLS) :]:
         finding["pixel_threshold"] = threshold

@@ -1,7 +1,9 @@
 //! Puts windows' answers together into blocks, the same in any order.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
+
+use multiversion::multiversion;
 
 use super::windows::Tiling;
 use crate::findings::{BLOCK_PIXELS, BLOCK_SIDE, Block};
@@ -15,7 +17,8 @@ const STEPS: f32 = 65536.0;
 pub struct Assembly {
     tiling: Tiling,
     channel_count: usize,
-    open: Mutex<HashMap<Block, Partial>>,
+    /// Each has a lock of its own, so that threads add to different blocks at once.
+    open: Mutex<HashMap<Block, Arc<Mutex<Partial>>>>,
 }
 
 struct Partial {
@@ -41,11 +44,12 @@ impl Assembly {
             }
             return Some(whole);
         }
-        let mut open = lock(&self.open);
-        let partial = open.entry(block).or_insert_with(|| Partial {
-            windows_to_come: tiling.count_over(block),
-            sums: Vec::new(),
-        });
+        let begin = || {
+            let windows_to_come = tiling.count_over(block);
+            Arc::new(Mutex::new(Partial { windows_to_come, sums: Vec::new() }))
+        };
+        let partial = lock(&self.open).entry(block).or_insert_with(begin).clone();
+        let mut partial = lock(&partial);
         if let (Some(answer), Some(shared)) = (answer, core.intersection(rect)) {
             partial.sums.resize(self.channel_count * BLOCK_PIXELS, 0.0);
             let sums = partial.sums.chunks_exact_mut(BLOCK_PIXELS);
@@ -55,9 +59,7 @@ impl Assembly {
                     continue;
                 }
                 for (from, to) in core.rows_of(shared).zip(rect.rows_of(shared)) {
-                    for (sum, value) in sums[to].iter_mut().zip(&plane[from]) {
-                        *sum += (value * STEPS + 0.5) as u32 as f32;
-                    }
+                    add_rounded(&mut sums[to], &plane[from]);
                 }
             }
         }
@@ -65,8 +67,8 @@ impl Assembly {
         if partial.windows_to_come > 0 {
             return None;
         }
-        let mut sums = open.remove(&block)?.sums;
-        drop(open);
+        lock(&self.open).remove(&block);
+        let mut sums = std::mem::take(&mut partial.sums);
         if tiling.overlaps() {
             let depths = |start: i64| -> Vec<f32> {
                 (start..start + i64::from(BLOCK_SIDE))
@@ -79,5 +81,12 @@ impl Assembly {
             }
         }
         Some(sums)
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn add_rounded(sums: &mut [f32], values: &[f32]) {
+    for (sum, value) in sums.iter_mut().zip(values) {
+        *sum += (value * STEPS + 0.5).floor();
     }
 }
