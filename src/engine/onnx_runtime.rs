@@ -5,9 +5,11 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use ort::AsPointer;
 use ort::environment::Environment;
 use ort::ep::{self, ExecutionProvider, ExecutionProviderDispatch};
 use ort::logging::LogLevel;
+use ort::memory::{AllocationDevice, AllocatorType, MemoryInfo, MemoryType};
 use ort::session::builder::SessionBuilder;
 use ort::value::{TensorElementType, ValueType};
 
@@ -20,7 +22,7 @@ use crate::sync::in_parallel;
 const GPU_BATCH: usize = 8;
 /// One computes while the other's batch is converted and copied.
 const LANES_PER_GPU: usize = 2;
-/// Each lane has its own weights and activations, so beyond this they share out the threads.
+/// Each lane has its own weights, and activations while it runs, so beyond this they share out the threads.
 const MAX_CPU_LANES: usize = 4;
 const TELEMETRY_SWITCH: &str = "ORT_DISABLE_TELEMETRY";
 
@@ -52,6 +54,26 @@ fn environment(library: &Path) -> Result<&'static Environment, EngineError> {
         .map_err(|cause| EngineError::Library { path: library.into(), cause: cause.clone() })
 }
 
+/// A session keeps the memory of its largest run. In an arena that all share, a lane's networks
+/// need as much as the largest of them, and not their sum.
+fn share_an_arena(environment: &Environment) -> Result<(), String> {
+    static SHARED: OnceLock<Result<(), String>> = OnceLock::new();
+    let register = || -> ort::Result<()> {
+        let arena =
+            MemoryInfo::new(AllocationDevice::CPU, 0, AllocatorType::Arena, MemoryType::Default)?;
+        // SAFETY: both pointers are live, null asks for the default settings, and the status is fresh.
+        unsafe {
+            let create = ort::api().CreateAndRegisterAllocator;
+            ort::Error::result_from_status(create(
+                environment.ptr().cast_mut(),
+                arena.ptr(),
+                std::ptr::null(),
+            ))
+        }
+    };
+    SHARED.get_or_init(|| register().map_err(|error| error.to_string())).clone()
+}
+
 pub fn load(
     library: &Path,
     bundle: &Bundle,
@@ -61,7 +83,9 @@ pub fn load(
     let version = runtime::version_of(library)?;
     let environment = environment(library)?;
     let no_device = |cause: String| EngineError::Device { device, cause };
-    if device != Device::Cpu {
+    if device == Device::Cpu {
+        share_an_arena(environment).map_err(no_device)?;
+    } else {
         if !ep::CUDA::is_available().unwrap_or(false) {
             return Err(no_device(
                 "this ONNX Runtime has no CUDA; `fimbria runtime install --gpu` gets one that has"
@@ -182,7 +206,8 @@ impl Seat {
     }
 
     fn builder(&self, environment: &Environment) -> ort::Result<SessionBuilder> {
-        Ok(SessionBuilder::new(environment)?
+        let builder = SessionBuilder::new(environment)?;
+        Ok(if self.gpu.is_none() { builder.with_env_allocators()? } else { builder }
             .with_intra_threads(self.threads)?
             // Decoding shares the cores.
             .with_intra_op_spinning(false)?

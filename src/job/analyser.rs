@@ -86,7 +86,7 @@ impl Analyser {
         match analysed {
             Ok(mut analysis) => {
                 analysis.gaps.extend(altered);
-                Ok(record.analysed(analysis, &sources)?)
+                Ok(record.analysed(analysis, &sources, progress)?)
             }
             Err(AnalysisError::Io(cause)) => Err(cause.into()),
             Err(AnalysisError::Network { stage, cause: NetworkError::Failed(cause) }) => {

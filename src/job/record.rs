@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 use std::{fs, io};
 
 use super::Job;
-use crate::analysis::{Analysis, Sources};
+use crate::analysis::{Analysis, OnProgress, Progress, Sources};
 use crate::bundle::{Bundle, Manifest};
 use crate::dicom::Sha256;
 use crate::findings::{
@@ -107,15 +108,26 @@ impl<'a> Record<'a> {
         let level = stage
             .and_then(|stage| self.slide.level_for(stage.spacing_um).ok())
             .or(self.slide.levels().first());
-        self.write(Analysis { gaps: vec![reason], ..Analysis::default() }, level, &[])
+        self.write(Analysis { gaps: vec![reason], ..Analysis::default() }, level, &[], &|| {})
     }
 
-    pub fn analysed(self, analysis: Analysis, sources: &Sources) -> io::Result<Outcome> {
+    pub fn analysed(
+        self,
+        analysis: Analysis,
+        sources: &Sources,
+        progress: OnProgress<'_>,
+    ) -> io::Result<Outcome> {
         let stages = self.manifest.stages.iter();
         let read: Vec<_> =
             stages.map(|stage| (&stage.name[..], sources.level(&stage.name))).collect();
         let level = self.manifest.leading_stage().map(|stage| sources.level(&stage.name));
-        self.write(analysis, level, &read)
+        let written = AtomicU64::new(0);
+        let on_written = || {
+            let done = written.fetch_add(1, Relaxed) + 1;
+            // How many there will be is not known, but the report is still to come.
+            progress(Progress { step: "writing", done, total: done + 1 });
+        };
+        self.write(analysis, level, &read, &on_written)
     }
 
     fn write(
@@ -123,6 +135,7 @@ impl<'a> Record<'a> {
         analysis: Analysis,
         level: Option<&Level>,
         levels_read: &[(&str, &Level)],
+        on_written: &(dyn Fn() + Sync),
     ) -> io::Result<Outcome> {
         let Self { slide, manifest, folder, .. } = self;
         let writing = Instant::now();
@@ -152,6 +165,7 @@ impl<'a> Record<'a> {
             outcome: &outcome,
             level,
             levels_read,
+            on_written,
             layers: &analysis.layers,
             points: &analysis.points,
             overview: analysis.overview.as_ref(),

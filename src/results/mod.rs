@@ -60,6 +60,8 @@ pub struct Inputs<'a> {
     /// Every UID derives from it, so that a job run twice writes the same objects.
     pub uid_seed: uuid::Uuid,
     pub extras: Extras,
+    /// Hears of each Segmentation that is finished. A large slide's take minutes in all.
+    pub on_written: &'a (dyn Fn() + Sync),
 }
 
 /// Writes and syncs every result but `result.json`. Reads no source file.

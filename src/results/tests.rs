@@ -74,6 +74,7 @@ fn written(seed: u128, source_count: usize) -> BTreeMap<String, Vec<u8>> {
     let manifest = toml::from_str(MANIFEST).unwrap();
     let inputs = Inputs {
         close_ups: &[],
+        on_written: &|| {},
         slide: &slide,
         manifest: &manifest,
         outcome: &outcome(&manifest, source_count),

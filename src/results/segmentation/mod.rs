@@ -45,6 +45,7 @@ impl Series<'_> {
                 resampled.as_ref().unwrap_or(layer),
                 folder,
             )?);
+            (self.common.inputs.on_written)();
         }
         Ok(files)
     }
