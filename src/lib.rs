@@ -3,6 +3,7 @@
 pub mod analysis;
 pub mod bundle;
 pub mod cli;
+pub mod cluster;
 pub mod config;
 pub mod demo;
 pub mod dicom;
@@ -22,6 +23,7 @@ pub mod spreadsheet;
 mod sync;
 pub mod verify;
 pub mod web;
+pub mod worker;
 
 /// Property tests draw the same cases in every run.
 #[cfg(test)]

@@ -33,7 +33,8 @@ def write_repeated(path: Path, tiles_a_side: int, padding_bytes: int = 0, **chan
     dataset, (jpeg,) = instance.dataset, instance.frames
     dataset.TotalPixelMatrixColumns = dataset.TotalPixelMatrixRows = tiles_a_side * TILE
     dataset.NumberOfFrames = tiles_a_side**2
-    dataset.update(dict(changes))
+    for keyword, value in changes.items():
+        setattr(dataset, keyword, value)
     instance.offset_table = "none"
     comment = b"\xff\xfe\xff\xfe" + bytes(0xFFFC)
     frame = jpeg[:2] + comment * (padding_bytes >> 16) + jpeg[2:] + bytes(len(jpeg) % 2)

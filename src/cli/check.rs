@@ -7,7 +7,7 @@ use clap::Args;
 use super::Failure;
 use super::output::{self, printable};
 use super::serve::ConfigFile;
-use crate::node::checkup;
+use crate::node::checkup::{self, Check};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -20,9 +20,14 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let config = arguments.file.load()?;
+    print(arguments.json, |report| checkup::run(&config, report))
+}
+
+/// Prints each check as `run` reports it, or all as JSON at the end.
+pub fn print(json: bool, run: impl FnOnce(&mut dyn FnMut(Check))) -> Result<ExitCode, Failure> {
     let mut checks = Vec::new();
-    checkup::run(&config, |check| {
-        if !arguments.json {
+    run(&mut |check| {
+        if !json {
             let mark = if check.ok { "ok" } else { "PROBLEM" };
             println!(
                 "{mark:8} {}: {}",
@@ -32,7 +37,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         }
         checks.push(check);
     });
-    if arguments.json {
+    if json {
         output::to_stdout(|out| output::json(out, &checks))?;
     }
     Ok(if checks.iter().all(|check| check.ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE })

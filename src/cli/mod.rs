@@ -17,6 +17,7 @@ mod runtime;
 mod serve;
 mod slides;
 mod tokens;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -39,6 +40,8 @@ enum Command {
     Demo(demo::Arguments),
     /// Run the node
     Serve(serve::Arguments),
+    /// Run the jobs of a cluster's nodes
+    Worker(worker::Arguments),
     /// Try a node's configuration, bundles and destinations, and say what to change
     Check(check::Arguments),
     /// List a node's slides, or ask it to retry, rerun or resend one
@@ -84,6 +87,7 @@ pub fn main() -> ExitCode {
         Command::Runtime(arguments) => runtime::run(arguments),
         Command::Demo(arguments) => demo::run(arguments),
         Command::Serve(arguments) => serve::run(arguments),
+        Command::Worker(arguments) => worker::run(arguments),
         Command::Check(arguments) => check::run(arguments),
         Command::Slides(arguments) => slides::run(arguments),
         Command::Tokens(arguments) => tokens::run(arguments),

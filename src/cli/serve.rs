@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use clap::Args;
 use rustix::fs::Mode;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
+use signal_hook::iterator::{Handle, Signals};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -69,15 +69,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let config = arguments.file.load()?;
-    // Every file that this process and its child make is for the service's user alone.
-    rustix::process::umask(Mode::RWXG | Mode::RWXO);
-    start_log(config.log);
-    // Loading may take minutes, and until it ends there is nothing to wind down.
-    let is_loading = Arc::new(AtomicBool::new(true));
-    for signal in [SIGTERM, SIGINT] {
-        signal_hook::flag::register_conditional_shutdown(signal, 0, is_loading.clone())?;
-    }
-    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
+    let mut service = Service::begin(config.log)?;
     let failure = |error| match error {
         NodeError::Ledger(_) | NodeError::Listen { .. } => Failure::from(error),
         _ => Failure::usage(error),
@@ -87,14 +79,47 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     if let Some(advice) = &prepared.advice {
         tracing::info!("{advice}");
     }
-    is_loading.store(false, Ordering::SeqCst);
+    service.has_loaded();
     let node = prepared.start()?;
     let console = console.map(web::Bound::start).transpose()?;
-    while signals.forever().next() == Some(SIGHUP) {
-        tracing::warn!("SIGHUP is ignored: restart the node to apply a new configuration");
-    }
+    service.await_stop();
     drop((console, node));
     Ok(ExitCode::SUCCESS)
+}
+
+/// The log and the signals of a node or a worker.
+pub struct Service {
+    is_loading: Arc<AtomicBool>,
+    signals: Signals,
+}
+
+impl Service {
+    pub fn begin(log: Log) -> io::Result<Self> {
+        // Every file that this process and its child make is for the service's user alone.
+        rustix::process::umask(Mode::RWXG | Mode::RWXO);
+        start_log(log);
+        // Loading may take minutes, and until it ends there is nothing to wind down.
+        let is_loading = Arc::new(AtomicBool::new(true));
+        for signal in [SIGTERM, SIGINT] {
+            signal_hook::flag::register_conditional_shutdown(signal, 0, is_loading.clone())?;
+        }
+        Ok(Self { is_loading, signals: Signals::new([SIGTERM, SIGINT, SIGHUP])? })
+    }
+
+    pub fn has_loaded(&self) {
+        self.is_loading.store(false, Ordering::SeqCst);
+    }
+
+    pub fn await_stop(&mut self) {
+        while self.signals.forever().next() == Some(SIGHUP) {
+            tracing::warn!("SIGHUP is ignored: restart to apply a new configuration");
+        }
+    }
+
+    /// Once closed, it ends `await_stop`.
+    pub fn handle(&self) -> Handle {
+        self.signals.handle()
+    }
 }
 
 fn start_log(Log { format, level }: Log) {

@@ -241,6 +241,7 @@ fn summary(out: &mut impl Write, totals: &Totals) -> io::Result<()> {
     rows.extend(
         totals.slides.iter().map(|(status, count)| [format!("Slides {status}"), count.to_string()]),
     );
+    rows.extend(totals.hindrances.iter().map(|why| ["Cluster".into(), why.clone()]));
     for (name, destination) in &totals.destinations {
         let outage = (destination.outage.as_ref())
             .map(|outage| format!("; down since {}: {}", local_time(outage.since), outage.problem));

@@ -1,12 +1,14 @@
 //! The node's configuration file. `deploy/fimbria.toml` explains each key.
 
 mod choice;
+mod cluster;
 mod peers;
 mod rules;
 mod sections;
 #[cfg(test)]
 mod tests;
 mod values;
+mod worker;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -14,9 +16,11 @@ use std::{fs, io};
 use serde::Deserialize;
 
 pub use choice::ResultChoice;
+pub use cluster::{Broker, Cluster, Name, Store};
 pub use peers::{ClientTls, Destination, Link, Route, ServerTls, Source, Syslog, SyslogTransport};
 pub use sections::{Analysis, Delivery, Dicom, Log, LogFormat, LogLevel, Storage, Stow, Web};
 pub use values::{AeTitle, Endpoint, Hosts, Network};
+pub use worker::WorkerConfig;
 
 use crate::dicom::Sha256;
 
@@ -39,6 +43,8 @@ pub struct Config<Engine> {
     #[serde(default)]
     pub log: Log,
     pub syslog: Option<Syslog>,
+    /// Absent on one machine.
+    pub cluster: Option<Cluster>,
     #[serde(default, rename = "source")]
     pub sources: Vec<Source>,
     #[serde(default, rename = "destination")]
@@ -71,13 +77,18 @@ pub enum Problem {
     Rule(String),
 }
 
+/// `parse` gets the text, and the absolute folder at which its paths start.
+fn read<T>(file: &Path, parse: fn(&str, &Path) -> Result<T, Problem>) -> Result<T, ConfigError> {
+    let read = || {
+        let path = std::path::absolute(file)?;
+        parse(str::from_utf8(&fs::read(&path)?)?, path.parent().unwrap_or(&path))
+    };
+    read().map_err(|problem| ConfigError { file: file.into(), problem })
+}
+
 impl<Engine: Default + for<'de> Deserialize<'de>> Config<Engine> {
     pub fn load(file: &Path) -> Result<Self, ConfigError> {
-        let read = || {
-            let path = std::path::absolute(file)?;
-            Self::parse(str::from_utf8(&fs::read(&path)?)?, path.parent().unwrap_or(&path))
-        };
-        read().map_err(|problem| ConfigError { file: file.into(), problem })
+        read(file, Self::parse)
     }
 
     /// Relative paths start at `folder`.

@@ -20,6 +20,9 @@ pub fn check<Engine>(config: &Config<Engine>) -> Result<(), String> {
             "[syslog] needs either tls = { trusted = \"FILE\" } or transport = \"tcp\" or \"udp\"",
         )?;
     }
+    if let Some(cluster) = &config.cluster {
+        cluster.check()?;
+    }
     if let Some(web) = &config.web {
         require(
             web.listen.ip().to_canonical().is_loopback()
@@ -78,6 +81,6 @@ fn all_known(names: &[String], known: &BTreeSet<&str>, kind: &str) -> Result<(),
     }
 }
 
-fn require(holds: bool, otherwise: &str) -> Result<(), String> {
+pub fn require(holds: bool, otherwise: &str) -> Result<(), String> {
     if holds { Ok(()) } else { Err(otherwise.into()) }
 }

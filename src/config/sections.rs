@@ -155,6 +155,6 @@ pub enum LogLevel {
     Debug,
 }
 
-const fn secs<const SECONDS: u64>() -> Duration {
+pub(super) const fn secs<const SECONDS: u64>() -> Duration {
     Duration::from_secs(SECONDS)
 }

@@ -101,3 +101,48 @@ fn a_network_holds_just_the_addresses_with_its_prefix() {
         assert_eq!(parsed.contains(address.parse().unwrap()), holds, "{address} in {network}");
     }
 }
+
+const WORKER: &str = include_str!("../../deploy/worker.toml");
+
+fn parse_worker(text: &str) -> Result<WorkerConfig<toml::Table>, String> {
+    WorkerConfig::parse(text, Path::new("/etc/fimbria")).map_err(|problem| problem.to_string())
+}
+
+#[test]
+fn the_examples_show_a_clusters_true_defaults() {
+    let (plain, whole) = (parse_worker(WORKER).unwrap(), parse(&whole_example()).unwrap());
+    let settings = |it: &Cluster| (it.pool.clone(), it.lease, it.store.timeout);
+    assert_eq!(settings(&plain.cluster), settings(&whole.cluster.unwrap()));
+    assert_eq!(plain.scratch_dir, Path::new("/etc/fimbria/scratch"));
+    assert!(parse(EXAMPLE).unwrap().cluster.is_none());
+}
+
+#[test]
+fn a_mistake_in_a_cluster_is_named_and_no_secret_is_quoted() {
+    let (url, folder) = ("url = \"nats://127.0.0.1:4222\"", "folder = \"/mnt/fimbria\"");
+    for (right, wrong, message) in [
+        (url, "url = 'nats://10.1.2.3:4222'", "10.1.2.3 would be reached in clear text"),
+        (url, "url = ['nats://[::1]', 'nats://b']", "b would be reached in clear text"),
+        (url, "url = 'tls://a:4222'", "tls:// needs tls"),
+        (url, "url = 'nats://a'\ntls = { trusted = 'a' }", "must start with tls://"),
+        (url, "url = '127.0.0.1:4222'", "url must look like"),
+        (url, "url = 'nats://localhost:42220000'", "url must look like"),
+        (url, "url = []", "name a server"),
+        (url, "url = 'nats://me:SECRET@localhost'", "put it in a file"),
+        (url, "url = 'nats://localhost'\npassword = 'SECRET'", "use password_file"),
+        (url, "url = 'nats://localhost'\ntoken_file = 'a'\npassword_file = 'b'", "only one of"),
+        (folder, "url = 'http://s3'\nbucket = 'b'", "s3 would be reached in clear text"),
+        (folder, "url = 'http://localhost/b'\nbucket = 'b'", "url must look like"),
+        (folder, "url = 'http://localhost'", "give url and bucket"),
+        (folder, "folder = 'a'\nbucket = 'b'", "or folder alone"),
+        (folder, "folder = 'a'\nsecret_access_key = 'SECRET'", "use secret_access_key_file"),
+        ("#[log]", "[cluster]\npool = 'a.b'", "pool can't hold a dot"),
+        ("#[log]", "[cluster]\npool = 'a >'", "is not a name"),
+        ("#[log]", "[cluster]\nlease_s = 0.1", "lease_s must be 1 or more"),
+        ("[\"demo\"]", "[]", "models is empty"),
+    ] {
+        let problem = parse_worker(&WORKER.replacen(right, wrong, 1)).unwrap_err();
+        assert!(problem.contains(message) && !problem.contains("SECRET"), "{wrong}: {problem}");
+    }
+    parse_worker(&WORKER.replace(url, "url = 'nats://nats:4222'\nclear_text = true")).unwrap();
+}

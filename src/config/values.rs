@@ -209,8 +209,19 @@ fn duration<E: de::Error>(count: f64, unit: Duration) -> Result<Duration, E> {
         .ok_or(E::custom(format!("{count} is not a time between 0 and 100 years")))
 }
 
-/// `"a"` means `["a"]`.
+/// A route's condition.
 pub fn one_or_more<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de>,
+{
+    Some(list(deserializer)?)
+        .filter(|items| !items.is_empty())
+        .ok_or(de::Error::custom("nothing would match: leave the key out to match all"))
+}
+
+/// `"a"` means `["a"]`.
+pub fn list<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
 where
     D: Deserializer<'de>,
     T: Deserialize<'de>,
@@ -229,13 +240,7 @@ where
         }
 
         fn visit_seq<A: de::SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
-            let items = Vec::deserialize(SeqAccessDeserializer::new(items))?;
-            if items.is_empty() {
-                return Err(de::Error::custom(
-                    "nothing would match: leave the key out to match all",
-                ));
-            }
-            Ok(items)
+            Vec::deserialize(SeqAccessDeserializer::new(items))
         }
     }
 

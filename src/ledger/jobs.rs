@@ -69,7 +69,7 @@ pub struct Failures {
     pub crashes: u32,
     /// The machine could not do the work.
     pub faults: u32,
-    /// The node itself ended without warning while the job ran.
+    /// The node, or a worker, ended without warning while the job ran.
     pub interruptions: u32,
 }
 
@@ -87,6 +87,15 @@ pub struct JobRecord {
     pub created: Time,
     pub finished: Option<Time>,
     pub summary: Option<Summary>,
+}
+
+/// A queued job that is not pausing.
+#[derive(Clone, Copy, Debug)]
+pub struct DueJob {
+    pub id: JobId,
+    pub bundle_sha256: Sha256,
+    pub priority: i32,
+    pub interruptions: u32,
 }
 
 /// What the ledger keeps of `result.json`.
@@ -247,6 +256,17 @@ impl Tx<'_> {
         self.row(sql, [self.now], JobRecord::read)
     }
 
+    /// In the order of `next_job`.
+    pub fn due_jobs(&self) -> Result<Vec<DueJob>> {
+        let sql = "SELECT job.id, job.bundle_sha256, priority, interruptions
+                   FROM job JOIN task ON task.id = task_id
+                   WHERE state = 'queued' AND not_before <= ? ORDER BY priority DESC, job.id";
+        self.rows(sql, [self.now], |row| {
+            let (id, bundle_sha256, priority, interruptions) = row.try_into()?;
+            Ok(DueJob { id, bundle_sha256, priority, interruptions })
+        })
+    }
+
     pub fn add_job(&self, task: &Task, cause: Cause, inputs: &Inputs) -> Result<JobId> {
         let sql =
             "INSERT INTO job (task_id, bundle_sha256, cause, inputs, uid_seed, state, created)
@@ -260,7 +280,7 @@ impl Tx<'_> {
         self.run("UPDATE job SET state = ? WHERE id = ?", (state, id)).map(drop)
     }
 
-    /// Puts a running job back in the queue. One that was cancelled meanwhile stays so.
+    /// Puts a job back in the queue. One that was cancelled meanwhile stays so.
     pub fn requeue_job(
         &self,
         id: JobId,
@@ -269,7 +289,8 @@ impl Tx<'_> {
         note: Option<&str>,
     ) -> Result<()> {
         let sql = "UPDATE job SET state = 'queued', crashes = ?, faults = ?, interruptions = ?,
-                   not_before = ?, note = coalesce(?, note) WHERE id = ? AND state = 'running'";
+                   not_before = ?, note = coalesce(?, note)
+                   WHERE id = ? AND state IN ('queued', 'running')";
         let Failures { crashes, faults, interruptions } = failures;
         self.run(sql, (crashes, faults, interruptions, not_before, note, id)).map(drop)
     }

@@ -30,7 +30,9 @@ pub use deliveries::{Delivery, DeliveryState, Outage};
 pub use folder::DataFolder;
 pub use holdings::{Holding, Loss};
 pub use instances::{InstanceId, InstanceRecord, Origin, Received};
-pub use jobs::{Cause, Failures, Inputs, JobId, JobRecord, JobState, Summary, Task, TaskId};
+pub use jobs::{
+    Cause, DueJob, Failures, Inputs, JobId, JobRecord, JobState, Summary, Task, TaskId,
+};
 pub use listing::{CaseFilter, CaseId, CaseOrder, CaseRow, SlideRow};
 pub use lost::LostReport;
 pub use reviews::{Decision, Review, ReviewTally};

@@ -25,7 +25,9 @@ pub use outcome::{Outcome, SendError};
 pub use part10::head as part10_head;
 pub use status::{Failure, Status};
 pub use token::Token;
-pub use transport::{ClientTls, ServerTls, Throttle, TlsError, TlsFiles};
+pub use transport::{
+    ClientTls, ServerTls, Throttle, TlsError, TlsFiles, explain_tls, install_ring,
+};
 
 /// Runs each parser of bytes from the network over `bytes`, for fuzzers. It must never panic.
 #[doc(hidden)]

@@ -1,5 +1,6 @@
 //! Tries what a configuration names, without changing anything, and says what to put right.
 
+use std::collections::BTreeMap;
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 
@@ -9,7 +10,8 @@ use serde::Serialize;
 use super::callers::Callers;
 use super::{Config, wiring};
 use crate::bundle::{Bundle, Location};
-use crate::config::{Destination, Link};
+use crate::cluster::{self, Presence};
+use crate::config::{self, Destination, Link};
 use crate::ledger::{DataFolder, Ledger, LedgerError};
 use crate::net::SendError;
 use crate::net::syslog::Collector;
@@ -24,15 +26,15 @@ pub struct Check {
 
 type Finding = Result<String, String>;
 
+impl Check {
+    pub fn new(subject: String, finding: Finding) -> Self {
+        Self { subject, ok: finding.is_ok(), detail: finding.unwrap_or_else(|problem| problem) }
+    }
+}
+
 /// Calls `report` as each check ends, since some take a while.
 pub fn run(config: &Config, mut report: impl FnMut(Check)) {
-    let mut check = |subject: String, finding: Finding| {
-        report(Check {
-            subject,
-            ok: finding.is_ok(),
-            detail: finding.unwrap_or_else(|problem| problem),
-        });
-    };
+    let mut check = |subject: String, finding: Finding| report(Check::new(subject, finding));
     let text = |error: super::NodeError| error.to_string();
     check("data folder".into(), data_folder(config));
     check(
@@ -48,9 +50,14 @@ pub fn run(config: &Config, mut report: impl FnMut(Check)) {
     }
     check("sources".into(), sources(config));
 
+    let workers = config.cluster.as_ref().map(|it| cluster(it, config.folder(), &mut check));
     let mut runner = Runner::new(config.analysis.stall);
     for (route, number) in config.routes.iter().zip(1..) {
-        check(format!("route {number}"), bundle(config, &route.model, &mut runner));
+        let finding = match &workers {
+            Some(workers) => bundle_on_workers(config, &route.model, workers),
+            None => bundle(config, &route.model, &mut runner),
+        };
+        check(format!("route {number}"), finding);
     }
     for destination in &config.destinations {
         check(format!("destination {}", destination.name), echo(config, destination));
@@ -129,6 +136,43 @@ fn bundle(config: &Config, model: &Path, runner: &mut Runner) -> Finding {
         "bundle {name} {version} runs on {} ({}){answer}{advice}",
         loaded.engine.engine, loaded.engine.device
     ))
+}
+
+/// Returns the workers that are heard within two beats.
+fn cluster(
+    settings: &config::Cluster,
+    folder: &Path,
+    check: &mut impl FnMut(String, Finding),
+) -> Vec<Presence> {
+    let (heard, all) = crossbeam_channel::unbounded();
+    match cluster::Link::new(settings, folder) {
+        Err(error) => check("cluster".into(), Err(error.to_string())),
+        Ok(link) => {
+            link.check().into_iter().for_each(|(part, finding)| check(part.into(), finding));
+            if link.broker.watch_workers(move |worker| drop(heard.send(worker))).is_ok() {
+                std::thread::sleep(2 * cluster::LONGEST_BEAT);
+            }
+        }
+    }
+    BTreeMap::from_iter(all.try_iter().map(|it: Presence| (it.id, it))).into_values().collect()
+}
+
+fn bundle_on_workers(config: &Config, model: &Path, workers: &[Presence]) -> Finding {
+    let bundle =
+        Bundle::load(&Location::named(model, config.folder())).map_err(|it| it.to_string())?;
+    let (name, version, sha256) =
+        (&bundle.manifest().name, &bundle.manifest().version, bundle.sha256());
+    let ready = workers.iter().filter(|it| it.can_run(sha256) && it.trouble.is_none());
+    let mut names: Vec<_> = ready.map(|worker| worker.name.to_string()).collect();
+    names.sort();
+    if names.is_empty() {
+        return Err(format!(
+            "no worker is ready with bundle {name} {version} ({sha256}). Start `fimbria worker`, \
+             of version {}, with a copy of it among its models",
+            cluster::VERSION
+        ));
+    }
+    Ok(format!("bundle {name} {version} runs on {}", names.join(", ")))
 }
 
 fn echo(config: &Config, destination: &Destination) -> Finding {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use super::shared::Shared;
-use super::{Config, worklist};
+use super::{ClusterView, Config, worklist};
 use crate::bundle::{BundleError, Manifest};
 use crate::dicom::Sha256;
 use crate::ledger::{DataFolder, Ledger, LedgerError, SlideId, Tx};
@@ -57,7 +57,7 @@ impl Desk {
         self.read(work)
     }
 
-    /// The node's workers find what was written at their next look, as they do a command's.
+    /// The node's threads find what was written at their next look, as they do a command's.
     pub fn write<T, E: From<LedgerError>>(
         &self,
         work: impl FnOnce(&Tx<'_>) -> Result<T, E>,
@@ -67,7 +67,15 @@ impl Desk {
 
     /// Of each analysis that is running.
     pub fn progress(&self) -> Vec<(SlideId, Step)> {
-        lock(&self.shared.progress).iter().cloned().collect()
+        match &self.shared.dispatch {
+            Some(dispatch) => dispatch.progress(),
+            None => lock(&self.shared.progress).iter().cloned().collect(),
+        }
+    }
+
+    /// Absent on one machine.
+    pub fn cluster(&self, tx: &Tx<'_>) -> Result<Option<ClusterView>, LedgerError> {
+        self.shared.dispatch.as_ref().map(|dispatch| dispatch.view(tx)).transpose()
     }
 
     pub fn bundles_in_service(&self) -> BTreeSet<Sha256> {

@@ -1,17 +1,21 @@
 //! A slide's life in the node. `rules` decides; the other files read the ledger, ask the rules and
-//! act, each worker on a thread of its own:
+//! act, each on a thread of its own:
 //!
 //! ```text
 //! door → intake → register → planner → plan → analyst → publish → courier → commitment → keeper
 //! ```
+//!
+//! In a cluster, `dispatch` takes the analyst's place.
 
 mod analyst;
 mod arrival;
 mod callers;
 pub mod checkup;
+mod claim;
 mod commitment;
 mod courier;
 mod desk;
+mod dispatch;
 mod door;
 mod forwarder;
 mod grouping;
@@ -42,6 +46,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crate::bundle::BundleError;
+use crate::cluster::{Link, SetupError};
 use crate::dicom::Sha256;
 use crate::ledger::{Event, EventKind, Ledger, LedgerError, Outage, SlideId, Tx};
 use crate::net::{TlsError, dimse, stow};
@@ -51,6 +56,8 @@ use analyst::Analyst;
 use callers::Callers;
 use courier::Courier;
 pub use desk::Desk;
+pub use dispatch::{ClusterView, WorkerState, WorkerView};
+use dispatch::{Dispatch, Hindrances};
 use door::Door;
 use forwarder::Forwarder;
 use planner::Planner;
@@ -78,6 +85,8 @@ pub enum NodeError {
     Engine { bundle: String, cause: RunError },
     #[error(transparent)]
     Tls(#[from] TlsError),
+    #[error(transparent)]
+    Cluster(#[from] SetupError),
     #[error("token_file {}: {cause}", path.display())]
     Token { path: PathBuf, cause: io::Error },
     #[error("cannot listen on {address}: {cause}")]
@@ -109,17 +118,21 @@ impl Prepared {
             })
             .collect::<Result<_, NodeError>>()?;
 
+        let link = config.cluster.as_ref().map(|it| Link::new(it, config.folder())).transpose()?;
+
         let mut ledger = Ledger::own(&config.data_dir)?;
-        let (forwarder, shelf) = ledger.write(|tx| {
+        let (forwarder, dispatch, shelf) = ledger.write(|tx| {
             let forwarder = collector.map(|collector| Forwarder::new(collector, tx)).transpose()?;
             adopt(&config, tx)?;
-            Ok::<_, NodeError>((forwarder, Shelf::stock(&config, tx)?))
+            let cluster = config.cluster.as_ref().zip(link);
+            let dispatch = cluster.map(|(it, link)| Dispatch::new(it, link, tx)).transpose()?;
+            Ok::<_, NodeError>((forwarder, dispatch, Shelf::stock(&config, tx)?))
         })?;
 
         // A device that does not work stops the node now, and not each slide later.
         let mut runner = Runner::new(config.analysis.stall);
         let mut advice = None;
-        for sha256 in shelf.in_service() {
+        for sha256 in shelf.in_service().into_iter().filter(|_| dispatch.is_none()) {
             let bundle = shelf.manifest(sha256)?.name.clone();
             let loaded = (runner.load(&shelf.location(sha256), config.engine))
                 .map_err(|cause| NodeError::Engine { bundle: bundle.clone(), cause })?;
@@ -128,7 +141,7 @@ impl Prepared {
             advice = advice.or(loaded.advice);
         }
 
-        let shared = Arc::new(Shared::new(config, ledger, shelf));
+        let shared = Arc::new(Shared::new(config, ledger, shelf, dispatch));
         let door = Arc::new(Door::new(shared.clone(), callers));
         Ok(Self {
             shared,
@@ -157,7 +170,7 @@ impl Prepared {
             address,
             acceptor: None,
             stow: None,
-            workers: Vec::new(),
+            threads: Vec::new(),
             forwarder: None,
         };
 
@@ -174,7 +187,10 @@ impl Prepared {
 
         let mut planner = Planner::default();
         node.hire("planner", move |shared| planner.turn(shared))?;
-        node.hire("analyst", move |shared| analyst.turn(shared))?;
+        match node.shared.dispatch.clone() {
+            Some(dispatch) => dispatch.hire(&mut node)?,
+            None => node.hire("analyst", move |shared| analyst.turn(shared))?,
+        }
         node.hire("keeper", keeper::turn)?;
         if node.shared.config.web.is_some() {
             node.hire("worklist", worklist::turn)?;
@@ -218,6 +234,7 @@ fn adopt(config: &Config, tx: &Tx<'_>) -> Result<(), LedgerError> {
         }
     }
     worklist::adopt(tx)?;
+    Hindrances::default().save(tx)?;
     // Whatever was wrong may be what the restart has put right.
     tx.end_pauses_after(tx.now)
 }
@@ -228,7 +245,7 @@ pub struct Node {
     address: SocketAddr,
     acceptor: Option<dimse::Acceptor>,
     stow: Option<stow::Server>,
-    workers: Vec<JoinHandle<()>>,
+    threads: Vec<JoinHandle<()>>,
     forwarder: Option<Arc<std::sync::Mutex<Forwarder>>>,
 }
 
@@ -254,15 +271,22 @@ impl Node {
         mut turn: impl FnMut(&Shared) -> Result<Next, LedgerError> + Send + 'static,
     ) -> Result<(), NodeError> {
         let shared = self.shared.clone();
-        let worker = thread::Builder::new().name(name.into());
-        let worker = worker.spawn(move || shared.work(name, || turn(&shared)));
-        self.workers.push(worker.map_err(NodeError::Thread)?);
+        let builder = thread::Builder::new().name(name.into());
+        let thread = builder.spawn(move || shared.work(name, || turn(&shared)));
+        self.threads.push(thread.map_err(NodeError::Thread)?);
         Ok(())
     }
 
-    fn await_workers(&self) {
+    /// For a node that is stopping, which must not wait long for a peer.
+    fn last_task(&mut self, task: impl FnOnce(&Shared) + Send + 'static) {
+        let shared = self.shared.clone();
+        self.threads = Vec::from_iter(thread::Builder::new().spawn(move || task(&shared)));
+        self.await_threads();
+    }
+
+    fn await_threads(&self) {
         let asked = Instant::now();
-        while !self.workers.iter().all(JoinHandle::is_finished) && asked.elapsed() < STOPPING_LIMIT
+        while !self.threads.iter().all(JoinHandle::is_finished) && asked.elapsed() < STOPPING_LIMIT
         {
             thread::sleep(Duration::from_millis(5));
         }
@@ -273,17 +297,17 @@ impl Drop for Node {
     fn drop(&mut self) {
         self.shared.stop();
         (self.acceptor, self.stow) = (None, None);
-        self.await_workers();
+        self.await_threads();
+        if let Some(dispatch) = self.shared.dispatch.clone() {
+            self.last_task(move |shared| dispatch.wind_up(shared));
+        }
         if let Err(error) =
             self.shared.write(|tx| tx.audit(Event::new(EventKind::Stopped, "In good order.")))
         {
             tracing::error!("{error}");
         }
         if let Some(forwarder) = self.forwarder.take() {
-            let shared = self.shared.clone();
-            let last_words = move || drop(lock(&forwarder).turn(&shared));
-            self.workers = Vec::from_iter(thread::Builder::new().spawn(last_words));
-            self.await_workers();
+            self.last_task(move |shared| drop(lock(&forwarder).turn(shared)));
         }
         tracing::info!("stopped");
     }

@@ -9,7 +9,20 @@ use crate::dicom::Sha256;
 use crate::dicom::content::ContentDigest;
 use crate::findings::Outcome;
 use crate::ledger::{Cause, Event, EventKind, JobId, JobState, LedgerError, Object, Result};
-use crate::ledger::{Summary, Tx};
+use crate::ledger::{Party, Summary, Tx};
+
+pub struct Finished<'a> {
+    pub outcome: &'a Outcome,
+    pub folder: &'a Path,
+    pub objects: Vec<Object>,
+    /// Absent if the job ran on the node.
+    pub worker: Option<&'a str>,
+}
+
+/// A worker as the audit log names it.
+pub fn party(worker: &str) -> Party {
+    Party { name: worker.into(), ae_title: None, host: None }
+}
 
 /// The DICOM results with the hashes of their files and their content, for the audit log.
 pub fn objects(outcome: &Outcome, folder: &Path) -> Result<Vec<Object>> {
@@ -36,9 +49,7 @@ pub fn finish(
     tx: &Tx<'_>,
     destinations: &[Destination],
     id: JobId,
-    outcome: &Outcome,
-    folder: &Path,
-    objects: Vec<Object>,
+    Finished { outcome, folder, objects, worker }: Finished<'_>,
 ) -> Result<()> {
     let job = tx.job(id)?;
     if !job.state.is_unfinished() {
@@ -89,6 +100,7 @@ pub fn finish(
         slide = task.slide.0,
         job = id.0,
         bundle = task.bundle_name,
+        worker,
         verdict = verdict.word(),
         score,
         reason,
@@ -96,5 +108,6 @@ pub fn finish(
     );
     let detail = format!("Job {id} ({}): {verdict}.{ending}", job.cause.word().replace('_', " "));
     let event = Event::about(task.slide, EventKind::Analysed, detail);
-    tx.audit(Event { bundle_sha256: Some(job.bundle_sha256), objects, ..event })
+    let peer = worker.map(party);
+    tx.audit(Event { bundle_sha256: Some(job.bundle_sha256), objects, peer, ..event })
 }

@@ -1,10 +1,11 @@
 //! What the node's threads have in common, and the loop that each of them runs.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::Config;
+use super::dispatch::Dispatch;
 use super::shelf::Shelf;
 use super::transfers::Transfers;
 use crate::ledger::{DataFolder, Ledger, LedgerError, SlideId, Tx};
@@ -21,6 +22,8 @@ pub struct Shared {
     pub shelf: Shelf,
     pub transfers: Transfers,
     pub progress: Mutex<Option<(SlideId, Step)>>,
+    /// Present in a cluster.
+    pub dispatch: Option<Arc<Dispatch>>,
     ledger: Mutex<Ledger>,
     news: Mutex<News>,
     bell: Condvar,
@@ -32,7 +35,7 @@ struct News {
     stopping: bool,
 }
 
-/// When a worker wants its next turn.
+/// When a thread wants its next turn.
 #[derive(Clone, Copy)]
 pub enum Next {
     Now,
@@ -42,13 +45,19 @@ pub enum Next {
 }
 
 impl Shared {
-    pub fn new(config: Config, ledger: Ledger, shelf: Shelf) -> Self {
+    pub fn new(
+        config: Config,
+        ledger: Ledger,
+        shelf: Shelf,
+        dispatch: Option<Arc<Dispatch>>,
+    ) -> Self {
         Self {
             config,
             folder: ledger.folder().clone(),
             shelf,
             transfers: Transfers::default(),
             progress: Mutex::default(),
+            dispatch,
             ledger: Mutex::new(ledger),
             news: Mutex::default(),
             bell: Condvar::new(),
@@ -66,7 +75,7 @@ impl Shared {
         self.ledger().read(work)
     }
 
-    /// Commits, and wakes the workers.
+    /// Commits, and wakes the other threads.
     pub fn write<T>(
         &self,
         work: impl FnOnce(&Tx<'_>) -> Result<T, LedgerError>,
@@ -93,7 +102,7 @@ impl Shared {
         while !self.is_stopping() {
             let seen = lock(&self.news).commits;
             let next = contain(&mut turn).inspect(|_| pause = POLL).unwrap_or_else(|error| {
-                tracing::error!(worker = name, "{error}");
+                tracing::error!(thread = name, "{error}");
                 pause = (pause * 2).min(LONGEST_PAUSE_AFTER_ERROR);
                 Next::After(pause)
             });

@@ -1,12 +1,13 @@
 //! How slides stand, as an operator sees it. These types are the `--json` output.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::Config;
+use super::dispatch::Hindrances;
 use crate::dicom::Sha256;
 use crate::findings::Verdict;
 use crate::ledger::{Cause, Delivery, DeliveryState, JobId, JobRecord, JobState, Result};
@@ -156,10 +157,11 @@ impl SlideView {
             [(JobState::Running, Status::Analysing), (JobState::Queued, Status::Queued)]
         {
             if let Some(job) = self.jobs.iter().find(|job| job.state == state) {
-                return Ok((
-                    status,
-                    job.note.as_ref().map(|note| format!("At the last try, {note}.")),
-                ));
+                let hindrances = Hindrances::load(tx)?;
+                let hindrance =
+                    hindrances.get(job.bundle_sha256).filter(|_| status == Status::Queued);
+                let last_try = job.note.as_ref().map(|note| format!("At the last try, {note}."));
+                return Ok((status, hindrance.map(Into::into).or(last_try)));
             }
         }
         if let Some(delivery) = self.deliveries().find(|delivery| delivery.state.is_under_way()) {
@@ -190,6 +192,8 @@ pub struct Totals {
     pub running: bool,
     pub slides: BTreeMap<Status, u64>,
     pub destinations: BTreeMap<String, DestinationView>,
+    /// Why a cluster's jobs wait, a sentence for each cause.
+    pub hindrances: BTreeSet<String>,
     /// What was no slide, by SOP Class UID. Labels and overviews count under the slides' class.
     pub discarded: BTreeMap<String, i64>,
 }
@@ -216,6 +220,7 @@ impl Totals {
             running: tx.folder.is_in_use(),
             slides,
             destinations,
+            hindrances: Hindrances::load(tx)?.sentences(),
             discarded: tx.discarded()?,
         })
     }

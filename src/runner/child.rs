@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -22,11 +23,15 @@ pub const COMMAND: &str = "analysis-process";
 const BUNDLES_KEPT_LOADED: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
 
+static LAST_FOLDER: Mutex<Option<PathBuf>> = Mutex::new(None);
+
 /// Answers requests until the node closes standard input, which it also does by dying.
 pub fn serve() {
     let (received, requests) = crossbeam_channel::unbounded();
     std::thread::spawn(move || {
         io::stdin().lines().map_while(Result::ok).for_each(|line| drop(received.send(line)));
+        // Nobody will come for these results, and they name a patient.
+        lock(&LAST_FOLDER).take().map(std::fs::remove_dir_all);
         // An orderly exit would run an engine's destructors under its working threads.
         let _ = kill_process(getpid(), Signal::KILL);
     });
@@ -48,6 +53,7 @@ fn answer(
     match serde_json::from_str(line)? {
         Request::Load { bundle, settings } => drop(load(analysers, &bundle, settings)?),
         Request::Run { job, folder } => {
+            *lock(&LAST_FOLDER) = Some(folder.clone());
             let last = Mutex::new(None);
             let analyser = load(analysers, &job.bundle, job.settings)?;
             analyser.run(&job, &folder, &|progress| report(progress, &last))?;

@@ -6,24 +6,29 @@ mod process;
 mod protocol;
 pub mod tiles;
 
+use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::RecvTimeoutError;
+use serde::{Deserialize, Serialize};
 
+pub use process::log_line;
 pub use protocol::{Loaded, Step};
 
 use crate::bundle::Location;
 use crate::engine::Settings;
 use crate::job::Job;
-use process::Process;
+use process::{Printer, Process};
 use protocol::{Reply, Request};
 
 /// Loading reports no progress, and TensorRT may spend minutes on it.
 const LOADING_LIMIT: Duration = Duration::from_secs(1800);
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum RunError {
     #[error("the analysis process crashed ({0})")]
     Crashed(String),
@@ -41,12 +46,18 @@ pub type Watcher<'a> = &'a mut dyn FnMut(Option<Step>) -> bool;
 
 pub struct Runner {
     process: Option<Process>,
-    stall_limit: Duration,
+    printer: Printer,
+    pub stall_limit: Duration,
 }
 
 impl Runner {
     pub fn new(stall_limit: Duration) -> Self {
-        Self { process: None, stall_limit }
+        Self { process: None, printer: Arc::new(|line| log_line(&line)), stall_limit }
+    }
+
+    /// What the child prints goes to `printer`, and not to the log.
+    pub fn printing_to(self, printer: impl Fn(String) + Send + Sync + 'static) -> Self {
+        Self { printer: Arc::new(printer), ..self }
     }
 
     /// Loads the bundle's networks on the device that jobs will use.
@@ -65,16 +76,23 @@ impl Runner {
         let fault = |error| RunError::Fault(format!("cannot start the analysis: {error}"));
         let (mut process, mut limit) = match self.process.take().and_then(Process::if_alive) {
             Some(process) => (process, self.stall_limit),
-            None => (Process::spawn().map_err(fault)?, LOADING_LIMIT),
+            None => (Process::printing_to(self.printer.clone()).map_err(fault)?, LOADING_LIMIT),
         };
         process.send(request).map_err(fault)?;
 
         let mut loaded = None;
-        let mut heard = Instant::now();
+        let (mut heard, mut written_bytes) = (Instant::now(), 0);
         loop {
             let mut step = None;
             let reply = process.replies().recv_timeout(WATCH_INTERVAL);
-            if reply.is_ok() {
+            // Writing reports no steps, but results that grow are progress.
+            let has_written = match request {
+                Request::Run { folder, .. } if reply.is_err() => {
+                    std::mem::replace(&mut written_bytes, bytes_in(folder)) != written_bytes
+                }
+                _ => false,
+            };
+            if reply.is_ok() || has_written {
                 heard = Instant::now();
             }
             match reply {
@@ -98,4 +116,9 @@ impl Runner {
             }
         }
     }
+}
+
+fn bytes_in(folder: &Path) -> u64 {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.metadata().ok()).map(|file| file.len()).sum()
 }

@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,9 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 
 use super::child;
 use super::protocol::{Reply, Request};
+
+/// Takes each line that the child prints beside its replies.
+pub type Printer = Arc<dyn Fn(String) + Send + Sync>;
 
 pub struct Process {
     /// Absent once it has been ended.
@@ -20,8 +24,12 @@ pub struct Process {
 }
 
 impl Process {
-    /// Each pipe has a thread, so that a child that has stopped can block nothing else.
     pub fn spawn() -> io::Result<Self> {
+        Self::printing_to(Arc::new(|line| log_line(&line)))
+    }
+
+    /// Each pipe has a thread, so that a child that has stopped can block nothing else.
+    pub fn printing_to(printer: Printer) -> io::Result<Self> {
         let mut child = Command::new(own_executable()?)
             .arg0("fimbria")
             .arg(child::COMMAND)
@@ -40,13 +48,15 @@ impl Process {
         };
         thread::Builder::new()
             .spawn(move || to_send.iter().try_for_each(|line| stdin.write_all(&line)))?;
-        thread::Builder::new().spawn(move || lines(stderr).for_each(|line| log(&line)))?;
+        let print = move |line: &[u8]| printer(String::from_utf8_lossy(line).into());
+        let print_error = print.clone();
+        thread::Builder::new().spawn(move || lines(stderr).for_each(|line| print_error(&line)))?;
         thread::Builder::new().spawn(move || {
             for line in lines(stdout) {
                 match serde_json::from_slice(&line) {
                     Ok(reply) => drop(heard.send(reply)),
                     // A driver or a library has printed something.
-                    Err(_) => log(&line),
+                    Err(_) => print(&line),
                 }
             }
         })?;
@@ -100,6 +110,6 @@ fn lines(pipe: impl Read) -> impl Iterator<Item = Vec<u8>> {
     BufReader::new(pipe).split(b'\n').map_while(Result::ok).filter(|line| !line.is_empty())
 }
 
-fn log(line: &[u8]) {
-    tracing::warn!(line = ?String::from_utf8_lossy(line), "the analysis process printed");
+pub fn log_line(line: &str) {
+    tracing::warn!(?line, "the analysis process printed");
 }

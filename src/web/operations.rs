@@ -14,6 +14,7 @@ use super::{App, Shared};
 use crate::config::Link;
 use crate::dicom::Sha256;
 use crate::ledger::{self, Outage, SlideId, Time, Tx};
+use crate::node::ClusterView;
 use crate::node::requests::{self, Request};
 use crate::node::status::{SlideView, Status};
 use crate::node::worklist::{Gap, ListedSlide};
@@ -37,6 +38,8 @@ pub struct Operations {
     /// The newest.
     skipped: Vec<Row>,
     destinations: Vec<Destination>,
+    /// Null on one machine.
+    cluster: Option<ClusterView>,
     disk: Disk,
     bundles: Vec<Bundle>,
 }
@@ -103,6 +106,7 @@ fn gather(app: &App, tx: &Tx<'_>) -> Result<Operations, ApiError> {
         failure_count,
         skipped: rows(app, tx, skipped)?,
         destinations: destinations(app, tx)?,
+        cluster: app.desk.cluster(tx)?,
         disk: disk(app)?,
         bundles: app.desk.bundles_in_service().into_iter().map(bundle).collect::<Result<_, _>>()?,
     })

@@ -1,5 +1,6 @@
 //! What a supervisor and Prometheus ask. The answers hold counts, and nothing of any slide.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::AtomicI64;
 
 use axum::extract::State;
@@ -13,9 +14,11 @@ use prometheus_client::registry::Registry;
 
 use super::error::ApiError;
 use super::{App, Shared, operations};
+use crate::dicom::Sha256;
 use crate::findings::Verdict;
 use crate::ledger::Tx;
 use crate::node::status::Status;
+use crate::node::{ClusterView, WorkerState, WorkerView};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -49,7 +52,7 @@ pub async fn metrics(State(app): Shared) -> Result<Response, ApiError> {
     .await
 }
 
-/// All come from the ledger, so a restart resets none.
+/// All but the cluster's come from the ledger, so a restart resets none.
 fn measure(app: &App, tx: &Tx<'_>) -> Result<Registry, ApiError> {
     let mut gauges = Gauges(Registry::with_prefix("fimbria"));
     let counts = tx.count_listed_slides()?;
@@ -80,6 +83,10 @@ fn measure(app: &App, tx: &Tx<'_>) -> Result<Registry, ApiError> {
     let backlog = destinations.iter().map(|it| (it.name.clone(), it.files_under_way));
     gauges.by("destination", "destination_backlog_files", "Result files under way", backlog);
 
+    if let Some(cluster) = app.desk.cluster(tx)? {
+        measure_cluster(&cluster, app.desk.bundles_in_service(), &mut gauges);
+    }
+
     let disk = operations::disk(app)?;
     gauges.one("disk_free_bytes", "On the data folder's disk", disk.free_bytes);
     gauges.one("disk_min_free_bytes", "With less, slides are refused", disk.min_free_bytes);
@@ -87,6 +94,25 @@ fn measure(app: &App, tx: &Tx<'_>) -> Result<Registry, ApiError> {
     gauges.one("start_time_seconds", "When the node started", app.started.0.as_second());
     gauges.by("version", "build", "Always 1", [(env!("CARGO_PKG_VERSION").into(), 1)]);
     Ok(gauges.0)
+}
+
+fn measure_cluster(cluster: &ClusterView, bundles: BTreeSet<Sha256>, gauges: &mut Gauges) {
+    use WorkerState::{Busy, Idle, Lost, Unfit};
+    let count = |holds: &dyn Fn(&WorkerView) -> bool| {
+        cluster.workers.iter().filter(|worker| holds(worker)).count() as i64
+    };
+    let by_state = [("idle", Idle), ("busy", Busy), ("unfit", Unfit), ("lost", Lost)]
+        .map(|(word, state)| (word.into(), count(&|worker| worker.state == state)));
+    gauges.by("state", "workers", "The pool's workers by state", by_state);
+    let by_bundle = bundles.into_iter().map(|sha256| {
+        let has_it = |worker: &WorkerView| worker.bundles.iter().any(|it| it.sha256 == sha256);
+        (sha256.to_string(), count(&|it| matches!(it.state, Idle | Busy) && has_it(it)))
+    });
+    gauges.by("sha256", "bundle_workers", "Workers that take a bundle's jobs", by_bundle);
+    let parts = [("broker", &cluster.broker), ("store", &cluster.store)];
+    let up = parts.map(|(name, part)| (name.into(), part.outage.is_none().into()));
+    gauges.by("part", "cluster_up", "0 from a failed call until one succeeds", up);
+    gauges.one("offered_jobs", "Jobs whose slides are in the store", cluster.offered_jobs);
 }
 
 struct Gauges(Registry);

@@ -11,4 +11,4 @@ pub use listener::{Connection, Listener, Seat};
 pub use patience::{Patience, TICK};
 pub use refusals::Throttle;
 pub use stream::{Stream, dial, host_of};
-pub use tls::{ClientTls, ServerTls, TlsError, TlsFiles, explain_tls};
+pub use tls::{ClientTls, ServerTls, TlsError, TlsFiles, explain_tls, install_ring};

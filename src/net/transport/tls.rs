@@ -79,7 +79,7 @@ impl ClientTls {
         Ok(Self { config: Arc::new(config), server_name: server_name.map(name).transpose()? })
     }
 
-    pub(in crate::net) fn config(&self) -> Arc<ClientConfig> {
+    pub fn config(&self) -> Arc<ClientConfig> {
         self.config.clone()
     }
 
@@ -108,6 +108,11 @@ impl TlsFiles {
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
+}
+
+/// For libraries that make TLS settings of their own, and would panic with no provider.
+pub fn install_ring() {
+    let _ = provider().as_ref().clone().install_default();
 }
 
 fn name(text: &str) -> Result<ServerName<'static>, TlsError> {

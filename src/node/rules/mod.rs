@@ -2,6 +2,7 @@
 
 pub mod calm;
 pub mod choice;
+pub mod offering;
 pub mod receipt;
 pub mod results;
 pub mod retention;

@@ -11,6 +11,8 @@ pub const LONGEST_ANALYSIS_PAUSE: Duration = Duration::from_secs(300);
 const FAULTS_ALLOWED: u32 = 12;
 /// A slide that exhausts the machine's memory may take the node with it at each try.
 const INTERRUPTIONS_ALLOWED: u32 = 20;
+/// Fewer in a cluster, where each may be another machine that the slide has taken down.
+const WORKERS_LOST_ALLOWED: u32 = 6;
 /// So many are put down to chance, and cost no pause.
 const INTERRUPTIONS_FREE: u32 = 3;
 /// After so many failures of one file, the files behind it no longer wait for it.
@@ -41,6 +43,10 @@ pub fn gives_up(failures: Failures, settings: &config::Analysis) -> bool {
 /// Whether even trying is too dangerous.
 pub fn endangers_node(failures: Failures) -> bool {
     failures.interruptions >= INTERRUPTIONS_ALLOWED
+}
+
+pub fn endangers_workers(interruptions: u32) -> bool {
+    interruptions >= WORKERS_LOST_ALLOWED
 }
 
 /// A destination is tried for as long as it is down.

@@ -32,9 +32,9 @@ function go(path) {
   show();
 }
 
-function showTrouble({ failure_count, destinations, disk }) {
+function showTrouble({ failure_count, destinations, disk, cluster }) {
   const down = destinations.filter((it) => it.outage).length;
-  const count = failure_count + down + (disk.free_bytes < disk.min_free_bytes);
+  const count = failure_count + down + (cluster?.hindrances.length ?? 0) + (disk.free_bytes < disk.min_free_bytes);
   Object.assign(byId("trouble"), { hidden: !count, textContent: count, title: `${count} to look at` });
 }
 

@@ -1,4 +1,4 @@
-// The queue, the destinations, the disk, and what has failed.
+// The queue, the workers, the destinations, the disk, and what has failed.
 import { api, ask, watch } from "./api.js";
 import { chip, empty, fill, foreign, h, progressBar, update } from "./dom.js";
 import * as words from "./words.js";
@@ -9,7 +9,7 @@ const DISMISSING = "Give up what this slide is still owed? The worklist will sho
 export function operationsPage({ root, signal, showTrouble }) {
   const part = (name) => h("section.card", { "aria-label": name });
   const [failures, underWay, skipped] = ["Failures", "Under way", "Skipped"].map(part);
-  const [destinations, disk, node] = ["Destinations", "Disk", "Node"].map(part);
+  const [workers, destinations, disk, node] = ["Workers", "Destinations", "Disk", "Node"].map(part);
   const figures = h("div.figures");
 
   const button = (name, path, body, question) =>
@@ -40,7 +40,7 @@ export function operationsPage({ root, signal, showTrouble }) {
     showTrouble(state);
     if (!root.contains(figures)) {
       fill(root, h("h1.unseen", "Operations"), figures,
-        h("div.column", failures, underWay, skipped), h("div.column", destinations, disk, node));
+        h("div.column", failures, underWay, skipped), h("div.column", state.cluster && workers, destinations, disk, node));
     }
     const count = (status) => state.slides[status] ?? 0;
     const moving = UNDER_WAY.reduce((sum, status) => sum + count(status), 0);
@@ -57,6 +57,7 @@ export function operationsPage({ root, signal, showTrouble }) {
       slides("Skipped", state.skipped, count("unrouted"), "Every slide has found a route.", (slide) => actions(slide)[0]));
     update(destinations, state.destinations, (all) =>
       [h("h2", "Destinations"), all.length ? all.map(destination) : h("p.quiet", "None: results stay on the node.")]);
+    if (state.cluster) update(workers, state.cluster, workersCard);
     update(disk, state.disk, diskCard);
     update(node, [state.started, state.bundles], () => nodeCard(state));
   }
@@ -84,6 +85,25 @@ function slides(title, rows, total, ifNone, actions) {
   return [
     h("h2", title, total > rows.length && h("span.quiet", ` ${rows.length} of ${words.number(total)}`)),
     rows.length ? h("table.slides", h("tbody", rows.map(row))) : h("p.quiet", ifNone),
+  ];
+}
+
+function workersCard({ broker, store, workers, hindrances }) {
+  const tones = { idle: "unflagged", busy: "waiting", unfit: "gap", lost: "flagged" };
+  const ready = workers.filter(({ state }) => state === "idle" || state === "busy");
+  const worker = ({ name, state, trouble, slide, finished_jobs, bundles }) =>
+    h("div.entry",
+      h("div.line", h("strong", name), chip(tones[state], state), slide && h("a", { href: `/slides/${slide}`, "data-key": `on-${name}` }, `Slide ${slide}`)),
+      h("div.quiet", [...bundles.map((it) => `${it.name} on ${it.device}`), `${words.count(finished_jobs, "job")} done`].join(" · ")),
+      trouble && h("div.problem", words.capital(trouble)));
+  const part = (name, { address, outage }) =>
+    h("div.entry",
+      h("div.line", h("strong", name), outage ? chip("flagged", "down") : chip("unflagged", "no outage")),
+      outage ? h("div.problem", words.time(outage.since), ` · ${outage.problem}`) : h("div.quiet", address));
+  return [
+    h("h2", "Workers", h("span.quiet", ` ${ready.length} ready`)),
+    !broker.outage && !store.outage && hindrances.map((why) => h("div.entry", h("div.problem", why))),
+    part("Broker", broker), part("Store", store), workers.map(worker),
   ];
 }
 

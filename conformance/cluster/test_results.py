@@ -1,0 +1,166 @@
+"""A cluster gives the results of one machine, and leaves nothing behind."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from cluster.stores import each_store, in_a_folder
+from node.harness import route
+from node.pacs import Archive, send, verdict
+from node.samples import CLEAR, small_bundle
+from support.needs import fimbria_binary
+from support.processes import wait_for
+from support.product import Result, environment
+
+
+def run_on_one_machine(job, folder):
+    """By the process that a node without [cluster] starts, and from the node's spool."""
+    request = {"Run": {"job": job | {"settings": {"threads": 1}}, "folder": str(folder)}}
+    command, pipe = [fimbria_binary(), "analysis-process"], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment(folder)) as child:
+        child.stdin.write(json.dumps(request).encode() + b"\n")
+        child.stdin.flush()
+        last = next(line for line in child.stdout if line.startswith((b'"Done"', b'{"Fault"')))
+        child.kill()
+    assert last == b'"Done"\n'
+
+
+def stored_job(store):
+    (label,) = (key for key in store.listing() if key.endswith("/order/label.json"))
+    return json.loads(store.read(label))["value"]["job"]
+
+
+@each_store
+def test_the_results_are_those_of_one_machine_byte_for_byte(
+    pool, archive, bundle, suspicious_slide, tmp_path
+):
+    worker = pool.worker([bundle], held=True)
+    node = pool.node(archive.port, route=[route(bundle)])
+    send(node.port, suspicious_slide.paths)
+    node.await_analysis()
+    job = stored_job(pool.store)
+    worker.let_go()
+    node.settled()
+    assert node.children() == []
+
+    (theirs,) = (node.data / "results").iterdir()
+    run_on_one_machine(job, ours := tmp_path / "one-machine")
+    names = sorted(path.name for path in ours.iterdir())
+    assert names == sorted(path.name for path in theirs.iterdir()) and "report.dcm" in names
+    for name in set(names) - {"result.json"}:
+        assert (ours / name).read_bytes() == (theirs / name).read_bytes(), name
+    untimed = [Result.read(folder).json | {"timings": None} for folder in (ours, theirs)]
+    assert untimed[0] == untimed[1]
+    assert {it["path"] for it in untimed[1]["sources"]} == set(map(str, node.spooled()))
+
+    assert list(map(verdict, archive.reports())) == ["suspicious"]
+    assert [entry["peer"]["name"] for entry in node.audit("analysed")] == [worker.name]
+    pool.await_empty_store()
+
+
+@each_store
+def test_instances_of_many_pieces_arrive_whole(pool, archive, new_slide):
+    slide = new_slide(CLEAR, levels=(1, 2))
+    # Data Set Trailing Padding, which is hashed with the rest.
+    for path, size in zip(slide.paths, (27_000_000, 8 << 20), strict=True):
+        with path.open("ab") as file:
+            file.write(b"\xfc\xff\xfc\xffOB\0\0" + size.to_bytes(4, "little") + os.urandom(size))
+    pool.worker()
+    node = pool.node(archive.port)
+    send(node.port, slide.paths)
+    assert list(map(verdict, archive.wait_for_reports())) == ["not_suspicious"]
+
+
+@in_a_folder
+@pytest.mark.parametrize(
+    ("harm", "reason"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-1] + b"\xf0"), "has changed on disk"),
+        (lambda path: path.unlink(), "No such file"),
+    ],
+    ids=["altered", "deleted"],
+)
+def test_a_file_that_the_spool_has_lost_is_never_cleared(pool, archive, new_slide, harm, reason):
+    node = pool.node(archive.port)
+    send(node.port, new_slide(CLEAR, codec="native").paths)
+    harm(*node.spooled())
+    pool.worker()
+    (view,) = node.settled()
+    assert list(map(verdict, archive.reports())) == ["not_assessed"] and reason in view["reason"]
+
+
+@in_a_folder
+def test_a_worker_takes_only_jobs_whose_bundle_it_has_by_hash(pool, archive, new_slide, tmp_path):
+    namesake = pool.worker([small_bundle(tmp_path / "namesake", verdict={"threshold": 0.99})])
+    node = pool.node(archive.port)
+    send(node.port, new_slide().paths)
+    view = node.until(lambda view: view["status"] == "queued" and view["reason"])
+    sha256 = view["jobs"][0]["bundle_sha256"]
+    assert "No worker" in view["reason"] and sha256[:12] in view["reason"]
+    assert node.ask("summary")["hindrances"] == node.cluster()["hindrances"] == [view["reason"]]
+    assert node.metric("bundle_workers", sha256=sha256) == 0 and not pool.store.listing()
+
+    pool.worker([tmp_path / "namesake", pool.model])
+    node.settled()
+    assert list(map(verdict, archive.reports())) == ["suspicious"]
+    assert not namesake.logged("job taken") and node.tries_used() == 0
+    assert node.metric("bundle_workers", sha256=sha256) == 1
+
+
+@in_a_folder
+def test_an_urgent_slide_waits_behind_two_others_at_most(pool, archive, new_slide):
+    worker = pool.worker(held=True)
+    routes = [route(pool.model), route(pool.model, called_ae_title="URGENT", priority=1)]
+    node = pool.node(archive.port, route=routes)
+    for _ in range(4):
+        send(node.port, new_slide(CLEAR).paths)
+    wait_for(lambda: node.cluster()["offered_jobs"] == 2, "two jobs on offer")
+    send(node.port, new_slide().paths, called="URGENT")
+    node.until(lambda view: view["status"] == "queued", 5)
+    worker.let_go()
+    node.settled(5)
+    taken = list(dict.fromkeys(record["slide"] for record in node.logged("analysed")))
+    assert taken.index(5) < taken.index(4)
+
+
+@each_store
+def test_two_nodes_share_a_pool_and_leave_each_others_things_alone(pool, archive, new_slide):
+    worker = pool.worker(held=True)
+    with Archive() as other_archive:
+        first, second = pool.node(archive.port), pool.node(other_archive.port)
+        send(first.port, new_slide().paths)
+        first.await_analysis()
+        firsts = set(pool.store.listing())
+        send(second.port, new_slide(CLEAR).paths)
+        wait_for(lambda: len(pool.store.listing()) >= 2 * len(firsts), "the second job")
+        # A node clears its part of the store as it stops, and as it starts.
+        assert second.stop() == 0
+        assert set(pool.store.listing()) == firsts
+        second.start()
+        wait_for(lambda: len(pool.store.listing()) >= 2 * len(firsts), "the second job again")
+        assert set(pool.store.listing()) > firsts
+        worker.let_go()
+        first.settled(), second.settled()
+    assert list(map(verdict, archive.reports())) == ["suspicious"]
+    assert list(map(verdict, other_archive.reports())) == ["not_suspicious"]
+    assert len(worker.logged("job taken")) == 2
+    pool.await_empty_store()
+
+
+@in_a_folder
+def test_a_copy_of_a_node_keeps_out_of_its_way(pool, archive, new_slide):
+    worker = pool.worker(held=True)
+    first, copy = pool.node(archive.port), pool.new_node(archive.port)
+    assert first.stop() == 0
+    subprocess.run(["cp", "-a", first.data, copy.data], check=True)
+    send(first.start().port, new_slide().paths)
+    first.await_analysis()
+    keys = pool.store.listing()
+    with copy:
+        outage = wait_for(lambda: copy.cluster()["broker"]["outage"], "the copy to notice")
+    assert "a copy of" in outage["problem"] and pool.store.listing() == keys
+    worker.let_go()
+    first.settled()
+    assert len(worker.logged("job taken")) == 1

@@ -1,0 +1,171 @@
+"""Workers that die, hang, crash or answer late."""
+
+import os
+import signal
+
+from cluster.stores import each_store, in_a_folder
+from node.pacs import send, verdict
+from node.samples import CLEAR
+from support.processes import wait_for
+
+
+def holder(pool, node):
+    """The worker that has taken the first slide's job last."""
+    name = node.logged("analysing")[-1]["worker"]
+    return next(worker for worker in pool.workers if worker.name == name)
+
+
+def files_with(mark, folder):
+    return [path for path in folder.rglob("*") if path.is_file() and mark in path.read_bytes()]
+
+
+@each_store
+def test_a_killed_worker_loses_its_job_to_another_and_leaves_no_slide(pool, archive, new_slide):
+    victim, node = pool.worker(held=True), pool.node(archive.port)
+    send(node.port, new_slide().paths)
+    node.await_analysis()
+    assert files_with(b"DICM", victim.scratch)
+    # As when the machine loses power, neither process gets to tidy up.
+    child = victim.child()
+    os.kill(child, signal.SIGSTOP), victim.send_signal(signal.SIGSTOP)
+    os.kill(child, signal.SIGKILL), victim.kill()
+    assert not files_with(b"DICM", victim.scratch)
+
+    heir = pool.worker()
+    node.settled()
+    assert list(map(verdict, archive.reports())) == ["suspicious"]
+    assert [entry["peer"]["name"] for entry in node.audit("analysed")] == [heir.name]
+    assert node.workers()[victim.name] == "lost" and node.metric("workers", state="lost") == 1
+    pool.await_empty_store()
+
+    (left,) = victim.scratch.iterdir()
+    victim.let_go()
+    victim.start().await_log("taking jobs", 2)
+    assert not left.exists()
+    wait_for(lambda: node.metric("workers", state="lost") == 0, "the worker to be back")
+
+
+@each_store
+def test_a_frozen_worker_loses_its_job_and_its_late_answer_is_dropped(pool, archive, new_slide):
+    sleeper, node = pool.worker(held=True), pool.node(archive.port)
+    send(node.port, new_slide().paths)
+    node.await_analysis()
+    sleeper.send_signal(signal.SIGSTOP)
+    sleeper.let_go()
+    wait_for(lambda: list(sleeper.scratch.rglob("result.json")), "its child to finish")
+    pool.worker()
+    node.settled()
+    sleeper.send_signal(signal.SIGCONT)
+    sleeper.await_log("job given up")
+    pool.await_empty_store()
+    assert len(archive.reports()) == len(node.audit("analysed")) == 1
+    assert not files_with(b"DICM", sleeper.scratch)
+
+
+@in_a_folder
+def test_a_slow_job_stays_with_its_worker_and_costs_no_try(pool, archive, new_slide):
+    slow, node = pool.worker(held=True), pool.node(archive.port)
+    send(node.port, new_slide().paths)
+    node.await_analysis()
+    pool.worker()
+    # Five to a lease.
+    beats = pool.broker.log_text().count("+WPI")
+    wait_for(lambda: pool.broker.log_text().count("+WPI") > beats + 12, "two leases")
+    (busy,) = (it for it in node.cluster()["workers"] if it["state"] == "busy")
+    assert (busy["name"], busy["slide"]) == (slow.name, 1)
+    assert node.slides()[0]["status"] == "analysing"
+    slow.let_go()
+    node.settled()
+    assert [entry["peer"]["name"] for entry in node.audit("analysed")] == [slow.name]
+    assert node.tries_used() == 0
+
+
+@in_a_folder
+def test_an_analysis_that_hangs_goes_to_another_worker(pool, archive, new_slide):
+    stuck = pool.worker(held=True)
+    node = pool.node(archive.port, analysis={"stall_s": 2, "tries": 10})
+    send(node.port, new_slide().paths)
+    (failure, *_) = wait_for(lambda: node.audit("analysis_failed"), "the hang to show")
+    assert "no progress" in failure["detail"] and failure["peer"]["name"] == stuck.name
+    pool.worker()
+    node.settled()
+    assert list(map(verdict, archive.reports())) == ["suspicious"]
+
+
+@in_a_folder
+def test_a_slide_that_crashes_each_analysis_is_not_assessed(pool, archive, new_slide):
+    for _ in range(2):
+        pool.worker(held=True)
+    node = pool.node(archive.port, analysis={"tries": 2})
+    send(node.port, new_slide(CLEAR).paths)
+    for number in (1, 2):
+        node.until(lambda view: view["status"] == "analysing")
+        node.await_analysis()
+        os.kill(holder(pool, node).child(), signal.SIGABRT)
+        wait_for(lambda n=number: len(node.audit("analysis_failed")) == n, "the crash to show")
+        wait_for(lambda n=number: n == 2 or len(node.logged("analysing")) > n, "another try")
+    (view,) = node.settled()
+    assert "2 tries" in view["reason"] and "SIGABRT" in view["reason"]
+    assert list(map(verdict, archive.reports())) == ["not_assessed"]
+
+
+@in_a_folder
+def test_a_slide_that_kills_every_worker_is_not_assessed(pool, archive, new_slide):
+    pool.settings["lease_s"] = 1
+    for _ in range(8):
+        pool.enter_context(pool.new_worker())
+    for worker in pool.workers:
+        worker.await_log("taking jobs")
+        worker.hold()
+    node = pool.node(archive.port)
+    send(node.port, new_slide(CLEAR).paths)
+
+    def kill_whoever_has_it():
+        for worker in pool.workers:
+            if worker.process and list(worker.scratch.rglob("results")):
+                worker.kill()
+        return archive.reports()
+
+    wait_for(kill_whoever_has_it, "a report")
+    (view,) = node.settled()
+    assert "lost 6 times" in view["reason"] and verdict(*archive.reports()) == "not_assessed"
+    assert sum(not worker.process for worker in pool.workers) >= 6
+
+
+@in_a_folder
+def test_sigterm_hands_the_job_on_and_costs_no_try(pool, archive, new_slide):
+    pool.settings["lease_s"] = 3600
+    leaver, node = pool.worker(held=True), pool.node(archive.port)
+    send(node.port, new_slide().paths)
+    node.await_analysis()
+    heir = pool.worker()
+    assert leaver.stop() == 0 and not list(leaver.scratch.iterdir())
+    node.settled()
+    assert node.tries_used() == 0 and list(node.workers()) == [heir.name]
+
+
+@each_store
+def test_a_dismissed_slide_is_called_off_and_leaves_the_store(pool, archive, new_slide):
+    worker, node = pool.worker(held=True), pool.node(archive.port)
+    send(node.port, new_slide().paths)
+    node.await_analysis()
+    node.ask("dismiss", 1)
+    worker.await_log("job given up")
+    pool.await_empty_store()
+    assert not node.audit("analysed") and not files_with(b"DICM", worker.scratch)
+
+
+@in_a_folder
+def test_the_answer_to_a_job_that_news_has_overtaken_is_dropped(pool, archive, new_slide):
+    worker, node = pool.worker(held=True), pool.node(archive.port)
+    first, second = new_slide(levels=(1, 2)).paths
+    send(node.port, [first])
+    node.await_analysis()
+    worker.send_signal(signal.SIGSTOP)
+    worker.let_go()
+    wait_for(lambda: list(worker.scratch.rglob("result.json")), "its child to finish")
+    send(node.port, [second])
+    worker.send_signal(signal.SIGCONT)
+    (view,) = node.settled()
+    assert [job["id"] for job in view["jobs"]] == [2] and len(archive.reports()) == 1
+    pool.await_empty_store()

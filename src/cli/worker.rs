@@ -1,0 +1,50 @@
+//! `fimbria worker`: runs a cluster's jobs until it is told to stop.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+
+use super::{Failure, check, serve};
+use crate::config::Name;
+use crate::node::checkup::Check;
+use crate::worker::{Config, Worker};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The worker's configuration
+    #[arg(long, value_name = "FILE", env = "FIMBRIA_WORKER_CONFIG", default_value = "worker.toml")]
+    config: PathBuf,
+    /// What the console calls it [default: `name` in the configuration, else the host name]
+    #[arg(long, env = "FIMBRIA_WORKER_NAME", value_parser = name)]
+    name: Option<Name>,
+    /// Try the bundles, the broker and the store, and take no job
+    #[arg(long)]
+    check: bool,
+}
+
+fn name(text: &str) -> Result<Name, String> {
+    Name::try_from(text.to_owned())
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
+    let mut config = Config::load(&arguments.config).map_err(Failure::usage)?;
+    config.name = arguments.name.or(config.name);
+    if arguments.check {
+        let findings = Worker::new(config).map_err(Failure::usage)?.check();
+        return check::print(false, |report| {
+            findings.into_iter().for_each(|(subject, it)| report(Check::new(subject, it)));
+        });
+    }
+    let mut service = serve::Service::begin(config.log)?;
+    let worker = Worker::new(config).map_err(Failure::usage)?;
+    service.has_loaded();
+    let handle = service.handle();
+    let running = worker.start(move || handle.close())?;
+    service.await_stop();
+    drop(running);
+    if service.handle().is_closed() {
+        return Err("an internal error, which standard error describes".into());
+    }
+    Ok(ExitCode::SUCCESS)
+}

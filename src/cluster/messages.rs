@@ -1,0 +1,114 @@
+//! What nodes and workers say, as JSON.
+//!
+//! The broker carries random numbers, hashes, and facts about machines. Whatever comes from a slide
+//! or from an analysis, its errors too, is in an [`Order`] or an [`Answer`], which lie in the store.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::config::Name;
+use crate::dicom::Sha256;
+use crate::job::Job;
+use crate::runner::{RunError, Step};
+
+/// A job in the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    pub node: Uuid,
+    /// New each time that the node puts the job in the store.
+    pub id: Uuid,
+    /// Of the parcel that holds the [`Order`] and the instances.
+    pub order: Sha256,
+    pub lease: Duration,
+}
+
+/// From a worker to the node whose offer it holds. The node replies with a [`Ruling`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub offer: Uuid,
+    pub attempt: Uuid,
+    pub worker: Name,
+    pub news: News,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum News {
+    Taking,
+    Working(Step),
+    /// With the hash of the parcel that holds the [`Answer`] and the results.
+    Answered(Sha256),
+    /// The worker is stopping.
+    Released,
+    /// The store has failed the worker, in these words.
+    Returned(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ruling {
+    Go,
+    /// Another worker is still at it.
+    Wait,
+    /// The offer is closed.
+    Drop,
+}
+
+/// What a worker tells all nodes, at each beat. Nodes of other versions read it too: only add keys.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Presence {
+    /// New at each start.
+    pub id: Uuid,
+    pub name: Name,
+    pub version: String,
+    pub bundles: Vec<Stocked>,
+    pub lease: Duration,
+    /// The offer that it works on.
+    pub offer: Option<Uuid>,
+    /// Since it started.
+    pub finished_jobs: u64,
+    /// Why it takes no jobs.
+    pub trouble: Option<String>,
+    pub is_leaving: bool,
+}
+
+/// A bundle that a worker has loaded.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stocked {
+    pub sha256: Sha256,
+    pub name: String,
+    pub engine: String,
+    pub device: String,
+}
+
+impl Presence {
+    pub fn can_run(&self, bundle: Sha256) -> bool {
+        self.version == super::VERSION && self.bundles.iter().any(|it| it.sha256 == bundle)
+    }
+}
+
+/// Each file of its parcel is named by its place among the job's inputs.
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub job: Job,
+    pub stall_limit: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Answer {
+    /// The order that it answers.
+    pub order: Sha256,
+    pub ending: Ending,
+    /// By the analysis process.
+    pub printed: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// The parcel's files are the result folder.
+    Finished,
+    Failed(RunError),
+}

@@ -1,0 +1,196 @@
+//! The analyst's part in a cluster. The broker chooses the worker; the node keeps a few jobs on
+//! offer and enters what comes back in the ledger. Offers live in memory alone: a node that starts
+//! clears its part of the store and makes new ones.
+//!
+//! ```text
+//! dispatcher → packer → tender → (broker, worker) → collector → sweeper
+//! ```
+
+mod board;
+mod dispatcher;
+mod porters;
+mod sweeper;
+mod tender;
+mod view;
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use uuid::Uuid;
+
+pub use view::{ClusterView, Hindrances, WorkerState, WorkerView};
+
+use super::claim::Claim;
+use super::shared::{Next, POLL, Shared};
+use super::{Node, NodeError};
+use crate::cluster::{self, Link, Place, Report, Ruling};
+use crate::config;
+use crate::ledger::{Result, SlideId, Time, Tx};
+use crate::runner::Step;
+use crate::sync::lock;
+use board::{Board, Delivered, Effect};
+
+/// Names the node's subjects and its part of the store, from one start to the next.
+const IDENTITY: &str = "cluster_identity";
+const PACKERS: usize = 4;
+const COLLECTORS: usize = 2;
+
+pub struct Dispatch {
+    link: Link,
+    node: Uuid,
+    lease: Duration,
+    /// Never held while the ledger, the broker or the store is waited for.
+    board: Mutex<Board<Arc<Claim>>>,
+    for_dispatcher: Tray<()>,
+    for_packers: Tray<Uuid>,
+    for_tender: Tray<()>,
+    for_collectors: Tray<Delivered>,
+    /// Offers that have closed.
+    for_sweeper: Tray<Uuid>,
+}
+
+impl Dispatch {
+    pub fn new(settings: &config::Cluster, link: Link, tx: &Tx<'_>) -> Result<Arc<Self>> {
+        let node = tx.memo(IDENTITY)?.unwrap_or_else(Uuid::new_v4);
+        tx.set_memo(IDENTITY, &node)?;
+        Ok(Arc::new(Self {
+            link,
+            node,
+            lease: settings.lease,
+            board: Mutex::default(),
+            for_dispatcher: Tray::default(),
+            for_packers: Tray::default(),
+            for_tender: Tray::default(),
+            for_collectors: Tray::default(),
+            for_sweeper: Tray::default(),
+        }))
+    }
+
+    pub fn hire(self: &Arc<Self>, node: &mut Node) -> Result<(), NodeError> {
+        type Turn = Box<dyn FnMut(&Arc<Dispatch>, &Shared) -> Result<()> + Send>;
+        let mut hire = |name, mut turn: Turn| {
+            let dispatch = self.clone();
+            node.hire(name, move |shared| turn(&dispatch, shared).map(|()| Next::Now))
+        };
+        let (mut tender, mut sweeper) = (tender::Tender::default(), sweeper::Sweeper::default());
+        hire("dispatcher", Box::new(|it, shared| dispatcher::turn(it, shared)))?;
+        hire(
+            "tender",
+            Box::new(move |it, _| {
+                tender.turn(it);
+                Ok(())
+            }),
+        )?;
+        hire(
+            "sweeper",
+            Box::new(move |it, _| {
+                sweeper.turn(it);
+                Ok(())
+            }),
+        )?;
+        for _ in 0..PACKERS {
+            hire("packer", Box::new(|it, shared| porters::pack_next(it, shared)))?;
+        }
+        for _ in 0..COLLECTORS {
+            hire("collector", Box::new(|it, shared| porters::collect_next(it, shared)))?;
+        }
+        Ok(())
+    }
+
+    /// Closes every offer, and takes the slides out of the store. For a node that has stopped.
+    pub fn wind_up(&self, shared: &Shared) {
+        let offers = std::mem::take(&mut self.board().offers);
+        let requeued =
+            shared.write(|tx| dispatcher::follow(self, tx).and(Hindrances::default().save(tx)));
+        requeued.unwrap_or_else(|error| tracing::error!("{error}"));
+        if self.board().is_admitted
+            && let Err(error) = self.link.store.remove(&self.home())
+        {
+            tracing::warn!(jobs = offers.len(), "{error}. The next start clears the store");
+        }
+    }
+
+    /// Of each job that a worker holds.
+    pub fn progress(&self) -> Vec<(SlideId, Step)> {
+        let board = self.board();
+        board.offers.values().filter_map(|it| Some((it.job.slide, it.step()?.clone()))).collect()
+    }
+
+    fn board(&self) -> MutexGuard<'_, Board<Arc<Claim>>> {
+        lock(&self.board)
+    }
+
+    fn home(&self) -> Place {
+        self.link.store.home(self.node)
+    }
+
+    fn beat(&self) -> Duration {
+        cluster::beat(self.lease)
+    }
+
+    fn rule(&self, report: Report) -> Ruling {
+        let (ruling, effect) = self.board().hear(report, Instant::now());
+        match effect {
+            Effect::None => {}
+            Effect::Changed => self.for_dispatcher.put(()),
+            Effect::Delivered(delivered) => self.for_collectors.put(delivered),
+        }
+        ruling
+    }
+
+    /// Whoever still works on it is told to drop it.
+    fn close(&self, offer: Uuid) {
+        self.board().offers.remove(&offer);
+        self.for_sweeper.put(offer);
+        self.for_dispatcher.put(());
+    }
+
+    /// Logs the start and the end of an outage. Returns whether all is well.
+    fn note<E: ToString>(&self, part: Part, tried: Result<(), E>) -> bool {
+        let mut board = self.board();
+        let (name, trouble) = match part {
+            Part::Broker => ("broker", &mut board.broker_trouble),
+            Part::Store => ("store", &mut board.store_trouble),
+        };
+        let problem = tried.err().map(|error| error.to_string());
+        match (&trouble, &problem) {
+            (None, Some(problem)) => tracing::warn!(reason = problem, "the {name} is down"),
+            (Some(_), None) => tracing::info!("the {name} is back"),
+            _ => {}
+        }
+        let since = trouble.as_ref().map_or_else(Time::now, |it| it.since);
+        *trouble = problem.map(|problem| view::Trouble { problem, since });
+        trouble.is_none()
+    }
+}
+
+enum Part {
+    Broker,
+    Store,
+}
+
+/// Work for a thread, or with `()` just a reason to look.
+struct Tray<T>(Sender<T>, Receiver<T>);
+
+impl<T> Default for Tray<T> {
+    fn default() -> Self {
+        let (sender, receiver) = unbounded();
+        Self(sender, receiver)
+    }
+}
+
+impl<T> Tray<T> {
+    fn put(&self, item: T) {
+        let _ = self.0.send(item);
+    }
+
+    /// Waits only briefly, so that its thread notices when the node stops.
+    fn next(&self) -> Option<T> {
+        self.1.recv_timeout(POLL).ok()
+    }
+
+    fn all(&self) -> Vec<T> {
+        self.next().into_iter().chain(self.1.try_iter()).collect()
+    }
+}

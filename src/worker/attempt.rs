@@ -1,0 +1,193 @@
+//! One try at one job: ask its node, fetch, analyse, upload, and tell the node.
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+use std::{fs, io, mem};
+
+use uuid::Uuid;
+
+use super::Worker;
+use super::pulse::Pulse;
+use crate::cluster::parcel::{self, Label, ParcelError};
+use crate::cluster::{self, Answer, Ending, News, Order, Place, Ruling, StoreError, Ticket};
+use crate::dicom::Sha256;
+use crate::runner::{RunError, Step};
+use crate::sync::lock;
+
+const FETCHING: &str = "fetching";
+const UPLOADING: &str = "uploading";
+const FAULT: &str = "its last job met a fault of the machine, which the node's log names";
+
+#[derive(Clone)]
+pub struct Attempt {
+    pub id: Uuid,
+    pub ticket: Ticket,
+}
+
+/// What an attempt says of the worker itself.
+pub enum Aftermath {
+    Finished,
+    Nothing,
+    Crashed,
+    Setback(String),
+}
+
+/// Why there are no results.
+enum Hindrance {
+    Store(StoreError),
+    Run(RunError),
+}
+
+impl From<ParcelError> for Hindrance {
+    fn from(error: ParcelError) -> Self {
+        match error {
+            ParcelError::Store(error) => Self::Store(error),
+            ParcelError::Fault(error) => error.into(),
+            ParcelError::CalledOff => Self::Run(RunError::CalledOff),
+        }
+    }
+}
+
+impl From<io::Error> for Hindrance {
+    fn from(error: io::Error) -> Self {
+        Self::Run(RunError::Fault(format!("the worker's scratch folder failed: {error}")))
+    }
+}
+
+impl Attempt {
+    pub fn new(ticket: Ticket) -> Self {
+        Self { id: Uuid::new_v4(), ticket }
+    }
+
+    pub fn run(&self, worker: &mut Worker) -> Aftermath {
+        let (pulse, offer) = (worker.pulse.clone(), self.ticket.offer);
+        let broker = &pulse.link.broker;
+        match pulse.report(self, News::Taking) {
+            Ok(Some(Ruling::Go)) => {}
+            Ok(Some(Ruling::Wait)) | Err(_) => {
+                broker.put_back(&self.ticket, Some(cluster::beat(offer.lease)));
+                return Aftermath::Nothing;
+            }
+            // A node that is away offers again what it wants, once it is back.
+            Ok(Some(Ruling::Drop) | None) => {
+                broker.remove(&self.ticket);
+                return Aftermath::Nothing;
+            }
+        }
+        tracing::info!(offer = %offer.id, "job taken");
+        pulse.hold(self, step(FETCHING, 0, 1));
+
+        let (is_accepted, aftermath) = match self.answer(worker) {
+            Ok((sha256, aftermath)) => (self.tell(&pulse, News::Answered(sha256)), aftermath),
+            Err(Hindrance::Store(error)) => {
+                self.tell(&pulse, News::Returned(error.to_string()));
+                (false, Aftermath::Setback(error.to_string()))
+            }
+            Err(Hindrance::Run(_)) => (false, Aftermath::Nothing),
+        };
+        let is_finished = is_accepted && matches!(aftermath, Aftermath::Finished);
+        pulse.let_go(is_finished);
+        if !is_accepted && pulse.is_stopping() {
+            self.release(&pulse);
+        } else {
+            broker.remove(&self.ticket);
+        }
+        let ending = match (is_finished, is_accepted) {
+            (true, _) => "job finished",
+            (false, true) => "job failed; its node's log says why",
+            (false, false) => "job given up",
+        };
+        tracing::info!(offer = %offer.id, "{ending}");
+        if !is_accepted {
+            // If this fails too, the node's next sweep finds what is left.
+            let _ = pulse.link.store.remove(&self.place(&pulse).of(self.id));
+        }
+        aftermath
+    }
+
+    /// Lets another worker have the job at once.
+    pub fn release(&self, pulse: &Pulse) {
+        let _ = pulse.report(self, News::Released);
+        pulse.link.broker.put_back(&self.ticket, None);
+    }
+
+    /// Puts results or a failure in the store, and returns their parcel's hash.
+    fn answer(&self, worker: &mut Worker) -> Result<(Sha256, Aftermath), Hindrance> {
+        let error = match self.analyse(worker) {
+            Ok(sha256) => return Ok((sha256, Aftermath::Finished)),
+            // A service manager signals the child as well.
+            Err(Hindrance::Run(error)) if worker.pulse.tick(None) => error,
+            Err(hindrance) => return Err(hindrance),
+        };
+        let aftermath = match error {
+            RunError::Fault(_) => Aftermath::Setback(FAULT.into()),
+            _ => Aftermath::Crashed,
+        };
+        Ok((self.upload(worker, Ending::Failed(error), &[])?, aftermath))
+    }
+
+    fn analyse(&self, worker: &mut Worker) -> Result<Sha256, Hindrance> {
+        let pulse = worker.pulse.clone();
+        let (store, place) = (&pulse.link.store, self.place(&pulse).order());
+        let label = Label::<Order>::fetch(store, &place, self.ticket.offer.order)?;
+        let mut folder = worker.scratch.job_folder()?;
+        let mut watcher = |done, total| pulse.tick(Some(step(FETCHING, done, total)));
+        label.unpack(store, &place, |name| folder.create_input(name), &mut watcher)?;
+
+        let Order { mut job, stall_limit } = label.value;
+        for (number, input) in job.inputs.iter_mut().enumerate() {
+            input.instance.path = folder.input(&number.to_string());
+        }
+        job.bundle = worker.scratch.bundle(job.bundle_sha256);
+        job.settings = worker.config.engine;
+        worker.runner.stall_limit = stall_limit;
+        let ran = worker.runner.run(&job, &folder.results(), &mut |step| pulse.tick(step));
+        ran.map_err(Hindrance::Run)?;
+        self.upload(worker, Ending::Finished, &files_in(&folder.results())?)
+    }
+
+    fn upload(
+        &self,
+        worker: &Worker,
+        ending: Ending,
+        files: &[(String, PathBuf)],
+    ) -> Result<Sha256, Hindrance> {
+        let (pulse, printed) = (&worker.pulse, mem::take(&mut *lock(&worker.printed)));
+        let answer = Answer { order: self.ticket.offer.order, ending, printed };
+        let mut watcher = |done, total| pulse.tick(Some(step(UPLOADING, done, total)));
+        let place = self.place(pulse).of(self.id);
+        Ok(parcel::send(&pulse.link.store, &place, answer, files, &mut watcher)?)
+    }
+
+    /// Returns whether the node has taken the news. The broker is waited for however long it is
+    /// away, the node for two leases.
+    fn tell(&self, pulse: &Pulse, news: News) -> bool {
+        let (lease, mut since) = (self.ticket.offer.lease, Instant::now());
+        loop {
+            match pulse.report(self, news.clone()) {
+                Ok(Some(ruling)) => return ruling == Ruling::Go,
+                Ok(None) if since.elapsed() > 2 * lease => return false,
+                Ok(None) => {}
+                Err(_) => since = Instant::now(),
+            }
+            if pulse.is_stopping() {
+                return false;
+            }
+            pulse.tick(None);
+            pulse.sleep(cluster::beat(lease));
+        }
+    }
+
+    fn place(&self, pulse: &Pulse) -> Place {
+        pulse.link.store.home(self.ticket.offer.node).of(self.ticket.offer.id)
+    }
+}
+
+fn step(name: &str, done: u64, total: u64) -> Step {
+    Step { name: name.into(), done, total }
+}
+
+fn files_in(folder: &Path) -> io::Result<Vec<(String, PathBuf)>> {
+    let named = |entry: fs::DirEntry| (entry.file_name().to_string_lossy().into(), entry.path());
+    fs::read_dir(folder)?.map(|entry| entry.map(named)).collect()
+}

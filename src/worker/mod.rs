@@ -1,0 +1,214 @@
+//! `fimbria worker`: takes jobs from a cluster's queue and runs them, one at a time.
+//!
+//! Its log holds nothing that comes from a slide or an analysis. That goes to the node, by the store.
+
+mod attempt;
+mod pulse;
+mod scratch;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+use std::{io, mem};
+
+use uuid::Uuid;
+
+use crate::bundle::{Bundle, BundleError, Location};
+use crate::cluster::{self, BrokerError, Link, Presence, Queue, SetupError, Stocked};
+use crate::config::Name;
+use crate::runner::{RunError, Runner};
+use crate::sync::lock;
+use attempt::{Aftermath, Attempt};
+use pulse::Pulse;
+use scratch::Scratch;
+
+pub type Config = crate::config::WorkerConfig<crate::engine::Settings>;
+
+/// Until the first job brings its node's own.
+const FIRST_STALL_LIMIT: Duration = Duration::from_secs(600);
+const IDLE_POLL: Duration = Duration::from_millis(100);
+const LONGEST_REST: Duration = Duration::from_secs(60);
+const STOPPING_LIMIT: Duration = Duration::from_secs(5);
+const PRINTED_LINES_KEPT: usize = 50;
+
+#[derive(Debug, thiserror::Error)]
+pub enum WorkerError {
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+    #[error(transparent)]
+    Bundle(#[from] BundleError),
+    #[error("bundle {bundle}: {cause}")]
+    Engine { bundle: String, cause: RunError },
+    #[error("scratch_dir: {0}")]
+    Scratch(io::Error),
+    #[error("give the worker a name: the host name {0}")]
+    HostName(String),
+}
+
+/// Has loaded its networks, and has called nobody yet.
+pub struct Worker {
+    config: Config,
+    pulse: Arc<Pulse>,
+    runner: Runner,
+    /// What the analysis process has printed, and nobody has been told.
+    printed: Arc<Mutex<Vec<String>>>,
+    scratch: Scratch,
+    bundles: Vec<Stocked>,
+    /// In the order in which they are asked next. Empty after trouble with the broker.
+    queues: Vec<Queue>,
+    /// Whether the store and the engine are known to work.
+    is_fit: bool,
+    /// The pause after the next setback. It doubles until a job ends well.
+    rest: Duration,
+}
+
+impl Worker {
+    pub fn new(config: Config) -> Result<Self, WorkerError> {
+        let link = Link::new(&config.cluster, &config.folder)?;
+        let host =
+            || Name::try_from(rustix::system::uname().nodename().to_string_lossy().to_string());
+        let name = config.name.clone().map_or_else(host, Ok).map_err(WorkerError::HostName)?;
+        let scratch = Scratch::new(&config.scratch_dir).map_err(WorkerError::Scratch)?;
+        let printed = Arc::<Mutex<Vec<String>>>::default();
+        let lines = printed.clone();
+        let mut runner = Runner::new(FIRST_STALL_LIMIT).printing_to(move |line| {
+            let mut lines = lock(&lines);
+            if lines.len() < PRINTED_LINES_KEPT {
+                lines.push(line);
+            }
+        });
+
+        let mut bundles = Vec::new();
+        for model in &config.models {
+            let bundle = Bundle::load(&Location::named(model, &config.folder))?;
+            let (name, sha256) = (bundle.manifest().name.clone(), bundle.sha256());
+            scratch.keep(&bundle).map_err(WorkerError::Scratch)?;
+            let loaded = runner.load(&scratch.bundle(sha256), config.engine);
+            mem::take(&mut *lock(&printed)).iter().for_each(|line| crate::runner::log_line(line));
+            let loaded =
+                loaded.map_err(|cause| WorkerError::Engine { bundle: name.clone(), cause })?;
+            let (engine, device) = (loaded.engine.engine, loaded.engine.device);
+            tracing::info!(bundle = name, sha256 = %sha256, engine, device, "bundle loaded");
+            loaded.advice.inspect(|advice| tracing::info!("{advice}"));
+            bundles.push(Stocked { sha256, name, engine, device });
+        }
+
+        let presence = Presence {
+            id: Uuid::new_v4(),
+            name,
+            version: cluster::VERSION.into(),
+            bundles: bundles.clone(),
+            lease: config.cluster.lease,
+            offer: None,
+            finished_jobs: 0,
+            trouble: Some("it is starting".into()),
+            is_leaving: false,
+        };
+        let pulse = Arc::new(Pulse::new(link, presence, &config.cluster));
+        let (queues, rest) = (Vec::new(), cluster::beat(config.cluster.lease));
+        Ok(Self { config, pulse, runner, printed, scratch, bundles, queues, is_fit: false, rest })
+    }
+
+    /// Says of each bundle, the broker and the store how it stands.
+    pub fn check(&self) -> Vec<(String, Result<String, String>)> {
+        let bundles = self.bundles.iter().map(|Stocked { sha256, name, engine, device }| {
+            (format!("bundle {name}"), Ok(format!("{sha256} runs on {engine} ({device})")))
+        });
+        let parts = self.pulse.link.check().map(|(part, finding)| (part.into(), finding));
+        bundles.chain(parts).collect()
+    }
+
+    /// After a panic the worker takes no more jobs, and calls `on_panic`.
+    pub fn start(mut self, on_panic: impl FnOnce() + Send + 'static) -> io::Result<Running> {
+        let (pulse, beating) = (self.pulse.clone(), self.pulse.clone());
+        thread::Builder::new().name("pulse".into()).spawn(move || beating.run())?;
+        let thread = thread::Builder::new().name("worker".into()).spawn(move || {
+            while !self.pulse.is_stopping() {
+                if catch_unwind(AssertUnwindSafe(|| self.turn())).is_err() {
+                    return on_panic();
+                }
+            }
+        })?;
+        Ok(Running { pulse, thread })
+    }
+
+    fn turn(&mut self) {
+        let beat = cluster::beat(self.config.cluster.lease);
+        if !self.is_fit {
+            if let Err(trouble) = self.pulse.link.store.probe() {
+                return self.pulse.sit_out(trouble.to_string(), beat);
+            }
+            if let Err(trouble) = self.reload() {
+                return self.back_off(trouble);
+            }
+            self.is_fit = true;
+        }
+        match self.next_attempt() {
+            Ok(None) => self.pulse.sleep(IDLE_POLL),
+            Ok(Some(attempt)) => match attempt.run(self) {
+                Aftermath::Finished => self.rest = beat,
+                Aftermath::Nothing => {}
+                Aftermath::Crashed => self.is_fit = false,
+                Aftermath::Setback(trouble) => self.back_off(trouble),
+            },
+            Err(trouble) => {
+                self.queues.clear();
+                self.pulse.sit_out(trouble.to_string(), beat);
+            }
+        }
+    }
+
+    /// A worker that fails fast would otherwise take the jobs of those that work.
+    fn back_off(&mut self, trouble: String) {
+        self.is_fit = false;
+        self.pulse.sit_out(trouble, self.rest);
+        self.rest = (self.rest * 2).min(LONGEST_REST);
+    }
+
+    /// After a crash this gives the known answers again, so a broken device takes no more jobs.
+    fn reload(&mut self) -> Result<(), String> {
+        for Stocked { sha256, name, .. } in &self.bundles {
+            (self.runner.load(&self.scratch.bundle(*sha256), self.config.engine))
+                .map_err(|error| format!("bundle {name} does not load: {error}"))?;
+        }
+        Ok(())
+    }
+
+    /// Asks each bundle's queue in turn.
+    fn next_attempt(&mut self) -> Result<Option<Attempt>, BrokerError> {
+        let broker = &self.pulse.link.broker;
+        if self.queues.is_empty() {
+            let queues = self.bundles.iter().map(|bundle| broker.queue(bundle.sha256));
+            self.queues = queues.collect::<Result<_, _>>()?;
+        }
+        self.pulse.be_ready();
+        for _ in 0..self.queues.len() {
+            self.queues.rotate_left(1);
+            if let Some(ticket) =
+                self.queues.first().map(|it| broker.take(it)).transpose()?.flatten()
+            {
+                return Ok(Some(Attempt::new(ticket)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Dropping it hands back the job in hand, and stops the worker.
+pub struct Running {
+    pulse: Arc<Pulse>,
+    thread: JoinHandle<()>,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.pulse.stop();
+        let asked = Instant::now();
+        while !self.thread.is_finished() && asked.elapsed() < STOPPING_LIMIT {
+            thread::sleep(Duration::from_millis(5));
+        }
+        self.pulse.take_leave();
+        tracing::info!("stopped");
+    }
+}

@@ -1,0 +1,147 @@
+//! The worker's signs of life: to all nodes that it is there, and to the broker and the job's node
+//! that the job moves. The latter stop when the job does, and it then goes to another worker.
+
+use std::sync::{Condvar, Mutex};
+use std::time::{Duration, Instant};
+
+use super::attempt::Attempt;
+use crate::cluster::{self, BrokerError, Link, News, Presence, Report, Ruling};
+use crate::config;
+use crate::runner::Step;
+use crate::sync::lock;
+
+pub struct Pulse {
+    pub link: Link,
+    /// The longest that one step of a transfer may take. The runner judges the analysis itself.
+    patience: Duration,
+    state: Mutex<State>,
+    stopped: Condvar,
+}
+
+struct State {
+    presence: Presence,
+    held: Option<Held>,
+}
+
+struct Held {
+    attempt: Attempt,
+    step: Step,
+    moved: Instant,
+    is_called_off: bool,
+}
+
+impl Pulse {
+    pub fn new(link: Link, presence: Presence, settings: &config::Cluster) -> Self {
+        let state = Mutex::new(State { presence, held: None });
+        let patience = settings.store.timeout + settings.lease;
+        Self { link, patience, state, stopped: Condvar::new() }
+    }
+
+    pub fn run(&self) {
+        while !self.is_stopping() {
+            let (mut presence, mut lease) = (self.presence(), self.presence().lease);
+            if let Some(held) = &lock(&self.state).held {
+                lease = lease.min(held.attempt.ticket.offer.lease);
+                if held.moved.elapsed() > self.patience {
+                    presence.trouble = Some("it hangs".into());
+                }
+            }
+            // The other thread meets the same trouble, and logs it.
+            let _ = self.link.broker.announce(&presence);
+            self.renew();
+            self.sleep(cluster::beat(lease));
+        }
+    }
+
+    fn renew(&self) {
+        let moving = |held: &&Held| held.moved.elapsed() <= self.patience;
+        let held = lock(&self.state)
+            .held
+            .as_ref()
+            .filter(moving)
+            .map(|it| (it.attempt.clone(), it.step.clone()));
+        let Some((attempt, step)) = held else { return };
+        self.link.broker.keep_alive(&attempt.ticket);
+        if let Ok(Some(Ruling::Drop)) = self.report(&attempt, News::Working(step))
+            && let Some(held) = &mut lock(&self.state).held
+        {
+            held.is_called_off |= held.attempt.id == attempt.id;
+        }
+    }
+
+    pub fn report(&self, attempt: &Attempt, news: News) -> Result<Option<Ruling>, BrokerError> {
+        let (offer, worker) = (attempt.ticket.offer, self.presence().name);
+        self.link
+            .broker
+            .report(offer.node, &Report { offer: offer.id, attempt: attempt.id, worker, news })
+    }
+
+    pub fn hold(&self, attempt: &Attempt, step: Step) {
+        let held =
+            Held { attempt: attempt.clone(), step, moved: Instant::now(), is_called_off: false };
+        lock(&self.state).held = Some(held);
+        self.renew();
+    }
+
+    /// The job moves. Returns whether it is still wanted.
+    pub fn tick(&self, step: Option<Step>) -> bool {
+        let state = &mut *lock(&self.state);
+        let Some(held) = &mut state.held else { return false };
+        held.moved = Instant::now();
+        if let Some(step) = step {
+            held.step = step;
+        }
+        !held.is_called_off && !state.presence.is_leaving
+    }
+
+    pub fn let_go(&self, is_finished: bool) {
+        let mut state = lock(&self.state);
+        state.held = None;
+        state.presence.finished_jobs += u64::from(is_finished);
+    }
+
+    pub fn be_ready(&self) {
+        if lock(&self.state).presence.trouble.take().is_some() {
+            tracing::info!(name = %self.presence().name, "taking jobs");
+            let _ = self.link.broker.announce(&self.presence());
+        }
+    }
+
+    /// Takes no job for a while, and says why.
+    pub fn sit_out(&self, trouble: String, time: Duration) {
+        if lock(&self.state).presence.trouble.replace(trouble.clone()).as_ref() != Some(&trouble) {
+            tracing::warn!(reason = trouble, "taking no jobs");
+        }
+        self.sleep(time);
+    }
+
+    pub fn sleep(&self, time: Duration) {
+        drop(
+            self.stopped.wait_timeout_while(lock(&self.state), time, |it| !it.presence.is_leaving),
+        );
+    }
+
+    pub fn stop(&self) {
+        lock(&self.state).presence.is_leaving = true;
+        self.stopped.notify_all();
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        lock(&self.state).presence.is_leaving
+    }
+
+    /// A job that is still in hand is stuck in a transfer, and is handed back from here.
+    pub fn take_leave(&self) {
+        let held = lock(&self.state).held.take();
+        if self.link.broker.is_connected() {
+            held.inspect(|held| held.attempt.release(self));
+            let _ = self.link.broker.announce(&self.presence());
+        }
+    }
+
+    fn presence(&self) -> Presence {
+        let state = lock(&self.state);
+        let offer = state.held.as_ref().map(|held| held.attempt.ticket.offer.id);
+        Presence { offer, ..state.presence.clone() }
+    }
+}
