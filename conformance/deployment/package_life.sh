@@ -20,8 +20,8 @@ follow 2
 [ "$(systemctl is-enabled fimbria) $(systemctl is-active fimbria)" = "disabled inactive" ]
 node check | grep 'runs on onnxruntime'
 fimbria tokens add root && exit 1
-systemd-analyze verify --man=no fimbria.service fimbria-worker@0.service
-systemd-analyze security fimbria.service fimbria-worker@0.service | grep Overall
+systemd-analyze verify --man=no fimbria.service fimbria-worker.service
+systemd-analyze security fimbria.service fimbria-worker.service | grep Overall
 man --where fimbria-restore
 follow 3
 eventually curl --fail --silent localhost:8042/system

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import stat
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,6 +13,7 @@ from node.harness import destination
 from node.pacs import predecessors, send, verdict
 from node.samples import CLEAR, LESION_AT_BOTTOM, LESION_AT_TOP
 from support.edits import everywhere
+from support.needs import fimbria_binary
 from support.orthanc import ROUTE_SLIDES, dicomweb_plugin, orthanc
 from support.processes import LOOPBACK, free_port, wait_for
 
@@ -69,6 +71,38 @@ def test_backups_beside_a_busy_node_are_whole(new_node, new_slide, archive, back
         shutil.rmtree(node.data)
         succeed(node, "restore", copy, "--without-archive")
         succeed(node, "audit", "verify", "--head", head)
+
+
+@pytest.mark.parametrize("mishap", ["it is killed", "the node lets go of a file"])
+def test_a_backup_that_is_held_up_at_a_file(mishap, new_node, new_slide, backup):
+    """A pipe stands in for the first of two new instances."""
+    second = new_slide()
+    with new_node(dicom={"settle_s": 3600}) as node:
+        head = succeed(node, "backup", backup).split()[-1]
+        send(node.port, new_slide().paths)
+        (pipe,) = node.spooled()
+        send(node.port, second.paths)
+        content = pipe.read_bytes()
+        pipe.unlink()
+        os.mkfifo(pipe)
+        command = [fimbria_binary(), "backup", backup, "--config", node.config_path]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            with pipe.open("wb") as writer:
+                if mishap == "it is killed":
+                    process.kill()
+                else:
+                    everywhere(PatientID="SYNTHETIC-0002")(second)
+                    send(node.port, second.save(second.folder).paths)
+                    writer.write(content)
+            said, _ = process.communicate()
+    if mishap != "it is killed":
+        assert process.returncode == 0
+        head = said.split()[-1]
+    expected = [] if process.returncode else [path.name for path in node.spooled()]
+    shutil.rmtree(node.data)
+    succeed(node, "restore", backup, "--without-archive")
+    succeed(node, "audit", "verify", "--head", head)
+    assert [path.name for path in node.spooled()] == expected
 
 
 def test_each_scan_has_one_current_result_after_a_restore(

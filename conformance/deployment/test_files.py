@@ -20,7 +20,7 @@ def run(*command, **options):
     return done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("name", ["fimbria", "fimbria-worker@"])
+@pytest.mark.parametrize("name", ["fimbria", "fimbria-worker"])
 def test_a_unit_is_valid_and_hardened(name, tmp_path):
     text = (DEPLOY / "debian" / f"{name}.service").read_text()
     (tmp_path / f"{name}.service").write_text(

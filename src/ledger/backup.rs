@@ -63,27 +63,28 @@ impl Ledger {
         backup.make_subfolders()?;
 
         let (mut new_bytes, mut losses) = (0, Vec::<Loss>::new());
+        let mut suspects = HashSet::new();
         for _ in 0..MAX_ROUNDS {
+            // What was left out whole is tried again.
+            losses.retain(|loss| loss.holding.place(&backup).exists());
             let staging = backup.scratch_folder()?;
             let frozen = DataFolder::at(staging.path()).ledger();
             self.write_copy(&frozen)?;
-            let known_losses = losses.len();
             let (head, holdings) = Self::visit(staging.path())?.read(|tx| {
                 let holdings = tx.all_holdings()?;
                 for holding in &holdings {
-                    if !losses.iter().any(|loss| loss.holding == *holding) {
-                        new_bytes += tx.copy(*holding, &self.folder, &backup, &mut losses)?;
-                    }
+                    new_bytes += tx.copy(*holding, &self.folder, &backup, &mut losses)?;
                 }
-                Ok::<_, LedgerError>((tx.audit_head()?, HashSet::<_>::from_iter(holdings)))
+                Ok::<_, LedgerError>((tx.audit_head()?, holdings))
             })?;
             // The node may have let go of those files meanwhile. A later ledger tells.
-            if losses.len() > known_losses {
+            let known = suspects.len();
+            suspects.extend(losses.iter().map(|loss| loss.holding));
+            if suspects.len() > known {
                 continue;
             }
             backup.keep(&frozen, &to.join(LEDGER_COPY))?;
             backup.keep_only(&holdings.iter().map(|it| it.place(&backup)).collect())?;
-            losses.retain(|loss| holdings.contains(&loss.holding));
             return Ok(Copied { head, new_bytes, losses });
         }
         Err(BackupError::Outrun)
