@@ -19,13 +19,16 @@ from pydantic import (
 )
 
 from .errors import Refusal
-from .labels import CONTROL, NO_LABEL, NOT, OTHER, UNANNOTATED, Vocabulary
+from .labels import CONTROL, IGNORED, NO_LABEL, NOT, OTHER, UNANNOTATED, Vocabulary
 
 Split = Literal["train", "val", "test"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Range = tuple[PositiveFloat, PositiveFloat]
 Side = Annotated[int, Field(ge=64, le=2048, multiple_of=32)]
 Names = Annotated[list[str], Field(min_length=1)]
+Values = dict[Annotated[int, Field(ge=0, le=255)], str]
+#: As a network's `roi`: all of a slide that has any of its annotations.
+WHOLE_SLIDE = "whole slide"
 
 
 class Table(BaseModel):
@@ -58,7 +61,7 @@ class Fields(Table):
 
     folders: dict[str, Names] = {}
     indexed: list[str] = []
-    values: dict[Annotated[int, Field(ge=0, le=255)], str] = {}
+    values: Values = {}
     border: NonNegativeInt = 0
     size: tuple[PositiveInt, PositiveInt] | None = None
     splits: Splits
@@ -72,10 +75,35 @@ class Fields(Table):
         return self
 
 
+class PanelFields(Table):
+    """One panel's folder of images, with masks or points. Paths start at `--data`."""
+
+    images: str
+    masks: str | None = None
+    values: Values = {}
+    points: str | None = None
+    index: str | None = None
+    splits: Splits | None = None
+
+    @model_validator(mode="after")
+    def _one_of_each(self) -> Self:
+        for first, second in (("masks", "points"), ("index", "splits")):
+            if (getattr(self, first) is None) == (getattr(self, second) is None):
+                raise ValueError(f"give either {first} or {second}")
+        return self
+
+
+class Holdout(Table):
+    """The shares that `split` holds out: `test` of all slides, and `val` of the rest."""
+
+    test: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    val: Annotated[float, Field(gt=0, lt=1)] = 0.1
+
+
 class Augmentation(Table):
     """How far a training patch may stray. Pairs are ranges, single numbers are chances."""
 
-    # The paper's seven.
+    # The STIC paper's seven.
     flip: Fraction = 0
     rotate: Fraction = 0
     elastic: Fraction = 0
@@ -86,6 +114,12 @@ class Augmentation(Table):
     saturation: Range = (1, 1)
     hue: Annotated[float, Field(ge=0, le=0.5)] = 0
     contrast: Range = (1, 1)
+    # What the panels' paper adds.
+    brightness: Range = (1, 1)
+    noise: Fraction = 0
+    noise_sigma: Range = (1, 8)
+    affine: Fraction = 0
+    shear_degrees: Annotated[float, Field(gt=0, le=30)] = 10
     # What scanners do.
     scale: Range = (1, 1)
     scanner_colour: Fraction = 0
@@ -125,7 +159,7 @@ class Schedule(Table):
     freeze_norm: bool = False
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat = 0
-    decay: Literal["plateau", "cosine"] = "plateau"
+    decay: Literal["plateau", "cosine", "none"] = "plateau"
     halve_after: PositiveInt = 25
     stop_after: PositiveInt = 50
     validation_patches: PositiveInt
@@ -150,22 +184,57 @@ class Trim(Table):
     above: Fraction = 0.5
 
 
+class Points(Table):
+    """Makes a network one of nuclei, each of which is annotated with a point."""
+
+    radius_um: PositiveFloat
+    match_um: Annotated[list[PositiveFloat], Field(min_length=1)] = [7.5]
+
+
 class Network(Table):
     """One network, which becomes the bundle's stage of the same name."""
 
     name: Annotated[str, Field(pattern=r"^[\w-]+$")]
     classes: Annotated[list[str], Field(min_length=2)]
+    architecture: Literal["unet", "deeplabv3plus"] = "unet"
     encoder: str
-    decoder_channels: Annotated[list[PositiveInt], Field(min_length=4, max_length=5)]
+    depth: Annotated[int, Field(ge=3, le=5)] = 5
+    decoder_channels: list[PositiveInt]
     start_from: str = "imagenet"
-    targets: dict[str, Names]
+    loss: Literal["foreground", "weighted", "weighted+dice"] = "foreground"
+    class_weights: dict[str, PositiveFloat] = {}
+    targets: dict[str, Names] = {}
     shares: dict[str, Annotated[float, Field(gt=0, le=1)]] = {}
     sums: dict[str, Names] = {}
     exhaustive: list[str] = []
     flags: dict[str, Fraction] = {}
     trim: Trim | None = None
+    # A panel's own.
+    spacing_um: PositiveFloat | None = None
+    roi: str | None = None
+    points: Points | None = None
+    fields: PanelFields | None = None
     schedule: Schedule
     mining: Mining
+
+    @model_validator(mode="after")
+    def _can_be_built(self) -> Self:
+        deeplab = self.architecture == "deeplabv3plus"
+        blocks = [1] if deeplab else [self.depth - 1, self.depth]
+        if len(self.decoder_channels) not in blocks:
+            raise ValueError(f"decoder_channels must list {' or '.join(map(str, blocks))} of them")
+        if deeplab and self.depth != 5:
+            raise ValueError("deeplabv3plus has a depth of 5")
+        plans = (self.schedule, self.mining.schedule)
+        parts: list[Schedule | EarlyEpochs] = [*plans, *(it for p in plans for it in p.early)]
+        # Its pooled branch has one value a patch to normalise.
+        if deeplab and min(part.batch for part in parts) < 2:
+            raise ValueError("deeplabv3plus needs a batch of 2 or more")
+        if self.class_weights and self.loss == "foreground":
+            raise ValueError('class_weights needs loss = "weighted" or "weighted+dice"')
+        if self.class_weights and set(self.class_weights) != set(self.classes):
+            raise ValueError(f"class_weights must name each of {self.classes}")
+        return self
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -196,6 +265,14 @@ class Network(Table):
                 return [each for each in self.classes if each not in denied[label]]
         return self.targets.get(label, self.classes[:1] if label == OTHER else self.classes)
 
+    def sees(self, label: str) -> bool:
+        """Whether a panel has this label. Those of other panels lie over and under its own."""
+        return label in (*self.targets, IGNORED, *(NOT + name for name in self.classes))
+
+    def layout(self) -> tuple[str, str, int, list[int]]:
+        """What two networks must share for one to start from the other."""
+        return self.architecture, self.encoder, self.depth, self.decoder_channels
+
     def channels(self) -> list[list[int]]:
         """For each exported channel, the indices of the trained classes that it adds up."""
         return [
@@ -205,13 +282,18 @@ class Network(Table):
 
 
 class Recipe(Table):
-    """Everything that decides the weights. Networks are trained in the order given."""
+    """Everything that decides the weights. Networks are trained in the order given.
+
+    With no `positive` the bundle only measures, and each network is a panel: it has labels and a
+    spacing of its own.
+    """
 
     seed: NonNegativeInt
     spacing_um: PositiveFloat
     labels: dict[str, list[str]]
     ignore: list[str] = []
-    positive: Names
+    positive: list[str] = []
+    split: Holdout = Holdout()
     fields: Fields | None = None
     augmentation: Augmentation = Augmentation()
     networks: Annotated[list[Network], Field(alias="network", min_length=1)]
@@ -225,13 +307,30 @@ class Recipe(Table):
             lists["fields.folders"] = list(self.fields.folders)
             lists["fields.values"] = [it for it in self.fields.values.values() if it != NO_LABEL]
         for network in self.networks:
-            if missing := set(self.labels) - set(network.targets) - {OTHER, CONTROL}:
+            missing = set(self.labels) - set(network.targets) - {OTHER, CONTROL}
+            if missing and not self.has_panels:
                 raise ValueError(f"{network.name!r} has no targets for {sorted(missing)}")
             trimmed = network.trim.labels if network.trim else []
             lists[f"network {network.name!r}"] = [*network.targets, *network.shares, *trimmed]
+            if network.roi not in (None, WHOLE_SLIDE):
+                lists[f"the roi of {network.name!r}"] = [str(network.roi)]
         for key, names in lists.items():
             if unknown := set(names) - known:
                 raise ValueError(f"{key} names {sorted(unknown)}, which are not labels")
+        return self
+
+    @model_validator(mode="after")
+    def _panels_are_whole(self) -> Self:
+        for network in self.networks:
+            if self.has_panels:
+                _check_panel(network)
+            elif own := [key for key in _PANEL_KEYS if getattr(network, key)]:
+                raise ValueError(f"{network.name!r} has {own}, which need a recipe with no positive")
+        used = {label for it in self.networks for label in (*it.targets, it.roi)}
+        if self.has_panels and (idle := set(self.labels) - used):
+            raise ValueError(f"no network has the labels {sorted(idle)}: move them to `ignore`")
+        if self.has_panels and self.fields:
+            raise ValueError("with no positive, each network has its own [network.fields]")
         return self
 
     @model_validator(mode="after")
@@ -250,13 +349,18 @@ class Recipe(Table):
                         f"{name!r} starts from {network.start_from!r}, which is not"
                         " 'imagenet', 'random' or an earlier network"
                     )
-                if (parent.encoder, parent.decoder_channels) != (
-                    network.encoder,
-                    network.decoder_channels,
-                ):
+                if parent.layout() != network.layout():
                     raise ValueError(f"{name!r} and {parent.name!r} differ in architecture")
             earlier[name] = network
         return self
+
+    @property
+    def has_panels(self) -> bool:
+        return not self.positive
+
+    def spacing_of(self, network: Network) -> float:
+        """The size of its pixels, in µm."""
+        return network.spacing_um or self.spacing_um
 
     def vocabulary(self) -> Vocabulary:
         """The labels, and the names that annotations may give them."""
@@ -273,6 +377,27 @@ class Recipe(Table):
             if network.name == name:
                 return network
         raise Refusal(f"the recipe has no network named {name!r}")
+
+
+_PANEL_KEYS = ("spacing_um", "roi", "points", "fields")
+
+
+def _check_panel(network: Network) -> None:
+    name, fields = network.name, network.fields
+    if network.trim or network.mining.rounds or network.exhaustive or network.flags:
+        raise ValueError(f"{name!r}: trimming and mining need the recipe's positive labels")
+    if untaught := [it for it in network.classes[1:] if [it] not in network.targets.values()]:
+        raise ValueError(f"{name!r}: no label teaches {untaught}")
+    if network.roi in network.targets:
+        raise ValueError(f"{name!r}: {network.roi!r} is both its roi and among its targets")
+    if network.points and not (network.roi or fields):
+        raise ValueError(f"{name!r} needs a roi, within which every nucleus has its point")
+    if network.points and (network.sums or any(len(it) > 1 for it in network.targets.values())):
+        raise ValueError(f"{name!r}: a point has one class, so it takes no sums and single targets")
+    if fields and bool(fields.points) != bool(network.points):
+        raise ValueError(f"{name!r} needs both `points` and `fields.points`, or neither")
+    if fields and (unknown := set(fields.values.values()) - {*network.targets, OTHER, NO_LABEL}):
+        raise ValueError(f"{name!r}: fields.values names {sorted(unknown)}, not its labels")
 
 
 def load(path: Path, changes: Sequence[str] = ()) -> Recipe:
@@ -300,7 +425,17 @@ def _inherit(document: dict[str, Any]) -> dict[str, Any]:
     if isinstance(networks, list) and all(isinstance(network, dict) for network in networks):
         own = (_merged(shared, network) for network in networks)
         document["network"] = [_merged({"mining": {"schedule": n["schedule"]}}, n) for n in own]
+        labels = document.get("labels")
+        if not document.get("positive") and isinstance(labels, dict):
+            document["network"] = [_merged(_namesakes(n, labels), n) for n in document["network"]]
     return document
+
+
+def _namesakes(network: dict[str, Any], labels: dict[str, Any]) -> dict[str, Any]:
+    """In a panel, a label teaches the class of its own name."""
+    classes = network.get("classes")
+    names = [it for it in labels if isinstance(classes, list) and it in classes]
+    return {"targets": {name: [name] for name in names}}
 
 
 def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

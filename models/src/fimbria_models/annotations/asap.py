@@ -39,8 +39,10 @@ def _region(annotation: ElementTree.Element) -> Region:
     kind = annotation.get("Type", "Polygon").casefold()
     if kind == "rectangle" and len(points) == 2:
         return Region(label, shapely.envelope(shapely.MultiPoint(points)))
-    if kind in ("dot", "pointset", "measurement") or len(np.unique(points, axis=0)) < 3:
+    if kind in ("dot", "pointset"):
         return Region(label, shapely.MultiPoint(points))
+    if kind == "measurement" or len(np.unique(points, axis=0)) < 3:
+        return Region(label, shapely.LineString())
     return Region(label, shapely.Polygon(_spline(points) if kind == "spline" else points))
 
 

@@ -21,33 +21,38 @@ def is_asap(path: Path) -> bool:
 
 
 def read(path: Path) -> list[Region]:
-    """The classes as written. Points and lines come with an empty shape."""
+    """The classes as written. A line comes with an empty shape."""
     regions = []
     for region in asap.read(path) if is_asap(path) else qupath.read(path):
         if not np.isfinite(shapely.get_coordinates(region.shape)).all():
             raise Refusal(
                 f"{path}: an annotation of {region.label!r} has a point that is no number"
             )
-        # An outline drawn by hand often crosses itself.
-        valid = shapely.make_valid(region.shape, method="structure", keep_collapsed=False)
-        label = region.label.strip() or UNCLASSIFIED
-        regions.append(Region(label, shapely.MultiPolygon(polygons(valid))))
+        shape = shapely.force_2d(region.shape)
+        if not region.is_points:
+            # An outline drawn by hand often crosses itself.
+            valid = shapely.make_valid(shape, method="structure", keep_collapsed=False)
+            shape = shapely.MultiPolygon(polygons(valid))
+        regions.append(Region(region.label.strip() or UNCLASSIFIED, shape))
     return regions
 
 
 def areas(path: Path, regions: list[Region]) -> list[Region]:
     """Those that enclose something. The others are reported."""
-    if flat := sorted({region.label for region in regions if region.shape.is_empty}):
+    if flat := sorted({region.label for region in regions if not region.shape.area}):
         print(f"{path}: points and lines have no area, and are left out: {flat}", file=sys.stderr)
-    return [region for region in regions if not region.shape.is_empty]
+    return [region for region in regions if region.shape.area]
 
 
-def refuse_unknown(files: Iterable[tuple[Path, list[Region]]], vocabulary: Vocabulary) -> None:
-    """A class that is dropped unnoticed could be a lesion."""
+def refuse_unknown(
+    files: Iterable[tuple[Path, list[Region]]], vocabulary: Vocabulary, *, points: bool = False
+) -> None:
+    """A class that is dropped unnoticed could be a lesion or, where `points` count, a nucleus."""
     unknown: dict[str, str] = {}
     for path, regions in files:
         for region in regions:
-            if fold(region.label) not in vocabulary.meanings and not region.shape.is_empty:
+            counts = region.shape.area or (points and region.is_points)
+            if counts and fold(region.label) not in vocabulary.meanings:
                 unknown.setdefault(fold(region.label), f"{region.label!r} (first in {path})")
     if unknown:
         raise Refusal(

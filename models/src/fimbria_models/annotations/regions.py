@@ -27,13 +27,17 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Region:
-    """An area and its label. Pixel (0, 0) spans 0 to 1, as in ASAP and QuPath."""
+    """An area or some points, with a label. Pixel (0, 0) spans 0 to 1, as in ASAP and QuPath."""
 
     label: str
     shape: BaseGeometry
     hard: bool = False
     #: For either part of a trimmed region, the area of its outline as drawn.
     drawn_area: float | None = None
+
+    @property
+    def is_points(self) -> bool:
+        return isinstance(self.shape, shapely.Point | shapely.MultiPoint)
 
     def moved(self, scale: tuple[float, float], shift: tuple[float, float] = (0, 0)) -> Self:
         """Scaled about the origin, then shifted."""

@@ -10,8 +10,8 @@ from ..annotations.regions import Region
 from ..errors import Refusal
 from ..labels import CONTROL, fold
 from ..program import Program
-from ..recipe import Recipe, Split
-from . import fields, slide_list
+from ..recipe import Network, Recipe, Split
+from . import fields, panel_fields, panels, slide_list
 from .sample import Sample
 from .slide_list import Row
 from .slides import SlidePicture
@@ -31,7 +31,7 @@ def load(
     rows: list[Row] = []
     for path in paths:
         if path.is_dir():
-            samples += fields.load(path, recipe, splits)
+            samples += (panel_fields if recipe.has_panels else fields).load(path, recipe, splits)
         else:
             rows += slide_list.read(path)
     pictures = [SlidePicture(program, row.path("slide"), recipe.spacing_um) for row in rows]
@@ -40,23 +40,35 @@ def load(
     slide_list.refuse_twins(((it.about["series_uid"], row) for row, it in listed), "series")
     _refuse_unknown_classes(rows, recipe)
     slides = [_slide(row, picture, recipe) for row, picture in listed]
-    samples += slides
-    if twins := [name for name, count in Counter(it.name for it in samples).items() if count > 1]:
+    everything = [*samples, *slides]
+    names = Counter((it.name, it.panel and it.panel.name) for it in everything)
+    if twins := [name for (name, _), count in names.items() if count > 1]:
         raise Refusal(f"two images have the name {twins[0]!r}")
-    _refuse_shared_patients([(sample.patient, sample) for sample in samples], "patient")
+    _refuse_shared_patients([(sample.patient, sample) for sample in everything], "patient")
     _refuse_shared_patients(_by_dicom_id(slides, pictures), "DICOM Patient ID")
+    for (row, picture), slide in zip(listed, slides, strict=True):
+        samples += panels.of_slide(row, picture, slide, recipe) if recipe.has_panels else [slide]
     return [sample for sample in samples if sample.split in splits]
 
 
-def of_split(samples: Sequence[Sample], split: Split) -> list[Sample]:
-    """Never none."""
-    if found := [sample for sample in samples if sample.split == split]:
+def of_split(
+    samples: Sequence[Sample], split: Split, network: Network | None = None
+) -> list[Sample]:
+    """Never none. With a network, less those that are for other panels."""
+    found = [sample for sample in samples if sample.split == split]
+    if not found:
+        raise Refusal(f"the data holds nothing of the {split} split")
+    if network is None:
         return found
-    raise Refusal(f"the data holds nothing of the {split} split")
+    if own := [it for it in found if it.panel is None or it.panel.name == network.name]:
+        return own
+    raise Refusal(f"nothing of the {split} split is annotated for {network.name!r}")
 
 
 def summary(samples: Sequence[Sample], spacing_um: float) -> str:
     """For each split, its patients and what is annotated."""
+    if any(sample.panel for sample in samples):
+        return panels.summary(samples)
     lines = []
     for split in ("train", "val", "test"):
         own = [sample for sample in samples if sample.split == split]
@@ -76,11 +88,22 @@ def summary(samples: Sequence[Sample], spacing_um: float) -> str:
 def _refuse_unknown_classes(rows: Sequence[Row], recipe: Recipe) -> None:
     """Names them all at once, so that the recipe needs mending once."""
     files = (row.path(it) for row in rows for it in ("annotations", "hard") if it in row.cells)
-    reading.refuse_unknown(((path, reading.read(path)) for path in files), recipe.vocabulary())
+    read = ((path, reading.read(path)) for path in files)
+    points = any(network.points for network in recipe.networks)
+    reading.refuse_unknown(read, recipe.vocabulary(), points=points)
 
 
 def _slide(row: Row, picture: SlidePicture, recipe: Recipe) -> Sample:
+    """Of a recipe of panels it is bare: each panel takes its own annotations."""
     vocabulary = recipe.vocabulary()
+    patient = row.cells.get("patient") or picture.about["patient_id"] or ""
+    if fold(patient) in _NOBODY:
+        raise Refusal(f"{row}: neither the list nor the slide's header says who the patient is")
+    bare = Sample(
+        row.name, _identity(patient), row.split, picture, vocabulary, False, groupings=row.groupings
+    )
+    if recipe.has_panels:
+        return bare
     regions: list[Region] = []
     for column in ("annotations", "hard"):
         if column in row.cells:
@@ -88,7 +111,7 @@ def _slide(row: Row, picture: SlidePicture, recipe: Recipe) -> Sample:
             regions += [replace(region, hard=column == "hard") for region in found]
     positive = _is_positive(row, recipe)
     if row.split == "train" and "annotations" in row.cells:
-        for mark in (it for it in reading.read(row.path("annotations")) if it.shape.is_empty):
+        for mark in (it for it in reading.read(row.path("annotations")) if not it.shape.area):
             if vocabulary.meanings.get(fold(mark.label)) in recipe.positive:
                 raise Refusal(
                     f"{row}: a point or line marks {mark.label!r}. Outline the lesion, or delete"
@@ -101,20 +124,7 @@ def _slide(row: Row, picture: SlidePicture, recipe: Recipe) -> Sample:
         raise Refusal(
             f"{row}: the slide is a case to train on, and has no {recipe.positive} region"
         )
-    patient = row.cells.get("patient") or picture.about["patient_id"] or ""
-    if fold(patient) in _NOBODY:
-        raise Refusal(f"{row}: neither the list nor the slide's header says who the patient is")
-    return Sample(
-        name=row.name,
-        patient=_identity(patient),
-        split=row.split,
-        picture=picture,
-        vocabulary=vocabulary,
-        positive=positive,
-        control=not positive,
-        regions=tuple(regions),
-        groupings=row.groupings,
-    )
+    return replace(bare, positive=positive, control=not positive, regions=tuple(regions))
 
 
 def _is_positive(row: Row, recipe: Recipe) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -41,10 +42,9 @@ def load(root: Path, recipe: Recipe, splits: Collection[Split]) -> Iterator[Samp
     vocabulary = recipe.vocabulary()
     labelled = {folder: label for label, folders in fields.folders.items() for folder in folders}
     for folder in (*labelled, *fields.indexed):
-        for path in _images(root / folder / "image"):
-            patient = _patient(path, fields.splits)
-            remainder = patient % fields.splits.modulus
-            for split in (it for it in splits if remainder in getattr(fields.splits, it)):
+        for path in images(root / folder / "image"):
+            patient, split = assigned(path, fields.splits)
+            if split is not None and split in splits:
                 rgb, mask = _read(path, fields, labelled.get(folder), vocabulary.codes)
                 masks = {label: mask == code for label, code in vocabulary.codes.items()}
                 shown = [label for label, where in masks.items() if where.any()]
@@ -53,7 +53,7 @@ def load(root: Path, recipe: Recipe, splits: Collection[Split]) -> Iterator[Samp
                     shown.remove(OTHER)
                 yield Sample(
                     name=f"{folder}-{path.stem}".replace("/", "-"),
-                    patient=str(patient),
+                    patient=patient,
                     split=split,
                     picture=FieldPicture(rgb),
                     vocabulary=vocabulary,
@@ -64,18 +64,21 @@ def load(root: Path, recipe: Recipe, splits: Collection[Split]) -> Iterator[Samp
                 )
 
 
-def _images(folder: Path) -> list[Path]:
+def images(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise Refusal(f"{folder} is not a folder")
     visible = (path for path in sorted(folder.iterdir()) if not path.name.startswith("."))
     return [path for path in visible if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
-def _patient(path: Path, splits: Splits) -> int:
+def assigned(path: Path, splits: Splits) -> tuple[str, Split | None]:
+    """The patient, and the split if there is one."""
     match = splits.patient_pattern.search(path.stem)
     if match is None or not match[0].isdecimal():
         raise Refusal(f"{path}: '{splits.patient_pattern.pattern}' finds no number in the name")
-    return int(match[0])
+    patient = int(match[0])
+    own = (it for it in get_args(Split) if patient % splits.modulus in getattr(splits, it))
+    return str(patient), next(own, None)
 
 
 def _read(
@@ -90,7 +93,8 @@ def _read(
             raise Refusal(f"{mask_path} is {mask.size}, and its image is {image.size}")
         rgb = _fitted(image.convert("RGB"), fields, Image.Resampling.BICUBIC)
         if label is None:
-            return rgb, _indexed(mask, mask_path, fields, codes)
+            labels = Image.fromarray(indexed(mask, mask_path, fields.values, codes))
+            return rgb, _fitted(labels, fields, Image.Resampling.NEAREST)
         # Such masks come as 0 and 255, as 0 and 1, and in a palette's colour.
         values = np.array(mask.convert("L"))
     white = Image.fromarray(values > values.max() // 2).convert("L")
@@ -98,13 +102,14 @@ def _read(
     return rgb, np.where(inside, codes[label], codes[OTHER]).astype(np.uint8)
 
 
-def _indexed(mask: Image.Image, path: Path, fields: Fields, codes: dict[str, int]) -> Bytes:
+def indexed(mask: Image.Image, path: Path, values: dict[int, str], codes: dict[str, int]) -> Bytes:
+    """The label codes of a mask that holds a value for each label."""
     if mask.mode not in ("L", "P"):
         raise Refusal(f"{path} is {mask.mode}, and must be 8-bit grey or have a palette")
-    if unknown := set(np.unique(np.array(mask)).tolist()) - set(fields.values):
+    if unknown := set(np.unique(np.array(mask)).tolist()) - set(values):
         raise Refusal(f"{path} holds the values {sorted(unknown)}, which [fields.values] lacks")
-    table = np.array([codes.get(fields.values.get(it, ""), UNLABELLED) for it in range(256)])
-    labels: Bytes = table[_fitted(mask, fields, Image.Resampling.NEAREST)].astype(np.uint8)
+    table = np.array([codes.get(values.get(it, ""), UNLABELLED) for it in range(256)])
+    labels: Bytes = table[np.array(mask)].astype(np.uint8)
     return labels
 
 

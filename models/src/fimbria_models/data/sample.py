@@ -1,5 +1,6 @@
 """A slide or a field, as training sees either: pixels and labels at the recipe's spacing."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
@@ -9,7 +10,7 @@ import shapely
 from numpy.typing import NDArray
 
 from ..annotations.regions import Box, Region, rasterise
-from ..labels import CONTROL, OUTSIDE, UNLABELLED, Vocabulary
+from ..labels import CONTROL, IGNORED, OTHER, OUTSIDE, UNLABELLED, Vocabulary
 from ..recipe import Split
 
 Bytes = NDArray[np.uint8]
@@ -34,6 +35,40 @@ class Picture(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class Panel:
+    """The one network that a sample is for, and what only such a sample has."""
+
+    name: str
+    spacing_um: float
+    #: Regions of interest, labelled `other`: that is what they hold where nothing is annotated.
+    rois: tuple[Region, ...] = ()
+    #: One for each nucleus, which is taught as a disc.
+    points: tuple[Region, ...] = ()
+    radius_px: float = 0
+
+    def stamp(self, labels: Bytes, box: Box, codes: dict[str, int]) -> None:
+        """Draws the discs on what is `other`. Where two meet, the nearer point counts."""
+        reach = math.ceil(self.radius_px) + 1
+        nearest = np.where(labels == codes[OTHER], self.radius_px, -1.0)
+        for index in sorted(self._index.query(box.shape().buffer(reach))):
+            x, y = self._xy[index] - (box.x, box.y)
+            rows, columns = (slice(max(0, int(c) - reach), max(0, int(c) + reach)) for c in (y, x))
+            down, across = np.arange(box.height)[rows, None], np.arange(box.width)[columns]
+            distance = np.hypot(across + 0.5 - x, down + 0.5 - y)
+            won = distance <= nearest[rows, columns]
+            nearest[rows, columns][won] = distance[won]
+            labels[rows, columns][won] = codes[self.points[index].label]
+
+    @cached_property
+    def _xy(self) -> NDArray[np.float64]:
+        return shapely.get_coordinates([point.shape for point in self.points])
+
+    @cached_property
+    def _index(self) -> shapely.STRtree:
+        return shapely.STRtree([point.shape for point in self.points])
+
+
+@dataclass(frozen=True, eq=False)
 class Sample:
     """A slide has `regions`. A field has a `mask` of label codes, and `outlines` made from it."""
 
@@ -48,6 +83,13 @@ class Sample:
     mask: Bytes | None = None
     outlines: tuple[Region, ...] = ()
     groupings: dict[str, str] = field(default_factory=dict)
+    panel: Panel | None = None
+
+    @property
+    def annotations(self) -> tuple[Region, ...]:
+        """All that has a label."""
+        own = (*self.panel.rois, *self.panel.points) if self.panel else ()
+        return (*self.outlines, *self.regions, *own)
 
     def labels(self, box: Box) -> Bytes:
         """H×W label codes."""
@@ -58,15 +100,26 @@ class Sample:
             rest = np.uint8(codes[CONTROL] if self.control else UNLABELLED)
             labels = cut(np.broadcast_to(rest, self.picture.size[::-1]), box, OUTSIDE)
         # A correction lies over an annotation, and a small region over a large one.
-        near = (self.regions[index] for index in sorted(self._index.query(box.shape())))
-        for region in sorted(near, key=lambda it: (it.hard, -(it.drawn_area or it.shape.area))):
-            kept = np.isin(labels, [OUTSIDE, *self.vocabulary.firmer.get(region.label, ())])
+        near = [(self._areas[i], i) for i in sorted(self._index.query(box.shape()))]
+        near.sort(key=lambda it: (it[0].hard, -(it[0].drawn_area or it[0].shape.area)))
+        for region, index in near:
+            if index < len(self.regions):
+                kept = np.isin(labels, [OUTSIDE, *self.vocabulary.firmer.get(region.label, ())])
+            else:
+                # A region of interest hides no annotation, however far that reaches beyond it.
+                kept = ~np.isin(labels, [UNLABELLED, codes[IGNORED]])
             labels[rasterise(region.shape, box) & ~kept] = codes[region.label]
+        if self.panel and self.panel.points:
+            self.panel.stamp(labels, box, codes)
         return labels
 
     @cached_property
+    def _areas(self) -> tuple[Region, ...]:
+        return (*self.regions, *(self.panel.rois if self.panel else ()))
+
+    @cached_property
     def _index(self) -> shapely.STRtree:
-        return shapely.STRtree([region.shape for region in self.regions])
+        return shapely.STRtree([region.shape for region in self._areas])
 
 
 def cut(array: Bytes, box: Box, fill: int) -> Bytes:

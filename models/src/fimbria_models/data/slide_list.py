@@ -69,8 +69,8 @@ class Row:
         return {column: cell for column, cell in self.cells.items() if column not in COLUMNS}
 
 
-def read(path: Path) -> list[Row]:
-    """The rows below the header, which is the first line that has a column `slide`."""
+def read(path: Path, columns: Sequence[str] = ("slide", "split", "label")) -> list[Row]:
+    """The rows below the header, which is the first line that has the first of these columns."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -79,12 +79,13 @@ def read(path: Path) -> list[Row]:
         lines = _lines(path, text, delimiter)
         for _, cells in lines:
             header = [_column(cell) for cell in cells]
-            if "slide" in header and len(header) > 1:
+            if columns[0] in header and len(header) > 1:
                 rows = [_row(path, line, header, cells) for line, cells in lines if any(cells)]
                 if not rows:
-                    raise Refusal(f"{path} lists no slide")
+                    raise Refusal(f"{path} lists no {columns[0]}")
                 return rows
-    raise Refusal(f"{path} has no header with the columns slide, split and label")
+    wanted = f"{', '.join(columns[:-1])} and {columns[-1]}"
+    raise Refusal(f"{path} has no header with the columns {wanted}")
 
 
 def write(path: Path, rows: Sequence[Mapping[str, str]]) -> None:

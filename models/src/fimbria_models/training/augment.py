@@ -39,6 +39,9 @@ def patch(
     if chance(settings.blur):
         kernel = 2 * math.ceil(2 * settings.blur_sigma_px[1]) + 1
         rgb = v2.GaussianBlur(kernel, settings.blur_sigma_px)(rgb)
+    if settings.noise and chance(settings.noise):
+        noise = uniform(*settings.noise_sigma) * torch.randn(rgb.shape)
+        rgb = (rgb + noise).round().clamp(0, 255).byte()
     if chance(settings.jpeg):
         rgb = _jpeg(rgb, *settings.jpeg_quality)
     return rgb, tf.pil_to_tensor(labels)[0]
@@ -59,9 +62,13 @@ def splice(images: Tensor, labels: Tensor, settings: Augmentation) -> None:
 def _move(sample: Sample, centre: tuple[float, float], side: int, settings: Augmentation) -> Pair:
     angle = uniform(-45, 45) if chance(settings.rotate) else 0
     elastic = chance(settings.elastic)
+    # Nothing is drawn for what is off, so that a recipe keeps its weights as the list grows.
+    sheared = settings.affine and chance(settings.affine)
+    shear = uniform(-settings.shear_degrees, settings.shear_degrees) if sheared else 0
     # What turning and deforming bring into the patch is read from the sample too.
     reach = side + (2 * math.ceil(settings.elastic_px) + 4 if elastic else 0)
-    outer = 2 * math.ceil(reach * math.sqrt(1 + abs(math.sin(math.radians(2 * angle)))) / 2)
+    turned = reach * math.sqrt(1 + abs(math.sin(math.radians(2 * angle))))
+    outer = 2 * math.ceil(turned * (1 + abs(math.tan(math.radians(shear)))) / 2)
     pair = _read(sample, centre, round(outer / _factor(settings.scale)), settings)
     shift = _displacement(reach, settings.elastic_px) if elastic else None
     flip, turns = chance(settings.flip), int(torch.randint(4, ())) if settings.rotate else 0
@@ -69,6 +76,8 @@ def _move(sample: Sample, centre: tuple[float, float], side: int, settings: Augm
     def moved(image: Image.Image, mode: InterpolationMode) -> Image.Image:
         exact = mode == InterpolationMode.NEAREST
         image = tf.resize(image, [outer, outer], mode)
+        if shear:
+            image = tf.affine(image, 0, [0, 0], 1, [shear, 0], mode)
         image = tf.center_crop(tf.rotate(image, angle, mode), [reach, reach])
         if shift is not None:
             image = tf.elastic(image, shift, mode if exact else InterpolationMode.BILINEAR)
@@ -114,7 +123,7 @@ def _recolour(image: Image.Image, settings: Augmentation) -> Image.Image:
     image = tf.adjust_gamma(image, _factor(settings.gamma))
     if chance(settings.scanner_colour):
         image = _scanner_colour(image)
-    jitter = v2.ColorJitter(0, settings.contrast, settings.saturation, settings.hue)
+    jitter = v2.ColorJitter(settings.brightness, settings.contrast, settings.saturation, settings.hue)
     recoloured: Image.Image = jitter(image)
     return recoloured
 

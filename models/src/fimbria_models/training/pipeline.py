@@ -14,7 +14,8 @@ from ..data.sample import Sample
 from ..errors import Refusal
 from ..files import replacing
 from ..labels import OTHER
-from ..networks import unet
+from ..networks.building import build
+from ..networks.segmenter import Segmenter
 from ..recipe import Network, Recipe
 from . import corrections, mining, run, trimming
 from .run import Round
@@ -34,9 +35,10 @@ class Pipeline:
             control.picture.tissue()
         # What the last network lacks should not show only once the first is trained.
         for network in self._recipe.networks:
-            _check_classes(network, cohort.of_split(samples, "train"))
+            _check_classes(network, cohort.of_split(samples, "train", network))
             for split in ("train", "val"):
-                Sampler(cohort.of_split(samples, split), network, self._recipe.augmentation)
+                own = cohort.of_split(samples, split, network)
+                Sampler(own, network, self._recipe.augmentation)
         run.claim(self._folder, self._recipe, samples)
         for network in self._recipe.networks:
             if waiting := self._train(network, samples, review):
@@ -57,21 +59,20 @@ class Pipeline:
             if previous and run.best(self._folder, network).number < previous.number:
                 print(f"{network.name}: round {previous.number} gained nothing, so mining ends")
                 break
-            training = cohort.of_split(trimmed(), "train")
+            training = cohort.of_split(trimmed(), "train", network)
             if previous and not round_.hard.is_dir():
                 self._mine(previous, training, mined)
                 if review:
                     return round_.hard
             model = previous.model() if previous else self._start(network)
             session = Session(self._recipe, round_, model, self._machine)
-            session.run(
-                corrections.with_hard(training, mined, positive), cohort.of_split(trimmed(), "val")
-            )
+            validation = cohort.of_split(trimmed(), "val", network)
+            session.run(corrections.with_hard(training, mined, positive), validation)
         return None
 
-    def _start(self, network: Network) -> unet.UNet:
+    def _start(self, network: Network) -> Segmenter:
         torch.manual_seed(seed(f"{self._recipe.seed} {network.name}"))
-        model = unet.UNet(network, imagenet=network.start_from == "imagenet")
+        model = build(network, imagenet=network.start_from == "imagenet")
         if network.start_from not in ("imagenet", "random"):
             parent = run.best(self._folder, self._recipe.network(network.start_from))
             model.inherit(parent.weights())
@@ -106,13 +107,16 @@ class Pipeline:
 
 def _check_classes(network: Network, samples: Sequence[Sample]) -> None:
     """A network that is never shown what to pass over flags everything."""
-    labels = {region.label for it in samples for region in (*it.outlines, *it.regions)}
+    labels = {region.label for it in samples for region in it.annotations}
     if any(sample.mask is not None for sample in samples):
         labels.add(OTHER)
     targets = {OTHER: network.classes[:1], **network.targets}
     taught = [targets.get(label) for label in labels]
     for name in (name for name in network.classes if [name] not in taught):
         sentence = f"no region of the train split shows {network.name!r} its class {name!r}"
+        if samples[0].panel:
+            # The bundle would report none of it, on any slide.
+            raise Refusal(f"{sentence}: annotate some, or take it out of recipe and template")
         if name == network.classes[0]:
             raise Refusal(f"{sentence}: annotate some stroma, fat, vessels and glass")
         print(f"warning: {sentence}", file=sys.stderr)

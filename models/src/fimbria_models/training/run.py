@@ -14,7 +14,8 @@ from ..data import cohort
 from ..data.sample import Sample
 from ..errors import Refusal
 from ..files import replacing
-from ..networks.unet import UNet
+from ..networks.building import build
+from ..networks.segmenter import Segmenter
 from ..recipe import Network, Recipe, Schedule
 from . import schedule
 from .schedule import Epoch
@@ -55,8 +56,8 @@ class Round:
         weights: dict[str, Tensor] = torch.load(path, map_location="cpu", weights_only=True)
         return weights
 
-    def model(self) -> UNet:
-        model = UNet(self.network)
+    def model(self) -> Segmenter:
+        model = build(self.network)
         model.load_state_dict(self.weights())
         return model.eval()
 

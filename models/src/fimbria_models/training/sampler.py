@@ -53,7 +53,7 @@ class Sampler(Dataset[Batch]):
                     denial = region.label.startswith((NOT, UNANNOTATED))
                     label = CONTROL if denial else region.label
                     places.setdefault(label, []).append((sample, region))
-        shares = _shares(network, list(places), samples[0].split)
+        shares = _shares(network, list(places), samples[0])
         self._pools = [_pool(places[label], network.mining.weight) for label in shares]
         self._bounds = _bounds(list(shares.values()))
 
@@ -82,24 +82,27 @@ def seed(name: str) -> int:
 
 
 def _regions(sample: Sample) -> Iterator[Region]:
-    yield from sample.outlines
-    yield from sample.regions
+    yield from sample.annotations
     if sample.control:
         tissue = shapely.union_all([box.shape() for box in sample.picture.tissue()])
         if not tissue.is_empty:
             yield Region(CONTROL, tissue)
 
 
-def _shares(network: Network, present: list[str], split: str) -> dict[str, float]:
+def _shares(network: Network, present: list[str], example: Sample) -> dict[str, float]:
     """The recipe's shares, with what they leave divided evenly among the other labels."""
-    for label in network.shares:
+    split, shares = example.split, network.shares
+    # A panel's rare class may be missing from so few slides.
+    if example.panel and split != "train":
+        shares = {label: share for label, share in shares.items() if label in present}
+    for label in shares:
         if label not in present:
             raise Refusal(f"{network.name!r} needs {label!r} regions: the {split} split has none")
     if not present:
         raise Refusal(f"no region of the {split} split teaches {network.name!r} anything")
-    rest = sorted(set(present) - set(network.shares))
-    left = max(0.0, 1 - sum(network.shares.values()))
-    return network.shares | {label: left / len(rest) for label in rest}
+    rest = sorted(set(present) - set(shares))
+    left = max(0.0, 1 - sum(shares.values()))
+    return shares | {label: left / len(rest) for label in rest}
 
 
 def _pool(places: list[tuple[Sample, Region]], hard_weight: float) -> _Pool:

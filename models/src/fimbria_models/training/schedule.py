@@ -36,7 +36,7 @@ def rate(schedule: Schedule, history: Sequence[Epoch], iteration: int) -> float:
         total = len(sizes(schedule)) * schedule.iterations
         warmth = min(1, (step + 1) / (_WARM_UP * total))
         return schedule.learning_rate * warmth * (1 + math.cos(math.pi * step / total)) / 2
-    if not history:
+    if not history or schedule.decay == "none":
         return schedule.learning_rate
     stale = _stale([epoch.mean_dice for epoch in history])
     return history[-1].learning_rate / (2 if stale and stale % schedule.halve_after == 0 else 1)
@@ -51,7 +51,7 @@ def finished(schedule: Schedule, history: Sequence[Epoch]) -> bool:
 
 def kept(schedule: Schedule, history: Sequence[Epoch]) -> int:
     """The index of the best Dice. A cosine schedule is planned to its end, and keeps its last."""
-    stale = _stale([epoch.mean_dice for epoch in history]) if schedule.decay == "plateau" else 0
+    stale = _stale([epoch.mean_dice for epoch in history]) if schedule.decay != "cosine" else 0
     return len(history) - 1 - stale
 
 

@@ -53,7 +53,9 @@ class Session:
         """Trains to the schedule's end, and leaves the kept weights in the round's folder."""
         network, plan = self._round.network, self._plan
         sampler = Sampler(training, network, plan.augmentation or self._recipe.augmentation)
-        fixed = self._validation_batches(validation)
+        fixed = self._fixed_batches(validation)
+        if network.loss != "foreground" and not network.class_weights:
+            self._targets.balance([labels for _, labels in self._fixed_batches(training)])
         if self._checkpoint.is_file():
             self._resume()
         while not schedule.finished(plan, self._history):
@@ -72,7 +74,7 @@ class Session:
             torch.save(self._kept, partial)
         self._checkpoint.unlink()
 
-    def _validation_batches(self, samples: Sequence[Sample]) -> list[Batch]:
+    def _fixed_batches(self, samples: Sequence[Sample]) -> list[Batch]:
         """The same patches for every epoch and round, so that their Dice can be compared."""
         plan = self._round.network.schedule
         draws = [

@@ -4,11 +4,15 @@ A label allows a set of classes. Most allow one. A control slide allows any that
 `not aberrant` any outside that channel, and an unlabelled pixel allows all, and so teaches nothing.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from ..labels import OUTSIDE, Vocabulary
 from ..recipe import Network
+
+_MOST_WEIGHT = 30
 
 
 class Targets:
@@ -25,12 +29,44 @@ class Targets:
         self.tolerated = self.allowed.clone()
         for terms in network.channels():
             self.tolerated[:, terms] |= self.allowed[:, terms].any(1, keepdim=True)
+        self._loss = network.loss
+        #: What a pixel of each class counts in a weighted loss.
+        self.weights = torch.tensor([network.class_weights.get(name, 1.0) for name in classes])
+
+    def balance(self, batches: Sequence[Tensor]) -> None:
+        """Weighs each class by the root of how much rarer than the commonest it is in these."""
+        codes = torch.stack([it.flatten().bincount(minlength=256) for it in batches]).sum(0)
+        pixels = (codes[:, None] * self.allowed)[self.allowed.sum(1) == 1].sum(0).clamp(min=1)
+        self.weights = (pixels.max() / pixels).sqrt().clamp(max=_MOST_WEIGHT)
 
     def teaches(self, label: str) -> bool:
         """Whether the label rules out any class."""
         return not self.allowed[self._codes[label]].all()
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The network's loss on N×C×H×W logits and N×H×W label codes."""
+        if self._loss == "foreground":
+            return self._foreground_loss(logits, labels)
+        return self._weighted_loss(logits, labels)
+
+    def _weighted_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Weighted cross-entropy and, if asked, the mean soft Dice loss of the classes shown."""
+        codes = labels.long()
+        allowed, probabilities = _lookup(self.allowed, codes), logits.contiguous().softmax(1)
+        by_code = (self.allowed * self.weights).sum(1) / self.allowed.sum(1) * ~self.allowed.all(1)
+        weights = by_code.to(codes.device)[codes]
+        likelihood = ((probabilities * allowed).sum(1) + 1e-30).log()
+        loss = -(weights * likelihood).sum() / weights.sum().clamp(min=1e-6)
+        if self._loss == "weighted":
+            return loss
+        sure = allowed.sum(1, keepdim=True) == 1
+        true, found = (allowed & sure)[:, 1:], (probabilities * sure)[:, 1:]
+        shared, areas = (found * true).sum((0, 2, 3)), true.sum((0, 2, 3))
+        missed = 1 - 2 * shared / (found.sum((0, 2, 3)) + areas).clamp(min=1)
+        total: Tensor = loss + (missed * (areas > 0)).sum() / (areas > 0).sum().clamp(min=1)
+        return total
+
+    def _foreground_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Cross-entropy over the labelled pixels, plus a soft Dice loss on all but `other`."""
         codes = labels.long()
         allowed, tolerated = (_lookup(table, codes) for table in (self.allowed, self.tolerated))
