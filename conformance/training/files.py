@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 import openslide
+import shapely
 from PIL import Image
 
 from support.needs import REPOSITORY, SAMPLE_SLIDE
@@ -41,13 +42,18 @@ def write_asap(path, boxes):
 
 
 def write_qupath(path, boxes):
+    write_shapes(path, [(name, shapely.Polygon(corners(*box))) for name, box in boxes.items()])
+
+
+def write_shapes(path, shapes):
+    """QuPath's GeoJSON, of pairs of a class and a shape."""
     features = [
         {
             "type": "Feature",
-            "geometry": {"type": "Polygon", "coordinates": [[*corners(*box), box[:2]]]},
+            "geometry": shapely.geometry.mapping(shape),
             "properties": {"objectType": "annotation", "classification": {"name": name}},
         }
-        for name, box in boxes.items()
+        for name, shape in shapes
     ]
     path.write_text(json.dumps(features))
 

@@ -325,7 +325,9 @@ class Recipe(Table):
             if self.has_panels:
                 _check_panel(network)
             elif own := [key for key in _PANEL_KEYS if getattr(network, key)]:
-                raise ValueError(f"{network.name!r} has {own}, which need a recipe with no positive")
+                raise ValueError(
+                    f"{network.name!r} has {own}, which need a recipe with no positive"
+                )
         used = {label for it in self.networks for label in (*it.targets, it.roi)}
         if self.has_panels and (idle := set(self.labels) - used):
             raise ValueError(f"no network has the labels {sorted(idle)}: move them to `ignore`")

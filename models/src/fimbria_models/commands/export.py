@@ -5,10 +5,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ..data import cohort
+from ..data.sample import Sample
 from ..errors import Refusal
 from ..exporting.manifest import FILE, Manifest
 from ..files import replacing
+from ..recipe import Recipe
 from . import common
 
 
@@ -56,28 +57,28 @@ def add(commands: common.Commands) -> None:
         parser.add_argument("--version", help="the bundle's version (default: the template's)")
         parser.add_argument("--half", action="store_true", help="store the kernels as float16")
     for parser in (export, finish):
-        parser.add_argument("--threshold", choices=["no-miss", "best-f1"], default="no-miss")
+        parser.add_argument(
+            "--threshold", choices=["no-miss", "best-f1"], help="of a verdict (default: no-miss)"
+        )
 
 
 def _export(options: argparse.Namespace) -> None:
     """Make a bundle of a run: networks, thresholds, guards and a card"""
     if options.bundle.exists():
         raise Refusal(f"{options.bundle} exists: name a new folder")
-    program = common.program(options).found()
+    common.program(options).found()
     manifest = _manifest(options.template, options)
     plan, samples = common.data(options, "train", "val", "test")
 
-    from ..exporting import bundle, finish
+    from ..exporting import bundle
     from ..training import run
 
     common.start_torch(options)
     run.check(options.run, plan, samples)
     rounds = bundle.chosen_rounds(manifest, plan, options.run, dict(options.round))
     with replacing(options.bundle) as draft:
-        networks = bundle.fill(
-            manifest, rounds, cohort.of_split(samples, "val"), draft, options.half
-        )
-        finish.finish(draft, plan, samples, program, options.threshold, networks)
+        networks = bundle.fill(manifest, rounds, samples, draft, options.half)
+        _complete(options, draft, plan, samples, networks)
     print(f"Wrote {options.bundle}")
 
 
@@ -122,10 +123,21 @@ def _export_weights(options: argparse.Namespace) -> None:
 
 def _finish(options: argparse.Namespace) -> None:
     """Choose a bundle's thresholds on validation slides, and write its guards and card"""
-    from ..exporting import finish
+    _complete(options, options.bundle, *common.data(options, "train", "val"), [])
 
-    plan, samples = common.data(options, "train", "val")
-    finish.finish(options.bundle, plan, samples, common.program(options), options.threshold)
+
+def _complete(
+    options: argparse.Namespace, bundle: Path, plan: Recipe, samples: list[Sample], said: list[str]
+) -> None:
+    from ..exporting import finish, finish_panels
+
+    program = common.program(options)
+    if not plan.has_panels:
+        finish.finish(bundle, plan, samples, program, options.threshold or "no-miss", said)
+    elif options.threshold == "no-miss":
+        raise Refusal("--threshold no-miss is for a verdict: points get that of the best F1")
+    else:
+        finish_panels.finish(bundle, plan, samples, program, said)
 
 
 def _manifest(folder: Path, options: argparse.Namespace) -> Manifest:

@@ -6,6 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ..data import cohort
+from ..data.sample import Sample
+from ..errors import Refusal
+from ..exporting.manifest import FILE, Manifest
+from ..recipe import Recipe
 from . import common
 
 
@@ -14,6 +18,11 @@ def add(commands: common.Commands) -> None:
     measure.add_argument("--bundle", type=Path, required=True, help="a bundle's folder, or `demo`")
     measure.add_argument("--run", type=Path, help="its run, to refuse patients that it trained on")
     measure.add_argument("--area", default="epithelium", help="the finding that fields' masks show")
+    measure.add_argument(
+        "--pixel-threshold",
+        type=float,
+        help="for all points, in place of the bundle's: a low one completes average precision",
+    )
     for parser in (measure, common.command(commands, "write-slides", _write_slides)):
         common.add_data(parser)
         parser.add_argument("--split", choices=["train", "val", "test"], default="val")
@@ -34,7 +43,12 @@ def _measure(options: argparse.Namespace) -> None:
         common.program(options),
         options.out,
     )
+    if plan.has_panels:
+        return _measure_panels(options, plan, samples)
+    if options.pixel_threshold is not None:
+        raise Refusal("--pixel-threshold is for points, and the recipe has none")
     analysed = analysis.analyse(program, options.bundle, samples, plan.spacing_um, out)
+    analysis.write_labels(out / "labels.csv", samples)
     program.run(
         "evaluate", "--labels", out / "labels.csv", "--results", out / "results", "--out", out
     )
@@ -47,6 +61,27 @@ def _measure(options: argparse.Namespace) -> None:
     print(f"{text}\nThe report is {out / 'evaluation.html'}")
 
 
+def _measure_panels(options: argparse.Namespace, plan: Recipe, samples: list[Sample]) -> None:
+    from ..measuring import panel_figures, panels
+
+    bundle, out, program = options.bundle, options.out, common.program(options)
+    if not (bundle / FILE).is_file():
+        raise Refusal(f"{bundle} has no {FILE}: name a bundle's folder, such as models/demo-panels")
+    # The program's own words for a faulty manifest are the best.
+    program.run("model", "show", bundle)
+    manifest = Manifest(bundle).document.unwrap()
+    if options.pixel_threshold is not None:
+        manifest = panels.with_threshold(manifest, options.pixel_threshold)
+    compared = panels.compare(program, bundle, manifest, plan, samples, out)
+    figures = {it.network.name: panel_figures.summarise(it) for it in compared}
+    record = {"format": 1, "split": options.split, "pixel_threshold": options.pixel_threshold}
+    record["panels"] = {name: asdict(it) for name, it in figures.items()}
+    (out / "figures.json").write_text(json.dumps(record, indent=2) + "\n")
+    text = "\n\n".join(panel_figures.tables(name, it) for name, it in figures.items())
+    (out / "figures.md").write_text(text + "\n", encoding="utf-8")
+    print(f"{text}\n\nThe figures are in {out / 'figures.json'}")
+
+
 def _write_slides(options: argparse.Namespace) -> None:
     """Write the fields of a split as DICOM slides, with labels for `fimbria evaluate`"""
     from ..measuring import analysis
@@ -54,5 +89,6 @@ def _write_slides(options: argparse.Namespace) -> None:
     plan, samples = common.data(options, options.split)
     samples = cohort.of_split(samples, options.split)
     analysis.as_slides(samples, plan.spacing_um, options.out / "slides")
-    analysis.write_labels(options.out / "labels.csv", samples)
+    if not plan.has_panels:
+        analysis.write_labels(options.out / "labels.csv", samples)
     print(f"Wrote {options.out}, for {len(samples)} slides")

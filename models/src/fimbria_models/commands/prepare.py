@@ -1,9 +1,11 @@
-"""`convert` and `check`."""
+"""`convert`, `split` and `check`."""
 
 import argparse
+from collections import Counter
 from pathlib import Path
 
-from ..data import cohort
+from .. import recipe
+from ..data import cohort, holdout, slide_list
 from ..data.slides import SlidePicture
 from ..errors import Refusal
 from . import common
@@ -18,6 +20,10 @@ def add(commands: common.Commands) -> None:
         action="store_true",
         help="the GeoJSON files count from the corner of the whole .mrxs image, as ASAP does",
     )
+
+    parser = common.command(commands, "split", _split)
+    common.add_data(parser)
+    parser.add_argument("--out", type=Path, required=True, help="the new list (CSV)")
 
     parser = common.command(commands, "check", _check)
     common.add_data(parser)
@@ -37,6 +43,18 @@ def _convert(options: argparse.Namespace) -> None:
     print(f"Look at {options.out / 'drawings'}, then train with --data {listed}")
 
 
+def _split(options: argparse.Namespace) -> None:
+    """Give a split to each slide of a list that has none, by the recipe's shares"""
+    plan, program = recipe.load(options.recipe, options.set), common.program(options)
+    if options.out.exists():
+        raise Refusal(f"{options.out} exists: name a new file")
+    rows = [row for path in options.data for row in slide_list.read(path)]
+    holdout.write(rows, plan, program, options.out)
+    splits = Counter(row.split for row in slide_list.read(options.out))
+    counts = ", ".join(f"{splits[it]} in {it}" for it in ("train", "val", "test"))
+    print(f"{options.out} lists {len(rows)} slides: {counts}")
+
+
 def _check(options: argparse.Namespace) -> None:
     """Check a recipe and its data, and say what would be trained on"""
     plan, samples = common.data(options, "train", "val", "test")
@@ -46,4 +64,5 @@ def _check(options: argparse.Namespace) -> None:
 
         for sample in samples:
             if isinstance(sample.picture, SlidePicture):
-                drawing.draw(options.draw / f"{sample.name}.png", sample.picture, sample.regions)
+                name = f"{sample.name}-{sample.panel.name}" if sample.panel else sample.name
+                drawing.draw(options.draw / f"{name}.png", sample.picture, sample.annotations)

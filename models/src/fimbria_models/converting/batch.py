@@ -65,7 +65,7 @@ def _convert(
             raise Refusal(f"{row.path(column)} would be replaced: give another --out")
         qupath.write(out / cells[column], regions)
         across, down = picture.to_base
-        regions = reading.areas(row.path(column), regions)
+        regions = [region for region in regions if not region.shape.is_empty]
         shown += [region.moved((1 / across, 1 / down)) for region in regions]
     drawing.draw(out / "drawings" / f"{row.name}.png", picture, shown)
     cropped = f", cropped at x {x}, y {y}" if x or y else ""

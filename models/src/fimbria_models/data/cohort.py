@@ -38,7 +38,7 @@ def load(
     listed = list(zip(rows, pictures, strict=True))
     slide_list.refuse_twins(((str(it.path.resolve()), row) for row, it in listed), "slide")
     slide_list.refuse_twins(((it.about["series_uid"], row) for row, it in listed), "series")
-    _refuse_unknown_classes(rows, recipe)
+    refuse_unknown_classes(rows, recipe)
     slides = [_slide(row, picture, recipe) for row, picture in listed]
     everything = [*samples, *slides]
     names = Counter((it.name, it.panel and it.panel.name) for it in everything)
@@ -85,7 +85,7 @@ def summary(samples: Sequence[Sample], spacing_um: float) -> str:
     return "\n".join(lines)
 
 
-def _refuse_unknown_classes(rows: Sequence[Row], recipe: Recipe) -> None:
+def refuse_unknown_classes(rows: Sequence[Row], recipe: Recipe) -> None:
     """Names them all at once, so that the recipe needs mending once."""
     files = (row.path(it) for row in rows for it in ("annotations", "hard") if it in row.cells)
     read = ((path, reading.read(path)) for path in files)
@@ -96,12 +96,8 @@ def _refuse_unknown_classes(rows: Sequence[Row], recipe: Recipe) -> None:
 def _slide(row: Row, picture: SlidePicture, recipe: Recipe) -> Sample:
     """Of a recipe of panels it is bare: each panel takes its own annotations."""
     vocabulary = recipe.vocabulary()
-    patient = row.cells.get("patient") or picture.about["patient_id"] or ""
-    if fold(patient) in _NOBODY:
-        raise Refusal(f"{row}: neither the list nor the slide's header says who the patient is")
-    bare = Sample(
-        row.name, _identity(patient), row.split, picture, vocabulary, False, groupings=row.groupings
-    )
+    patient = patient_of(row, picture)
+    bare = Sample(row.name, patient, row.split, picture, vocabulary, False, groupings=row.groupings)
     if recipe.has_panels:
         return bare
     regions: list[Region] = []
@@ -109,7 +105,7 @@ def _slide(row: Row, picture: SlidePicture, recipe: Recipe) -> Sample:
         if column in row.cells:
             found = reading.placed(row.path(column), vocabulary, picture.size, picture.to_base)
             regions += [replace(region, hard=column == "hard") for region in found]
-    positive = _is_positive(row, recipe)
+    positive = is_positive(row, recipe)
     if row.split == "train" and "annotations" in row.cells:
         for mark in (it for it in reading.read(row.path("annotations")) if not it.shape.area):
             if vocabulary.meanings.get(fold(mark.label)) in recipe.positive:
@@ -127,7 +123,8 @@ def _slide(row: Row, picture: SlidePicture, recipe: Recipe) -> Sample:
     return replace(bare, positive=positive, control=not positive, regions=tuple(regions))
 
 
-def _is_positive(row: Row, recipe: Recipe) -> bool:
+def is_positive(row: Row, recipe: Recipe) -> bool:
+    """Whether the list calls the slide a case."""
     word = fold(row.cell("label"))
     label = recipe.vocabulary().meanings.get(word)
     if word in _CASE or label in recipe.positive:
@@ -140,8 +137,12 @@ def _is_positive(row: Row, recipe: Recipe) -> bool:
     )
 
 
-def _identity(patient: str) -> str:
-    """A spreadsheet drops the zeros before a number."""
+def patient_of(row: Row, picture: SlidePicture) -> str:
+    """From the list, or else from the header."""
+    patient = row.cells.get("patient") or picture.about["patient_id"] or ""
+    if fold(patient) in _NOBODY:
+        raise Refusal(f"{row}: neither the list nor the slide's header says who the patient is")
+    # A spreadsheet drops the zeros before a number.
     return str(int(patient)) if patient.isdecimal() else fold(patient)
 
 

@@ -17,7 +17,17 @@ from .slides import SlidePicture
 _OVERVIEW_PX = 1200
 _CLOSE_UPS = 6
 # None of them is a colour of H&E.
-_COLOURS = ("#00c000", "#ffb000", "#00c8ff", "#000000", "#ffff00", "#0030ff", "#007060", "#905000")
+_COLOURS = (
+    "#00c000",
+    "#ffb000",
+    "#00c8ff",
+    "#000000",
+    "#ffff00",
+    "#0030ff",
+    "#007060",
+    "#905000",
+    "#ffffff",
+)
 
 
 def overview(picture: SlidePicture) -> tuple[SlidePicture, Bytes]:
@@ -78,6 +88,9 @@ def _show(
     x, y, width, height = box
     axes.imshow(rgb, extent=(x, x + width, y + height, y))
     axes.set(xlim=(x, x + width), ylim=(y + height, y), xticks=[], yticks=[])
+    for label, colour in colours.items():
+        if dots := [it.shape for it in regions if it.label == label and it.is_points]:
+            axes.plot(*shapely.get_coordinates(dots).T, ".", color=colour, markersize=4)
     for region in regions:
         for part in polygons(region.shape):
             for ring in (part.exterior, *part.interiors):

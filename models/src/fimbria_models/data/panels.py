@@ -59,7 +59,9 @@ def summary(samples: Sequence[Sample]) -> str:
             counts = Counter((mark.label, mark.is_points) for mark in marks)
             for (label, is_points), count in sorted(counts.items()):
                 area_px = sum(mark.shape.area for mark in marks if mark.label == label)
-                what = "points" if is_points else f"regions, {area_px * spacing_um**2 / 1e6:.3f} mm²"
+                what = (
+                    "points" if is_points else f"regions, {area_px * spacing_um**2 / 1e6:.3f} mm²"
+                )
                 lines.append(f"  {label}: {count} {what}")
     return "\n".join(lines)
 
@@ -89,7 +91,9 @@ def _sample(row: Row, slide: Sample, own: list[Region], network: Network, recipe
     if network.points:
         nuclei = [it for it in own if it.is_points or it.label in network.targets]
         own = [it for it in own if not (it.is_points or it.label in network.targets)]
-        points = _within(row, list(_centres(row, nuclei, recipe.spacing_of(network))), rois, network)
+        points = _within(
+            row, list(_centres(row, nuclei, recipe.spacing_of(network))), rois, network
+        )
     regions = tuple(it for it in own if not it.is_points)
     return replace(slide, regions=regions, panel=panel(network, recipe, rois, points))
 

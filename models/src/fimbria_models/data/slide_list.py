@@ -58,6 +58,8 @@ class Row:
 
     @property
     def split(self) -> Split:
+        if "split" not in self.cells and "slide" in self.cells:
+            raise Refusal(f"{self}: no split is given: type one, or run `fimbria-models split`")
         word = self.cell("split")
         if fold(word) not in _SPLITS:
             raise Refusal(f"{self}: the split {word!r} is not train, val or test")

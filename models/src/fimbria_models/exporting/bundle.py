@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from ..annotations.regions import Box
+from ..data import cohort
 from ..data.sample import Sample
 from ..errors import Refusal
-from ..recipe import Recipe
-from ..training import run
+from ..networks import building, deeplab
+from ..recipe import Network, Recipe
+from ..training import run, schedule
 from ..training.run import Round
 from . import onnx_file
 from .manifest import Manifest
@@ -26,7 +28,7 @@ def chosen_rounds(
     rounds = []
     for stage in manifest.stages:
         network = recipe.network(stage["name"])
-        _check_stage(stage, network.classes, recipe.spacing_um)
+        _check_stage(stage, network, recipe.spacing_of(network))
         number = numbers.get(network.name)
         rounds.append(
             run.best(folder, network) if number is None else Round(folder, network, number)
@@ -42,13 +44,18 @@ def fill(
     for round_ in rounds:
         network = round_.network
         model = onnx_file.Probabilities(round_.model(), network.channels())
-        serialised = onnx_file.to_onnx(model, half=half)
-        windows = _windows(samples, manifest.stage(network.name)["window"])
+        window = int(manifest.stage(network.name)["window"])
+        # DeepLabV3+ pools over its window, so another size would be another network.
+        side = None if network.architecture == "unet" else window
+        serialised = onnx_file.to_onnx(model, half=half, side=side)
+        windows = _windows(cohort.of_split(samples, "val", network), window)
         difference = onnx_file.check(model, serialised, windows, half=half)
         manifest.put(network.name, serialised, out)
         dice = ", ".join(f"{name} {value:.3f}" for name, value in round_.outcome().dice.items())
+        title = building.TITLES[network.architecture]
+        mined = f" from round {round_.number} of mining," if network.mining.rounds else ""
         sentences.append(
-            f"`{network.name}`: a U-Net on {network.encoder}, from round {round_.number} of mining,"
+            f"`{network.name}`: a {title} on {network.encoder},{mined}"
             f" with a validation Dice of {dice}. Its file is within {difference:.1g} of PyTorch."
         )
         print(sentences[-1], flush=True)
@@ -56,23 +63,30 @@ def fill(
     return sentences
 
 
-def _check_stage(stage: dict[str, Any], classes: list[str], spacing_um: float) -> None:
+def _check_stage(stage: dict[str, Any], network: Network, spacing_um: float) -> None:
     """The stage and the recipe must describe the same thing."""
     name = stage["name"]
-    for key, trained in (("classes", classes), ("spacing_um", spacing_um)):
+    for key, trained in (("classes", network.classes), ("spacing_um", spacing_um)):
         if stage[key] != trained:
             raise Refusal(f"stage {name!r} has {key} = {stage[key]}, and the recipe has {trained}")
     if stage.get("icc"):
         raise Refusal(f"stage {name!r} has icc = true, and was trained on the pixels as scanned")
     if stage["window"] % 32:
         raise Refusal(f"stage {name!r}: window {stage['window']} is no multiple of 32")
+    patch = max(side for _, side in schedule.sizes(network.schedule))
+    untrained = [reach for reach in deeplab.REACHES_PX if patch <= reach < stage["window"]]
+    if network.architecture == "deeplabv3plus" and untrained:
+        raise Refusal(
+            f"stage {name!r}: a window of {stage['window']} would use weights that patches of"
+            f" {patch} never trained: lower it to {untrained[0]}, or train on larger patches"
+        )
 
 
 def _windows(samples: Sequence[Sample], side: int) -> Tensor:
     """Tissue of the first positive sample and of the first negative one."""
     windows = []
     for sample in {sample.positive: sample for sample in reversed(samples)}.values():
-        shapes = [region.shape for region in (*sample.outlines, *sample.regions)]
+        shapes = [region.shape for region in sample.annotations]
         shapes = shapes or [box.shape() for box in sample.picture.tissue()]
         for shape in sorted(shapes, key=lambda shape: -shape.area)[:1]:
             point = shape.representative_point()

@@ -30,7 +30,8 @@ def as_slides(samples: Sequence[Sample], spacing_um: float, folder: Path) -> lis
         folder.mkdir(parents=True, exist_ok=True)
         paths.append(folder / f"{sample.name}.dcm")
         rgb = sample.picture.read(Box(0, 0, *sample.picture.size))
-        dicom.write(paths[-1], rgb, spacing_um, _container(sample))
+        own_um = sample.panel.spacing_um if sample.panel else spacing_um
+        dicom.write(paths[-1], rgb, own_um, _container(sample))
     return paths
 
 
@@ -45,14 +46,18 @@ def write_labels(path: Path, samples: Sequence[Sample]) -> None:
     slide_list.write(path, rows)
 
 
+def refuse_used(out: Path) -> None:
+    if out.exists() and any(out.iterdir()):
+        raise Refusal(f"{out} is not empty, and older results would mix with the new ones")
+
+
 def analyse(
     program: Program, bundle: Path, samples: Sequence[Sample], spacing_um: float, out: Path
 ) -> list[tuple[Path, dict[str, Any]]]:
     """Each sample's folder under `out/results`, and the result.json in it."""
-    if out.exists() and any(out.iterdir()):
-        raise Refusal(f"{out} is not empty, and older results would mix with the new ones")
-    slides = [path.absolute() for path in as_slides(samples, spacing_um, out / "slides")]
-    write_labels(out / "labels.csv", samples)
+    refuse_used(out)
+    # A slide may be a sample of several panels.
+    slides = dict.fromkeys(it.absolute() for it in as_slides(samples, spacing_um, out / "slides"))
     options = ["--model", bundle, "--out", out / "results", *program.engine_options()]
     # It exits with 1 where a slide was not assessed, which the results say too.
     log = program.run("analyze", *slides, *options, accept=(0, 1))

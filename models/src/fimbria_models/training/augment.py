@@ -123,7 +123,9 @@ def _recolour(image: Image.Image, settings: Augmentation) -> Image.Image:
     image = tf.adjust_gamma(image, _factor(settings.gamma))
     if chance(settings.scanner_colour):
         image = _scanner_colour(image)
-    jitter = v2.ColorJitter(settings.brightness, settings.contrast, settings.saturation, settings.hue)
+    jitter = v2.ColorJitter(
+        settings.brightness, settings.contrast, settings.saturation, settings.hue
+    )
     recoloured: Image.Image = jitter(image)
     return recoloured
 

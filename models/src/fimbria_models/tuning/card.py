@@ -50,12 +50,12 @@ def figures(found: Comparison) -> str:
     ]
     moves = Counter(f"{it['from']} to {it['to']}" for it in found.changed_verdicts)
     verdicts = ", ".join(f"{count} from {move}" for move, count in moves.items())
-    areas = ", ".join(f"{name} {change:.1%}" for name, change in found.area_changes.items())
     notes = [f"- Verdicts that changed: {verdicts or 'none'}."]
     if found.largest_score_change is not None:
         notes.append(f"- The largest change of a score: {found.largest_score_change:.4f}.")
-    if areas:
-        notes.append(f"- Change of area, summed over the slides without its sign: {areas}.")
+    for what, shares in (("area", found.area_changes), ("count", found.count_changes)):
+        if listed := ", ".join(f"{name} {change:.1%}" for name, change in shares.items()):
+            notes.append(f"- Change of {what}, summed over the slides without its sign: {listed}.")
     heads = f"{found.slides} validation slides", "Original", "Tuned"
     return "\n".join([_table(heads, rows), "", *notes])
 

@@ -11,8 +11,8 @@ from .analyser import Analyser
 from .bundle import Table
 
 MAX_AUROC_DROP = 0.005
-# A bundle with no verdict has no AUROC. Its areas are all that it says.
-MAX_AREA_CHANGE = 0.05
+# A bundle with no verdict has no AUROC. Its areas and counts of points are all that it says.
+MAX_CHANGE = 0.05
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,8 @@ class Comparison:
     largest_score_change: float | None
     # By finding: the slides' changes of area, without their signs, as a share of the original area.
     area_changes: dict[str, float]
+    # The same of the number of points.
+    count_changes: dict[str, float]
     changed_verdicts: list[Table]
     failures: list[str]
 
@@ -87,8 +89,8 @@ def require_evidence(original: Measured) -> None:
 
 def compare(original: Measured, tuned: Measured) -> Comparison:
     failures, changed, scores = [], [], []
-    areas: Counter[str] = Counter()
-    moved: Counter[str] = Counter()
+    totals: Counter[tuple[str, str]] = Counter()
+    moved: Counter[tuple[str, str]] = Counter()
     for files, before in original.results.items():
         slide = before["container_id"] or before["series_uid"]
         after = tuned.results.get(files, {"verdict": "not_assessed", "reason": "No result."})
@@ -103,16 +105,21 @@ def compare(original: Measured, tuned: Measured) -> Comparison:
         if before["score"] is not None:
             scores.append(abs(after["score"] - before["score"]))
         for name, total in before["findings"].items():
-            areas[name] += total["area_um2"]
-            moved[name] += abs(after["findings"][name]["area_um2"] - total["area_um2"])
-    area_changes = {name: moved[name] / max(area, 1) for name, area in areas.items()}
+            key = "count" if total["area_um2"] is None else "area_um2"
+            totals[name, key] += total[key]
+            moved[name, key] += abs(after["findings"][name][key] - total[key])
+    area_changes, count_changes = (
+        {name: moved[name, key] / max(it, 1) for (name, key), it in totals.items() if key == wanted}
+        for wanted in ("area_um2", "count")
+    )
     if original.evaluation and tuned.evaluation:
         failures += _losses(original.evaluation, tuned.evaluation)
     else:
         failures += [
-            f"the area of {name!r} changed by {change:.1%}; {MAX_AREA_CHANGE:.0%} is allowed"
-            for name, change in area_changes.items()
-            if change > MAX_AREA_CHANGE
+            f"the {what} of {name!r} changed by {change:.1%}; {MAX_CHANGE:.0%} is allowed"
+            for what, changes in (("area", area_changes), ("count", count_changes))
+            for name, change in changes.items()
+            if change > MAX_CHANGE
         ]
     ran = next((result for result in original.results.values() if "engine" in result), {})
     return Comparison(
@@ -124,6 +131,7 @@ def compare(original: Measured, tuned: Measured) -> Comparison:
         tuned=_figures(tuned),
         largest_score_change=max(scores, default=None),
         area_changes=area_changes,
+        count_changes=count_changes,
         changed_verdicts=changed,
         failures=failures,
     )
