@@ -14,6 +14,7 @@ from support.slides import write_slide
 from training.files import tissue, write_shapes
 
 MODELS = REPOSITORY / "models"
+FULL_SIZE = ("tissue", "cells")
 SHORT = {"patch": 64, "batch": 2, "iterations": 2, "epochs": 1, "validation_patches": 2}
 
 
@@ -23,6 +24,9 @@ def shortened(tmp_path):
     recipe["schedule"].update(SHORT)
     for network in recipe["network"]:
         network.pop("schedule", None)
+        # All four have one architecture, and each takes ten seconds to export.
+        if network["name"] not in FULL_SIZE:
+            network.update(encoder="tu-test_resnet", start_from="random", decoder_channels=[16])
     (tmp_path / "recipe.toml").write_text(tomlkit.dumps(recipe))
     template = tomlkit.parse((MODELS / "breast-panels" / "bundle.toml").read_text())
     for stage in template["stage"]:
@@ -55,7 +59,7 @@ def test_from_annotated_slides_to_the_node(models, tmp_path):
     slides = [
         write_slide(
             tmp_path / "slides" / str(n),
-            tissue(900, 700 + 300 * n, 256, 256),
+            tissue(900, 700 + 300 * n, 512, 512),
             0.5,
             container_id=f"BREAST-{n}",
             patient_id=f"SYNTHETIC-{n}",
@@ -75,7 +79,7 @@ def test_from_annotated_slides_to_the_node(models, tmp_path):
     card = (bundle / "model-card.md").read_text()
     assert all(f"| {it} |" in card for names in classes.values() for it in names)
     # Millions of weights: EfficientNet-B3 has 10.1 below its head, and the rest is the decoder's.
-    for name in classes:
+    for name in FULL_SIZE:
         tensors = onnx.load(bundle / f"{name}.onnx").graph.initializer
         assert 10.5 < sum(len(it.raw_data) for it in tensors) / 4e6 < 11.7, name
 

@@ -97,7 +97,7 @@ def panels(tmp_path):
 
 
 def annotated_slide(tmp_path, name, rgb, spacing_um, **options):
-    write_slide(tmp_path / name, rgb, spacing_um, codec="raw", container_id=name, **options)
+    write_slide(tmp_path / name, rgb, spacing_um, codec="native", container_id=name, **options)
     shapes = [("roi", shapely.box(*ROI)), ("gland", shapely.box(*OUTLINE))]
     shapes += [(it[0], shapely.Point(x + it[1], y)) for x, y, _, _, it in NUCLEI if it]
     scaled = [(label, shapely.transform(it, lambda xy: xy / spacing_um)) for label, it in shapes]
@@ -132,7 +132,7 @@ def test_points_are_placed_alike_in_any_orientation(models, panels, tmp_path):
     rows = ["slide,patient,split,annotations"]
     for n, orientation in enumerate(ORIENTATIONS):
         rgb = drawn(0.5, NUCLEI[:1])[:200, :300]
-        options = {"codec": "raw", "container_id": f"S{n}", "levels": (1,), "tile": (512, 512)}
+        options = {"codec": "native", "container_id": f"S{n}", "levels": (1,), "tile": (512, 512)}
         slide = write_slide(tmp_path / f"S{n}", rgb, 0.5, orientation=orientation, **options)
         stored = pydicom.dcmread(slide.paths[0])
         y, x = np.argwhere(stored.pixel_array.reshape(512, 512, 3)[..., 1] < 100).mean(0) + 0.5
