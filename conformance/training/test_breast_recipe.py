@@ -61,6 +61,7 @@ def test_from_annotated_slides_to_the_node(models, tmp_path):
             tmp_path / "slides" / str(n),
             tissue(900, 700 + 300 * n, 512, 512),
             0.5,
+            levels=(1, 2, 8),
             container_id=f"BREAST-{n}",
             patient_id=f"SYNTHETIC-{n}",
         )

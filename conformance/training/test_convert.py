@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import openslide
 import pytest
+import shapely
 from PIL import Image
 
-from support.needs import SAMPLE_SLIDE, unavailable
-from training.files import STIC_RECIPE, tissue, write_asap, write_mirax, write_qupath
+from support.needs import REPOSITORY, SAMPLE_SLIDE, unavailable
+from training.files import STIC_RECIPE, tissue, write_asap, write_mirax, write_qupath, write_shapes
 
 
 def converted(out):
@@ -68,6 +69,21 @@ def test_annotations_follow_the_crop_of_a_mirax_slide(models, tmp_path, file, co
     _, (shown,) = converted(tmp_path / "out")
     assert np.abs(shown - tissue(1000, 900, 300, 200)).mean() < 8
     assert np.abs(shown - tissue(1003, 900, 300, 200)).mean() > 12
+
+
+def test_points_follow_the_crop_and_are_drawn(models, tmp_path):
+    write_mirax(tmp_path / "a.mrxs", tissue(700, 800, 1024, 768), corner_tiles=(3, 2))
+    dots = shapely.MultiPoint([(1000, 700), (1100.5, 800)])
+    write_shapes(tmp_path / "a.json", [("fibroblast", dots), ("cell ROI", dots.buffer(150))])
+    (tmp_path / "list.csv").write_text("slide,patient,split,annotations\na.mrxs,P,train,a.json\n")
+    models("convert", "list.csv", "--out", "out", "--uncropped-geojson")
+    first = json.loads((tmp_path / "out/annotations/a.mrxs.geojson").read_text())["features"][0]
+    assert first["geometry"]["coordinates"] == [[232, 188], [332.5, 288]]
+    recipe = REPOSITORY / "models" / "recipes" / "breast-panels.toml"
+    printed = models("check", recipe, "--data", "out/slides.csv", "--draw", "drawn")
+    assert "fibroblast: 2 points" in printed
+    (drawing,) = (tmp_path / "drawn").glob("*-cells.png")
+    assert (np.array(Image.open(drawing).convert("RGB")) == (0, 192, 0)).all(2).sum() > 50
 
 
 def test_one_bad_slide_costs_neither_the_others_nor_a_silent_gap(models, tmp_path):

@@ -28,6 +28,7 @@ from fimbria_models.program import Program
 from fimbria_models.recipe import Augmentation
 from fimbria_models.training import augment, schedule
 from fimbria_models.training.targets import Targets
+from fimbria_models.tuning import validation
 
 MODELS = Path(__file__).parent.parent
 BREAST = MODELS / "recipes" / "breast-panels.toml"
@@ -297,6 +298,21 @@ def test_each_panel_holds_out_a_tenth_and_earlier_splits_stay(breast):
     assert holdout.assign([it[::-1] for it in strata[::-1]], {}, breast) == splits
     more = holdout.assign([[f"p{n}" for n in range(300)]], splits, breast)
     assert more.items() >= splits.items() and Counter(more.values())["test"] == 30
+
+
+def test_tuning_fails_where_counts_of_points_move():
+    def measured(*counts):
+        slides = [
+            {"container_id": "A", "verdict": "measured", "score": None, "timings": {"total_s": 1}}
+            | {"findings": {"cells": {"count": count, "area_um2": None}}}
+            for count in counts
+        ]
+        return validation.Measured({(str(n),): it for n, it in enumerate(slides)}, None)
+
+    assert not validation.compare(measured(100, 100), measured(104, 96)).failures
+    assert validation.compare(measured(100, 100), measured(106, 94)).failures == [
+        "the count of 'cells' changed by 6.0%; 5% is allowed"
+    ]
 
 
 FIELDS = """

@@ -55,8 +55,9 @@ def test_a_shipped_recipe_trains_its_bundles_stages(name: str) -> None:
         assert stage["spacing_um"] == plan.spacing_um
 
 
-def test_the_demo_matches_its_hashes_and_is_small() -> None:
-    demo = MODELS / "demo"
+@pytest.mark.parametrize("name", ["demo", "demo-panels"])
+def test_a_demo_matches_its_hashes_and_is_small(name: str) -> None:
+    demo = MODELS / name
     for stage in tomllib.loads((demo / "bundle.toml").read_text())["stage"]:
         assert hashlib.sha256((demo / stage["file"]).read_bytes()).hexdigest() == stage["sha256"]
     assert sum(path.stat().st_size for path in demo.iterdir()) < 10_000_000
