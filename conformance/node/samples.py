@@ -1,4 +1,4 @@
-"""Slides of four tiles and a bundle of one stage."""
+"""Slides of four tiles and a bundle of one stage; a section and a bundle that measures it."""
 
 from pathlib import Path
 from typing import Any
@@ -8,8 +8,11 @@ from onnx import TensorProto, helper
 from support import networks
 from support.bundles import Table, write_bundle
 from support.drawing import EPITHELIUM, Box, Drawing, Lesion
+from support.panels import SECTION, write_panels
 from support.slides import Slide, build_slide
 
+# A slide of one fine level waits for coarser ones unless the node has this.
+IMPATIENT = {"quiet_s": 0.2}
 # In two parts, the first holds the top half.
 CLEAR = Drawing(192, 192, tissue=((Box(8, 8, 176, 176), EPITHELIUM),))
 LESION_AT_TOP = Drawing(192, 192, CLEAR.tissue, (Lesion("top", 0.8, (Box(32, 32, 32, 32),)),))
@@ -54,3 +57,14 @@ def small_slide(
     """One level, unless `levels` says otherwise."""
     chosen: dict[str, Any] = {"levels": (1,), "tile": (96, 96)} | options
     return build_slide(drawing.render(spacing_um), spacing_um, **chosen).save(folder)
+
+
+def panels_bundle(folder: Path, **every_stage: object) -> Path:
+    """18 findings at three spacings. Its windows don't overlap, which saves time."""
+    return write_panels(folder, {"overlap": 0.0, **every_stage})
+
+
+def section_slide(folder: Path, **options: Any) -> Slide:
+    """One instance. `small_bundle` flags its darker structures."""
+    chosen: dict[str, Any] = {"levels": (1,), "codec": "native"} | options
+    return build_slide(SECTION.render(0.5), 0.5, **chosen).save(folder)

@@ -6,6 +6,7 @@ use serde::Deserialize;
 #[serde(try_from = "Vec<Kind>")]
 pub struct ResultChoice {
     pub segmentation: bool,
+    pub points: bool,
     pub annotations: bool,
     pub summary: bool,
     pub report: bool,
@@ -13,18 +14,21 @@ pub struct ResultChoice {
 
 /// As `result.json` spells them.
 #[derive(PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 enum Kind {
     Segmentation,
+    Points,
+    /// Points go wherever Segmentations do, unless the list has this.
+    NoPoints,
     Annotations,
     Summary,
     Report,
 }
 
-/// Many archives refuse annotations, and a summary is of use only where these two can't be shown.
+/// Annotations repeat the masks, and a summary is of use only where the others can't be shown.
 impl Default for ResultChoice {
     fn default() -> Self {
-        Self { segmentation: true, annotations: false, summary: false, report: true }
+        Self { segmentation: true, points: true, annotations: false, summary: false, report: true }
     }
 }
 
@@ -39,6 +43,10 @@ impl TryFrom<Vec<Kind>> for ResultChoice {
             return Err("results needs \"report\" or \"summary\": nothing else says that a slide \
                 was not assessed, or that a result replaces another");
         }
-        Ok(Self { segmentation, annotations, summary, report })
+        let points = match [Kind::Points, Kind::NoPoints].map(|kind| kinds.contains(&kind)) {
+            [true, true] => return Err("results has both \"points\" and \"no_points\""),
+            [asked, declined] => asked || (segmentation && !declined),
+        };
+        Ok(Self { segmentation, points, annotations, summary, report })
     }
 }

@@ -63,6 +63,7 @@ fn a_mistake_is_named() {
             "could log in as anyone",
         ),
         ("#commitment = false", "url = 'http://a/'", "or url alone"),
+        ("#commitment = false", "results = ['points', 'no_points', 'report']", "has both"),
         ("#commitment = false", "results = ['annotations']", "needs \"report\" or \"summary\""),
         ("#commitment = false", "results = []", "needs \"report\" or \"summary\""),
         ("#commitment = false", "results = ['SR']", "expected one of `segmentation`"),

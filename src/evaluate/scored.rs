@@ -42,6 +42,13 @@ pub struct Model {
 #[derive(Deserialize)]
 struct Total {
     count: Option<u64>,
+    /// Null for points.
+    #[serde(default = "unstated_area")]
+    area_um2: Option<f64>,
+}
+
+fn unstated_area() -> Option<f64> {
+    Some(0.0)
 }
 
 #[derive(Deserialize)]
@@ -69,16 +76,20 @@ impl Scored {
             _ if result.format != Outcome::FORMAT => {
                 "its format is not one that this version reads"
             }
-            (Verdict::Measured, _) => "its bundle only measures, and gives no score",
+            (Verdict::Measured, _) => {
+                "its bundle only measures, so there is no score to evaluate. Its figures are in \
+                 the cohort's CSV file, which `analyze` writes beside the slides' folders"
+            }
             (Verdict::Suspicious | Verdict::NotSuspicious, None) => "it has a verdict but no score",
             _ => return Ok(result),
         };
         Err(io::Error::other(problem))
     }
 
-    /// The findings that can flag a slide. An area, such as epithelium, has no count.
+    /// The findings that can flag a slide. An area has no count, and points have no area.
     pub fn object_findings(&self) -> impl Iterator<Item = &String> {
-        self.findings.iter().filter(|(_, total)| total.count.is_some()).map(|(name, _)| name)
+        let is_objects = |total: &Total| total.count.is_some() && total.area_um2.is_some();
+        self.findings.iter().filter(move |(_, total)| is_objects(total)).map(|(name, _)| name)
     }
 
     pub fn flagged_objects(&self) -> usize {

@@ -151,7 +151,8 @@ impl<'a> Record<'a> {
             series_uid: header.series_uid.clone(),
             judgement,
             findings: analysis.totals,
-            statistics: is_assessed.then_some(analysis.statistics),
+            statistics: (is_assessed && !self.job.extras.without_statistics)
+                .then_some(analysis.statistics),
             coverage,
             provenance: self.provenance,
             timings: analysis.timings,

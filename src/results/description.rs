@@ -55,7 +55,7 @@ pub fn of_finding(inputs: &Inputs<'_>, finding: &Finding) -> String {
     let count = outcome.findings.get(&finding.name).and_then(|total| total.count);
     let share = outcome.statistics.as_ref().and_then(|it| it.shares.get(&finding.name));
     let amount = count.map(|it| it.to_string()).or(share.map(|it| format!("{:.1} %", it * 100.0)));
-    match amount.filter(|_| inputs.manifest.measures()) {
+    match amount.filter(|_| inputs.manifest.measures() && outcome.statistics.is_some()) {
         Some(amount) => format!("{meaning}: {amount}"),
         None => meaning.clone(),
     }

@@ -42,6 +42,10 @@ pub struct Extras {
     /// Also write a picture of the result as a DICOM Secondary Capture
     #[arg(long)]
     pub summary: bool,
+    /// As releases before 0.3.0 did, so that an audit can reproduce their results.
+    #[arg(skip)]
+    #[serde(default)]
+    pub without_statistics: bool,
 }
 
 pub struct Inputs<'a> {

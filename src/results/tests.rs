@@ -84,7 +84,7 @@ fn written(seed: u128, source_count: usize) -> BTreeMap<String, Vec<u8>> {
         points: &[],
         overview: None,
         uid_seed: Uuid::from_u128(seed),
-        extras: Extras { annotations: true, summary: true },
+        extras: Extras { annotations: true, summary: true, ..Extras::default() },
     };
     let files = write(&inputs, folder.path()).unwrap().into_iter();
     let names = files.filter(|file| file.dicom.is_some()).map(|file| file.name);

@@ -23,6 +23,8 @@ pub struct Explanation {
     pub score: Option<f64>,
     /// Why the slide was not assessed, or what was not read of a suspicious one.
     pub reason: Option<String>,
+    /// What a report states of the whole slide, or the size of each group of points.
+    pub measurements: Vec<Measurement>,
     #[serde(flatten)]
     pub parameters: Parameters,
     pub sources: Vec<Source>,
@@ -30,6 +32,30 @@ pub struct Explanation {
     pub supersedes: Vec<String>,
     /// The attributes that an archive says it has changed (PS3.3 C.12.1.1.9).
     pub coerced: BTreeSet<String>,
+}
+
+#[derive(Serialize)]
+pub struct Measurement {
+    pub name: String,
+    pub value: f64,
+    /// In UCUM, where a count has `1`.
+    pub unit: String,
+}
+
+impl Measurement {
+    fn all(root: &Item) -> Vec<Self> {
+        let is_own_row =
+            |item: &Item| matches!(item.concept(), Some(concept::SCORE | concept::THRESHOLD));
+        let figures = stored::figures(root).filter(|item| !is_own_row(item)).filter_map(|item| {
+            let (name, unit) = (item.concept_meaning().into(), item.unit()?.into());
+            Some(Self { name, value: item.measured()?, unit })
+        });
+        let counts = stored::point_groups(root).filter_map(|group| {
+            let name = format!("Count: {}", group.text(tags::ANNOTATION_GROUP_LABEL)?);
+            Some(Self { name, value: group.number(tags::NUMBER_OF_ANNOTATIONS)?, unit: "1".into() })
+        });
+        figures.chain(counts).collect()
+    }
 }
 
 impl Explanation {
@@ -60,6 +86,7 @@ impl Explanation {
             verdict: result.verdict,
             score: stored::groups(root).0.and_then(|slide| slide.child(concept::SCORE)?.measured()),
             reason: stated(evaluations, concept::REASON).or(stated(evaluations, concept::NOT_READ)),
+            measurements: Measurement::all(root),
             parameters: result.parameters.clone(),
             sources: result.sources(),
             supersedes: superseded.map(String::from).collect(),
@@ -74,13 +101,20 @@ impl Explanation {
         let mut row = |label: &str, text: Option<String>| {
             rows.extend(text.map(|text| [label.to_owned(), text]));
         };
-        let score = self.score.map(|score| format!(", score {score}")).unwrap_or_default();
+        let score = match (self.verdict, self.score) {
+            (Some(Verdict::Measured), _) => ", not screened".into(),
+            (_, score) => score.map(|score| format!(", score {score}")).unwrap_or_default(),
+        };
         row("Object", Some(format!("{} {}", self.kind.word(), self.sop_instance_uid)));
         row("Series", self.description.clone());
         row("Study", Some(self.study_uid.clone()));
         row("Slide", self.container_id.clone());
         row("Verdict", self.verdict.map(|verdict| format!("{verdict}{score}")));
         row("Reason", self.reason.clone());
+        for Measurement { name, value, unit } in &self.measurements {
+            let unit = if unit == "1" { String::new() } else { format!(" {unit}") };
+            row("Measured", Some(format!("{name} = {value}{unit}")));
+        }
         row("Made", Some(format!("{created:.0} by {software}")));
         row("Engine", Some(engine.as_ref().map_or("none ran".into(), ToString::to_string)));
         row("Bundle", Some(format!("{bundle}, sha256 {}", bundle.sha256)));

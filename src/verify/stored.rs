@@ -10,9 +10,12 @@ use super::parameters::Parameters;
 use super::tree::Item;
 use crate::dicom::content::Pixels;
 use crate::dicom::{DicomFile, ParseError, Sha256};
-use crate::findings::Verdict;
+use crate::findings::{ResultKind, Verdict};
 
 pub const MANUFACTURER: &str = "Fimbria";
+/// The Graphic Types of annotations.
+pub const POINT: &str = "POINT";
+pub const POLYGON: &str = "POLYGON";
 
 /// Code Values of content items. They are part of the released format.
 pub mod concept {
@@ -21,12 +24,19 @@ pub mod concept {
     pub const PARAMETERS: &str = "111002";
     pub const CONTAINER: &str = "111700";
     pub const FINDING: &str = "121071";
+    pub const SITE: &str = "363698007";
     pub const REGION: &str = "111030";
     pub const PROBABILITY: &str = "122157";
     pub const AREA: &str = "131184002";
     pub const WHOLE_SLIDE: &str = "WHOLE_SLIDE";
     pub const VERDICT: &str = "VERDICT";
     pub const SCORE: &str = "SCORE";
+    pub const THRESHOLD: &str = "THRESHOLD";
+    pub const TYPED_AREA: &str = "TYPED_AREA";
+    pub const TOTAL_AREA: &str = "TOTAL_AREA";
+    pub const TISSUE_SHARE: &str = "TISSUE_SHARE";
+    pub const DENSITY: &str = "DENSITY";
+    pub const DENSITY_WITHIN: &str = "DENSITY_WITHIN";
     pub const REASON: &str = "REASON";
     pub const NOT_READ: &str = "NOT_READ";
     pub const INTENDED_USE: &str = "INTENDED_USE";
@@ -48,11 +58,24 @@ pub enum Kind {
     Report,
     Segmentation,
     Annotations,
+    Points,
     Summary,
 }
 
 impl Kind {
+    /// One for each SOP class. Points share that of annotations.
     pub const ALL: [Self; 4] = [Self::Report, Self::Segmentation, Self::Annotations, Self::Summary];
+
+    pub fn of_file(kind: ResultKind) -> Option<Self> {
+        match kind {
+            ResultKind::Report => Some(Self::Report),
+            ResultKind::Segmentation => Some(Self::Segmentation),
+            ResultKind::Annotations => Some(Self::Annotations),
+            ResultKind::Points => Some(Self::Points),
+            ResultKind::Summary => Some(Self::Summary),
+            _ => None,
+        }
+    }
 
     pub fn of(sop_class_uid: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.sop_class_uid() == sop_class_uid)
@@ -62,7 +85,7 @@ impl Kind {
         match self {
             Self::Report => uids::COMPREHENSIVE3_DSR_STORAGE,
             Self::Segmentation => uids::SEGMENTATION_STORAGE,
-            Self::Annotations => uids::MICROSCOPY_BULK_SIMPLE_ANNOTATIONS_STORAGE,
+            Self::Annotations | Self::Points => uids::MICROSCOPY_BULK_SIMPLE_ANNOTATIONS_STORAGE,
             Self::Summary => uids::SECONDARY_CAPTURE_IMAGE_STORAGE,
         }
     }
@@ -72,6 +95,7 @@ impl Kind {
             Self::Report => "report",
             Self::Segmentation => "segmentation",
             Self::Annotations => "annotations",
+            Self::Points => "points",
             Self::Summary => "summary",
         }
     }
@@ -127,7 +151,10 @@ impl Stored {
         meta.ascii(tags::MEDIA_STORAGE_SOP_CLASS_UID).as_deref().map(kind_of).transpose()?;
         let (root, pixels) = Item::read(path)?;
         let required = |tag, name| root.text(tag).ok_or(ReadError::Lacks(name));
-        let kind = kind_of(required(tags::SOP_CLASS_UID, "SOP Class UID")?)?;
+        let kind = match kind_of(required(tags::SOP_CLASS_UID, "SOP Class UID")?)? {
+            Kind::Annotations if point_groups(&root).next().is_some() => Kind::Points,
+            kind => kind,
+        };
 
         // The parameters decide whose it is, since an archive may have changed the Manufacturer.
         let text = parameters_text(&root, kind);
@@ -214,6 +241,22 @@ pub fn groups(root: &Item) -> (Option<&Item>, impl Iterator<Item = &Item>) {
     let all = root.child(concept::MEASUREMENTS).into_iter().flat_map(Item::children);
     let is_slide = |group: &&Item| finding_of(group) == Some(concept::WHOLE_SLIDE);
     (all.clone().find(is_slide), all.filter(move |group| !is_slide(group)))
+}
+
+/// The NUM items of the slide's group.
+pub fn figures(root: &Item) -> impl Iterator<Item = &Item> {
+    let items = groups(root).0.into_iter().flat_map(Item::children);
+    items.filter(|item| item.text(tags::VALUE_TYPE) == Some("NUM"))
+}
+
+/// The annotation groups of that Graphic Type.
+pub fn groups_of_shape<'a>(root: &'a Item, shape: &'a str) -> impl Iterator<Item = &'a Item> {
+    let all = root.items(tags::ANNOTATION_GROUP_SEQUENCE).iter();
+    all.filter(move |group| group.text(tags::GRAPHIC_TYPE) == Some(shape))
+}
+
+pub fn point_groups(root: &Item) -> impl Iterator<Item = &Item> {
+    groups_of_shape(root, POINT)
 }
 
 pub fn finding_of(group: &Item) -> Option<&str> {

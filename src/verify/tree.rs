@@ -95,6 +95,12 @@ impl Item {
         self.code(tags::CONCEPT_NAME_CODE_SEQUENCE)
     }
 
+    /// The Code Meaning of a content item's name.
+    pub fn concept_meaning(&self) -> &str {
+        let name = self.at(&[tags::CONCEPT_NAME_CODE_SEQUENCE]);
+        name.and_then(|name| name.text(tags::CODE_MEANING)).unwrap_or_default()
+    }
+
     pub fn children(&self) -> &[Self] {
         self.items(tags::CONTENT_SEQUENCE)
     }
@@ -106,6 +112,16 @@ impl Item {
     /// The value of a NUM item, as viewers show it.
     pub fn measured(&self) -> Option<f64> {
         self.at(&[tags::MEASURED_VALUE_SEQUENCE])?.number(tags::NUMERIC_VALUE)
+    }
+
+    /// The UCUM code of a NUM item's unit.
+    pub fn unit(&self) -> Option<&str> {
+        self.at(&[tags::MEASURED_VALUE_SEQUENCE])?.code(tags::MEASUREMENT_UNITS_CODE_SEQUENCE)
+    }
+
+    /// The value of a NUM item that is an area.
+    pub fn area_um2(&self) -> Option<f64> {
+        Some(self.measured()? * if self.unit() == Some("mm2") { 1e6 } else { 1.0 })
     }
 }
 

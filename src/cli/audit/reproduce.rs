@@ -18,7 +18,7 @@ use crate::verify::reproduce::{self, Conclusion, Means, Proof, Reproduction, Run
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A report, Segmentation, annotation object or summary picture
+    /// A report, Segmentation, points, annotations or summary picture
     file: PathBuf,
     /// The bundle's folder [default: the node's copy]
     #[arg(long, value_name = "DIR")]

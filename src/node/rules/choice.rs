@@ -10,7 +10,8 @@ pub fn files<'a>(destination: Option<&Destination>, all: &'a [ResultFile]) -> Ve
     let choice = destination.map(|destination| destination.results).unwrap_or_default();
     let has_summary = all.iter().any(|file| file.kind == ResultKind::Summary);
     let is_chosen = |file: &&ResultFile| match file.kind {
-        ResultKind::Segmentation | ResultKind::Points => choice.segmentation,
+        ResultKind::Segmentation => choice.segmentation,
+        ResultKind::Points => choice.points,
         ResultKind::Annotations => choice.annotations,
         ResultKind::Summary => choice.summary,
         ResultKind::Report => choice.report || !has_summary,
@@ -27,5 +28,9 @@ pub fn includes(destination: Option<&Destination>, all: &[ResultFile], name: &st
 /// What jobs write. Not only for the slide's own routes: an operator may resend it anywhere.
 pub fn extras(destinations: &[Destination]) -> Extras {
     let any = |asks: fn(ResultChoice) -> bool| destinations.iter().any(|it| asks(it.results));
-    Extras { annotations: any(|choice| choice.annotations), summary: any(|choice| choice.summary) }
+    Extras {
+        annotations: any(|choice| choice.annotations),
+        summary: any(|choice| choice.summary),
+        ..Extras::default()
+    }
 }

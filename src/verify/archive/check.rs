@@ -32,8 +32,7 @@ pub fn issued<'a>(
     listed: Option<&Listed>,
     fetch: impl Fn([&str; 3]) -> Fetched<'a>,
 ) -> Checked {
-    let Reference { study_uid, series_uid, sop_class_uid, sop_instance_uid } =
-        issued.object.clone();
+    let Reference { study_uid, series_uid, sop_instance_uid, .. } = issued.object.clone();
     // The archive may have moved it to another study.
     let (study, series) =
         listed.map_or((&study_uid, &series_uid), |it| (&it.study_uid, &it.series_uid));
@@ -52,7 +51,7 @@ pub fn issued<'a>(
     Checked {
         state,
         detail,
-        kind: Kind::of(&sop_class_uid),
+        kind: issued.kind,
         sop_instance_uid,
         series_uid: Some(series_uid),
         study_uid: Some(study_uid),

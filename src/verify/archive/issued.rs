@@ -9,6 +9,7 @@ use crate::findings::{Reference, ResultKind, Verdict};
 use crate::ledger::{Delivery, DeliveryState, EventKind, JobState, LedgerError};
 use crate::ledger::{Object, SlideId, Tx};
 use crate::verify::parameters::BundleName;
+use crate::verify::stored::Kind;
 
 const REFUSED: &str = "the archive refused it";
 const GIVEN_UP: &str = "it is current, but its delivery was dismissed or given up";
@@ -29,6 +30,7 @@ pub enum Owed {
 
 pub struct Issued {
     pub object: Reference,
+    pub kind: Option<Kind>,
     pub owed: Owed,
     pub slide: SlideId,
     pub bundle: BundleName,
@@ -142,6 +144,7 @@ pub fn all(tx: &Tx<'_>, scope: &Scope<'_>, sent_before: i64) -> Result<Reckoning
                 all.lost_names.extend(names.filter(|name| scope.is_lost(name)));
             }
             all.issued.push(Issued {
+                kind: Kind::of_file(file.kind),
                 owed,
                 slide,
                 bundle,

@@ -28,6 +28,7 @@ struct Counts {
     results: usize,
     flagged: usize,
     not_assessed: usize,
+    measured: usize,
     /// Flagged slides of which readers have confirmed one object, or rejected all.
     decided: usize,
     rejected: usize,
@@ -41,6 +42,7 @@ impl Counts {
         self.results += 1;
         self.flagged += usize::from(summary.verdict == Verdict::Suspicious);
         self.not_assessed += usize::from(summary.verdict == Verdict::NotAssessed);
+        self.measured += usize::from(summary.verdict == Verdict::Measured);
         self.decided += usize::from(is_rejected || reviews.confirmed > 0);
         self.rejected += usize::from(is_rejected);
         self.objects.confirmed += reviews.confirmed;
@@ -112,11 +114,12 @@ fn count(tx: &Tx<'_>, period: &Period) -> Result<BTreeMap<Group, Counts>, Ledger
     Ok(groups)
 }
 
-fn row(group: &Group, counts: &Counts, period: &Period) -> [(&'static str, Value); 16] {
+fn row(group: &Group, counts: &Counts, period: &Period) -> [(&'static str, Value); 17] {
     let share = |part: usize, whole: usize| {
         json!((whole > 0).then(|| (part as f64 / whole as f64 * 1e4).round() / 1e4))
     };
-    let Counts { slides, results, flagged, not_assessed, decided, rejected, objects } = *counts;
+    let Counts { slides, results, flagged, not_assessed, measured, decided, rejected, objects } =
+        *counts;
     let objects_reviewed = objects.confirmed + objects.rejected;
     [
         ("month", json!(group.month)),
@@ -126,7 +129,8 @@ fn row(group: &Group, counts: &Counts, period: &Period) -> [(&'static str, Value
         ("slides", json!(slides)),
         ("results", json!(results)),
         ("flagged", json!(flagged)),
-        ("flagged_share", share(flagged, results)),
+        // A bundle that only measures flags nothing, and a share of 0 would read as good news.
+        ("flagged_share", share(flagged, if measured > 0 { 0 } else { results })),
         ("not_assessed", json!(not_assessed)),
         ("not_assessed_share", share(not_assessed, results)),
         ("decided", json!(decided)),
@@ -135,5 +139,6 @@ fn row(group: &Group, counts: &Counts, period: &Period) -> [(&'static str, Value
         ("objects_reviewed", json!(objects_reviewed)),
         ("objects_rejected", json!(objects.rejected)),
         ("objects_rejected_share", share(objects.rejected, objects_reviewed)),
+        ("measured", json!(measured)),
     ]
 }

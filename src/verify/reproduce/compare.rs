@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use dicom_core::Tag;
 use dicom_dictionary_std::tags;
 
-use super::{Difference, ReproduceError, outlines, raster, tolerance};
+use super::{Difference, ReproduceError, figures, outlines, points, raster};
 use crate::bundle::Manifest;
 use crate::verify::Stored;
 use crate::verify::stored::{self, Kind, concept, described_verdict, sentence};
@@ -24,8 +24,9 @@ const IDENTITY: [Tag; 7] = [
 ];
 
 /// What an overlay or a picture shows, and where.
-const PLACEMENT: [Tag; 12] = [
+const PLACEMENT: [Tag; 13] = [
     tags::FRAME_OF_REFERENCE_UID,
+    tags::ANNOTATION_COORDINATE_TYPE,
     tags::SEGMENTATION_TYPE,
     tags::MAXIMUM_FRACTIONAL_VALUE,
     tags::PHOTOMETRIC_INTERPRETATION,
@@ -54,9 +55,10 @@ pub fn results(
     }
     differences.extend(unequal(statements(first), statements(again)));
     if first.kind == Kind::Report {
-        differences.extend(measurements(&first.root, &again.root));
+        differences.extend(figures::differences(&first.root, &again.root));
     }
     differences.extend(outlines::differences(first, again, manifest));
+    differences.extend(points::differences(&first.root, &again.root, manifest));
     let misplaced = Vec::from_iter(unequal(placement(&first.root), placement(&again.root)));
     if misplaced.is_empty() {
         differences.extend(raster::difference(first, again)?);
@@ -89,7 +91,7 @@ fn statements(result: &Stored) -> Statements {
         [("", root.child(concept::EVALUATIONS)), (" of the slide's group", stored::groups(root).0)]
     {
         for item in container.into_iter().flat_map(Item::children) {
-            let what = format!("{}{place}", name_of(item));
+            let what = format!("{}{place}", item.concept_meaning());
             if let Some(code) = item.at(&[tags::CONCEPT_CODE_SEQUENCE]) {
                 let [value, meaning] = [tags::CODE_VALUE, tags::CODE_MEANING]
                     .map(|tag| code.text(tag).unwrap_or_default());
@@ -102,6 +104,12 @@ fn statements(result: &Stored) -> Statements {
                 state(what, Some(format!("{:.3?}", item.numbers(tags::GRAPHIC_DATA))));
             }
         }
+    }
+    // Fimbria writes no such group, and nothing else would compare it.
+    for (group, number) in root.items(tags::ANNOTATION_GROUP_SEQUENCE).iter().zip(1..) {
+        let shape = group.text(tags::GRAPHIC_TYPE).unwrap_or("no shape");
+        let own = if result.kind == Kind::Points { stored::POINT } else { stored::POLYGON };
+        state(format!("Annotation group {number}"), (shape != own).then(|| shape.into()));
     }
     let comments = result.comments();
     let verdict =
@@ -148,40 +156,4 @@ fn placement(root: &Item) -> Statements {
     let finding = segment.and_then(|it| it.code(tags::SEGMENTED_PROPERTY_TYPE_CODE_SEQUENCE));
     stated.extend(finding.map(|code| ("The segment's finding".into(), code.into())));
     stated
-}
-
-fn name_of(item: &Item) -> &str {
-    let name = item.at(&[tags::CONCEPT_NAME_CODE_SEQUENCE]);
-    name.and_then(|name| name.text(tags::CODE_MEANING)).unwrap_or_default()
-}
-
-/// The numbers of the slide's group.
-fn measurements(first: &Item, again: &Item) -> Vec<Difference> {
-    fn numbers(root: &Item) -> impl Iterator<Item = (&Item, f64)> {
-        let items = stored::groups(root).0.into_iter().flat_map(Item::children);
-        items.filter_map(|item| Some((item, item.measured()?)))
-    }
-    fn key(item: &Item) -> (Option<&str>, Option<&str>) {
-        (item.concept(), stored::finding_of(item))
-    }
-    let differing = numbers(first).filter_map(|(item, was)| {
-        let is = numbers(again).find(|(other, _)| key(other) == key(item)).map(|(_, is)| is);
-        let tolerated = is.is_some_and(|is| match item.concept().unwrap_or_default() {
-            concept::SCORE => (was - is).abs() <= tolerance::PROBABILITY,
-            code if code.ends_with("_AREA") => tolerance::is_near(was, is, 0.0),
-            code if code.ends_with("_COUNT") => tolerance::is_near(was, is, 1.0),
-            _ => false,
-        });
-        let now = is.map_or(ABSENT.into(), |is| is.to_string());
-        let detail = format!("{was} in the result, {now} now");
-        (Some(was) != is).then(|| Difference { what: name_of(item).into(), detail, tolerated })
-    });
-    let removed =
-        numbers(again).filter(|(item, _)| numbers(first).all(|(it, _)| key(it) != key(item)));
-    let removed = removed.map(|(item, is)| Difference {
-        what: name_of(item).into(),
-        detail: format!("{ABSENT} in the result, {is} now"),
-        tolerated: false,
-    });
-    differing.chain(removed).collect()
 }

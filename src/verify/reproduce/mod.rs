@@ -1,8 +1,10 @@
 //! Runs a result's job again, from the same bundle and slide, and compares.
 
 mod compare;
+mod figures;
 mod gather;
 mod outlines;
+mod points;
 mod raster;
 mod tolerance;
 
@@ -16,7 +18,7 @@ pub use gather::{Known, Proof, Provided};
 
 use super::parameters::{BundleName, Engine};
 use super::stored::{Kind, sentence};
-use super::{ReadError, Stored, private_folder};
+use super::{ReadError, Stored, heritage, private_folder};
 use crate::analysis::OnProgress;
 use crate::bundle::{Bundle, BundleError, Location};
 use crate::dicom::{ParseError, Sha256};
@@ -30,7 +32,7 @@ use crate::slide::Slide;
 
 /// Where to look, and how to run.
 pub struct Means<'a> {
-    /// Without one, the node's copy or the demonstration bundle.
+    /// Without one, the node's copy or a built-in bundle.
     pub bundle: Option<Location>,
     /// Files or folders. They come first, then the node's spool, then the archive.
     pub slide_paths: &'a [PathBuf],
@@ -147,6 +149,7 @@ pub fn reproduce(
         extras: Extras {
             annotations: result.kind == Kind::Annotations,
             summary: result.kind == Kind::Summary,
+            without_statistics: heritage::lacks_statistics(&result.parameters.software),
         },
         ..Job::for_files(&whole, analyser.bundle(), settings)?
     };
@@ -251,7 +254,7 @@ fn counterpart(
         Some((segment.text(tags::TRACKING_ID), object.root.number(tags::INSTANCE_NUMBER)))
     }
     for file in &outcome.files {
-        if file.dicom.as_ref().is_some_and(|it| it.sop_class_uid == result.kind.sop_class_uid()) {
+        if Kind::of_file(file.kind) == Some(result.kind) {
             let again = Stored::read(&folder.join(&file.name))?;
             if place(&again) == place(result) {
                 return Ok(Some(again));

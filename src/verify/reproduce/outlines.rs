@@ -50,31 +50,25 @@ fn outlined(root: &Item) -> Vec<Outlined<'_>> {
         Outlined::new(
             stored::finding_of(group),
             value(concept::PROBABILITY),
-            area_um2(group),
+            group.child(concept::AREA).and_then(Item::area_um2),
             points,
         )
     });
-    reported.chain(root.items(tags::ANNOTATION_GROUP_SEQUENCE).iter().flat_map(annotated)).collect()
+    reported.chain(stored::groups_of_shape(root, stored::POLYGON).flat_map(annotated)).collect()
 }
 
-fn area_um2(group: &Item) -> Option<f64> {
-    let area = group.child(concept::AREA)?;
-    let measured = area.at(&[tags::MEASURED_VALUE_SEQUENCE])?;
-    let is_mm2 = measured.code(tags::MEASUREMENT_UNITS_CODE_SEQUENCE) == Some("mm2");
-    Some(area.measured()? * if is_mm2 { 1e6 } else { 1.0 })
+/// A value for each annotation of the group.
+pub fn measured(group: &Item, concept: &str) -> Vec<f64> {
+    let mut all = group.items(tags::MEASUREMENTS_SEQUENCE).iter();
+    let own = all.find(|it| it.concept() == Some(concept));
+    let values = own.and_then(|it| it.at(&[tags::MEASUREMENT_VALUES_SEQUENCE]));
+    values.map(|it| it.numbers(tags::FLOATING_POINT_VALUES)).unwrap_or_default()
 }
 
 /// PS3.3 C.37.1.2.1.1. Z is common to all points, and the index list counts values from 1.
 fn annotated(group: &Item) -> Vec<Outlined<'_>> {
-    let measured = |concept| {
-        let mut all = group.items(tags::MEASUREMENTS_SEQUENCE).iter();
-        let values = all
-            .find(|it| it.concept() == Some(concept))?
-            .at(&[tags::MEASUREMENT_VALUES_SEQUENCE])?;
-        Some(values.numbers(tags::FLOATING_POINT_VALUES))
-    };
     let [probabilities, areas] =
-        [concept::PROBABILITY, concept::AREA].map(|it| measured(it).unwrap_or_default());
+        [concept::PROBABILITY, concept::AREA].map(|it| measured(group, it));
     let finding = group.code(tags::ANNOTATION_PROPERTY_TYPE_CODE_SEQUENCE);
     let values = group.numbers(tags::POINT_COORDINATES_DATA);
     let starts = group.numbers(tags::LONG_PRIMITIVE_POINT_INDEX_LIST);
@@ -157,8 +151,6 @@ impl<'a> Outlined<'a> {
     }
 
     fn changed_to(&self, now: &Self, rules: &Rules) -> Difference {
-        /// Coordinates are stored with 24 bits.
-        const ROUNDING_UM: f64 = 0.01;
         let (shift_um, enclosed) = (self.shift_um(now), [self, now].map(Self::enclosed_um2));
         let clauses = [
             (self.probability != now.probability)
@@ -173,7 +165,7 @@ impl<'a> Outlined<'a> {
         let tolerated = (self.probability - now.probability).abs() <= tolerance::PROBABILITY
             && rules.is_near_in_area(self.area_um2, now.area_um2)
             && rules.is_near_in_area(enclosed[0], enclosed[1])
-            && shift_um <= tolerance::EDGE_PX as f64 * rules.spacing_um + ROUNDING_UM;
+            && shift_um <= tolerance::shift_um(rules.spacing_um);
         let detail = Vec::from_iter(clauses.into_iter().flatten()).join("; ");
         Difference { what: self.name(), detail, tolerated }
     }

@@ -7,9 +7,24 @@ pub const PROBABILITY: f64 = 0.02;
 pub const PIXEL_VALUE: u8 = 13;
 /// How far an edge may move: in a Segmentation's own pixels, and for an outline in its stage's.
 pub const EDGE_PX: usize = 2;
+/// The last digit of a share of the tissue, and a little for its own rounding.
+pub const SHARE_STEP_PERCENT: f64 = 1.5e-4;
 
-/// In an area or a count, as a share of the larger.
+/// In an area, a count, a share or a density, as a share of the larger.
 const SHARE: f64 = 0.05;
+/// Of a finding's points, those that may have no partner in the other run.
+const UNPAIRED_SHARE: f64 = 0.01;
+
+/// How far a point, or a side of an outline's bounds, may move.
+pub fn shift_um(spacing_um: f64) -> f64 {
+    /// Coordinates are stored with 24 bits.
+    const ROUNDING_UM: f64 = 0.01;
+    EDGE_PX as f64 * spacing_um + ROUNDING_UM
+}
+
+pub fn are_few(unpaired: usize, all: usize) -> bool {
+    unpaired as f64 <= (UNPAIRED_SHARE * all as f64).max(1.0)
+}
 
 /// `floor` is what is allowed however small they are.
 pub fn is_near(one: f64, other: f64, floor: f64) -> bool {
