@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::output::{self, local_time, printable};
 use super::serve::ConfigFile;
 use super::{Failure, audit};
+use crate::findings::Verdict;
 use crate::ledger::{Entry, Ledger, LedgerError, SlideId};
 use crate::node::Config;
 use crate::node::requests::{self, Request, RequestError};
@@ -167,11 +168,24 @@ fn list(out: &mut impl Write, views: &[SlideView]) -> io::Result<()> {
             local_time(view.record.received),
             view.record.container_id.clone().unwrap_or("-".into()),
             view.status.to_string(),
-            view.current().map(verdict).reduce(|a, b| format!("{a}, {b}")).unwrap_or("-".into()),
+            verdicts(view),
             view.reason.clone().unwrap_or_default(),
         ]
     }));
     output::table(out, &rows)
+}
+
+/// Each bundle's. Measurements alone must not read as a slide that needs no look.
+fn verdicts(view: &SlideView) -> String {
+    match Vec::from_iter(view.current()).as_slice() {
+        [] => "-".into(),
+        [job] if job.verdict == Some(Verdict::Measured) => {
+            format!("{}, not screened", verdict(job))
+        }
+        [job] => verdict(job),
+        jobs => Vec::from_iter(jobs.iter().map(|job| format!("{} ({})", verdict(job), job.bundle)))
+            .join(", "),
+    }
 }
 
 fn verdict(job: &JobView) -> String {

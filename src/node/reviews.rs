@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::stored::{self, CornerUm, StoredResult};
+use crate::findings::Verdict;
 use crate::ledger::{Decision, Event, EventKind, JobId, JobRecord, JobState, LedgerError};
 use crate::ledger::{Review, Tx};
 
@@ -18,6 +19,8 @@ pub enum ReviewError {
     NotCurrent,
     #[error("The slide's levels have changed since this result, so its objects have no place.")]
     NoLongerFits,
+    #[error("The slide was not measured, so its structures can't be reviewed.")]
+    NotMeasured,
 }
 
 /// `object` is a place in the result's objects, from 1. The result itself stays as it is.
@@ -32,6 +35,11 @@ pub fn record(
     let job = tx.job(job)?;
     if job.state != JobState::Current && decision != Decision::Withdrawn {
         return Err(ReviewError::NotCurrent);
+    }
+    // The worklist knows a measuring bundle only by its verdict, and would raise an alarm.
+    let is_measured = result.outcome.judgement.verdict() == Verdict::Measured;
+    if result.manifest.verdict.is_none() && !is_measured && decision != Decision::Withdrawn {
+        return Err(ReviewError::NotMeasured);
     }
     let review =
         Review { object, flagged: found.flagged, decision, reader: reader.into(), time: tx.now };

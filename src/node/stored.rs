@@ -44,6 +44,12 @@ impl StoredResult {
         Ok(Self { folder, outcome, manifest, outlines: outlines.unwrap_or_default() })
     }
 
+    /// About what it takes in memory. Points stay in their file.
+    pub fn bytes(&self) -> usize {
+        let corners: usize = self.outlines.values().map(Vec::len).sum();
+        2 * size_of::<Object>() * self.outcome.objects.len() + size_of::<[f64; 2]>() * corners
+    }
+
     /// `place` counts from 1.
     pub fn object(&self, place: u32) -> Option<&Object> {
         self.outcome.objects.get(place.checked_sub(1)? as usize)
@@ -93,19 +99,28 @@ impl Placed {
     }
 
     pub fn outline(&self, place: u32) -> Option<Vec<CornerUm>> {
-        let anchor = self.anchor()?;
-        let stored = self.finest.placement_under(anchor);
+        let level = self.level_of(&self.result.object(place)?.finding)?;
+        let stored = self.finest.placement_under(level);
         let corner = |&[x, y]: &[f64; 2]| {
-            let point = anchor.placement.to_matrix(stored.to_slide(MatrixPoint { x, y }));
-            CornerUm::of(point, anchor.grid.spacing_um)
+            self.pinned(level, level.placement.to_matrix(stored.to_slide(MatrixPoint { x, y })))
         };
-        Some(self.result.outlines.get(&place)?.iter().map(corner).collect())
+        self.result.outlines.get(&place)?.iter().map(corner).collect()
     }
 
     pub fn centroid(&self, object: &Object) -> Option<CornerUm> {
-        let stage = &self.result.manifest.finding(&object.finding)?.stage;
-        let (_, level) = self.levels.iter().find(|(name, _)| name == stage)?;
-        self.on(level, object.centroid_mm)
+        self.locate_found(&object.finding, object.centroid_mm)
+    }
+
+    /// A position that the result states for that finding.
+    pub fn locate_found(&self, finding: &str, point: SlidePointMm) -> Option<CornerUm> {
+        self.on(self.level_of(finding)?, point)
+    }
+
+    /// A point of that finding's Segmentation, which counts from a corner of its own.
+    pub fn locate_drawn(&self, finding: &str, CornerUm(x, y): CornerUm) -> Option<CornerUm> {
+        let level = self.level_of(finding)?;
+        let spacing_um = level.grid.spacing_um;
+        self.pinned(level, MatrixPoint { x: x / spacing_um.x, y: y / spacing_um.y })
     }
 
     /// The point in the pixels of a level, wherever that starts.
@@ -115,13 +130,28 @@ impl Placed {
         Some(level.placement_under(anchor).to_matrix(anchor.placement.to_slide(own)))
     }
 
+    /// A position of a patch outside the bundle's limits.
     pub fn locate(&self, point: SlidePointMm) -> Option<CornerUm> {
-        self.on(self.anchor()?, point)
+        self.on(self.read_by(&self.result.manifest.gauged_stage()?.name)?, point)
+    }
+
+    fn level_of(&self, finding: &str) -> Option<&Level> {
+        self.read_by(&self.result.manifest.finding(finding)?.stage)
+    }
+
+    fn read_by(&self, stage: &str) -> Option<&Level> {
+        self.levels.iter().find(|(name, _)| name == stage).map(|(_, level)| level)
     }
 
     fn on(&self, level: &Level, point: SlidePointMm) -> Option<CornerUm> {
-        (!self.is_corrected)
-            .then(|| CornerUm::of(level.placement.to_matrix(point), level.grid.spacing_um))
+        self.pinned(level, level.placement.to_matrix(point)).filter(|_| !self.is_corrected)
+    }
+
+    /// A point of one stage's level, from the anchor's corner.
+    fn pinned(&self, level: &Level, point: MatrixPoint) -> Option<CornerUm> {
+        let anchor = self.anchor()?;
+        let point = anchor.placement.to_matrix(level.placement_under(anchor).to_slide(point));
+        Some(CornerUm::of(point, anchor.grid.spacing_um))
     }
 }
 

@@ -1,5 +1,7 @@
 //! One result: what it found and where, its reviews, and its files.
 
+use std::collections::HashMap;
+
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::header::{self, HeaderName};
@@ -10,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 
 use super::error::ApiError;
-use super::layers::{Layer, Palette};
+use super::layers::{Entry, Layer, Palette};
 use super::scene::{Finished, Scene};
 use super::user::User;
 use super::{Shared, pages};
@@ -49,12 +51,14 @@ pub async fn show(
             "slide": finished.slide,
             "judgement": judgement,
             "findings": findings,
+            "statistics": outcome.statistics,
+            "legend": Entry::all(&finished.stored),
             "coverage": coverage,
             "provenance": provenance,
             "timings": timings,
             "files": files,
             "fits_slide": placed.is_some(),
-            "layers": placed.map(|_| Layer::all(&finished.stored)).unwrap_or_default(),
+            "layers": placed.map(|it| Layer::all(&finished.stored, it)).unwrap_or_default(),
             "palettes": {
                 "green_to_red": Palette::GreenToRed.stops(),
                 "blue_to_yellow": Palette::BlueToYellow.stops(),
@@ -71,11 +75,21 @@ pub async fn show(
     .await
 }
 
-/// The flagged ones first, since findings differ in their thresholds.
+/// The flagged ones first, since findings differ in their thresholds. For the rest the findings
+/// take turns, so that a common structure does not crowd out a rare one.
 fn objects<'a>(outcome: &'a Outcome, placed: Option<&Placed>) -> Vec<ListedObject<'a>> {
-    let mut numbered: Vec<_> = outcome.objects.iter().zip(1..).collect();
-    numbered.sort_by_key(|(object, _)| !object.flagged);
-    let listed = numbered.into_iter().take(MAX_LISTED_OBJECTS).map(|(object, place)| {
+    let (mut turns, mut numbered) = (HashMap::new(), Vec::new());
+    for (object, place) in outcome.objects.iter().zip(1..) {
+        let turn: &mut usize = turns.entry((&object.finding, object.flagged)).or_default();
+        *turn += 1;
+        if *turn <= MAX_LISTED_OBJECTS {
+            numbered.push((if object.flagged { 0 } else { *turn }, object, place));
+        }
+    }
+    numbered.sort_by_key(|(turn, ..)| *turn);
+    numbered.truncate(MAX_LISTED_OBJECTS);
+    numbered.sort_by_key(|(_, object, place)| (!object.flagged, *place));
+    let listed = numbered.into_iter().map(|(_, object, place)| {
         let picture = format!("object-{place}.png");
         ListedObject {
             place,

@@ -18,12 +18,32 @@ use crate::runner::tiles::{Pyramid, Tissue};
 use crate::slide::Level;
 
 const RESULTS_KEPT_READ: NonZeroUsize = NonZeroUsize::new(8).unwrap();
+/// A slide may have hundreds of thousands of structures. The latest result is kept whatever it takes.
+const BYTES_KEPT_READ: usize = 128 << 20;
 
 pub struct Results(Mutex<LruCache<JobId, Arc<StoredResult>>>);
 
 impl Default for Results {
     fn default() -> Self {
         Self(Mutex::new(LruCache::new(RESULTS_KEPT_READ)))
+    }
+}
+
+impl Results {
+    /// Reads under the lock, since a page asks for the same result many times at once.
+    fn get(&self, app: &App, job: &JobRecord) -> Result<Arc<StoredResult>, ApiError> {
+        let mut kept = lock(&self.0);
+        if let Some(stored) = kept.get(&job.id) {
+            return Ok(stored.clone());
+        }
+        let stored = read(app, job)?;
+        kept.put(job.id, stored.clone());
+        while kept.len() > 1
+            && kept.iter().map(|(_, it)| it.bytes()).sum::<usize>() > BYTES_KEPT_READ
+        {
+            kept.pop_lru();
+        }
+        Ok(stored)
     }
 }
 
@@ -42,8 +62,7 @@ impl Finished {
             Ok::<_, ApiError>((tx.task(job.task)?.slide, job))
         })?;
         user.views(app, slide)?;
-        // Read under the lock, since a page asks for the same result many times at once.
-        let stored = lock(&app.results.0).try_get_or_insert(id, || read(app, &job))?.clone();
+        let stored = app.results.get(app, &job)?;
         Ok(Self { slide, job, stored })
     }
 }

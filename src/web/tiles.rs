@@ -10,7 +10,7 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 
 use super::error::ApiError;
-use super::layers::{Layer, Palette};
+use super::layers::{self, Palette};
 use super::scene::{Finished, Scene};
 use super::slides::Under;
 use super::user::User;
@@ -43,7 +43,7 @@ impl Default for Tilers {
 async fn draw(app: Arc<App>, tile: Tile) -> Result<Response, ApiError> {
     let media_type = match tile.content {
         Content::Tissue(_) => "image/jpeg",
-        Content::Layer { .. } => "image/png",
+        Content::Layer { .. } | Content::Points { .. } => "image/png",
     };
     let turn = app.tilers.turns.clone().acquire_owned().await.map_err(ApiError::internal)?;
     app.blocking(move |app| {
@@ -98,10 +98,9 @@ pub async fn layer(
     let planned = app.clone().blocking(move |app| {
         let finished = Finished::open(app, &user, job)?;
         let scene = Scene::of_result(app, &finished)?;
-        let layer = Layer::all(&finished.stored).into_iter().find(|layer| layer.name == name);
-        let layer = layer.filter(|_| scene.placed.is_some()).ok_or(ApiError::not_found("layer"))?;
-        let content = Content::Layer { palette: layer.colours(palette), files: layer.files };
-        tile(&scene, (halvings, column, row), content)
+        let content = (scene.placed.as_ref())
+            .and_then(|placed| layers::content(&finished.stored, placed, &name, palette));
+        tile(&scene, (halvings, column, row), content.ok_or(ApiError::not_found("layer"))?)
     });
     draw(app, planned.await?).await
 }

@@ -55,6 +55,9 @@ pub struct ListedCase {
     pub not_flagged: usize,
     /// By a bundle that flags nothing, and so has not screened them.
     pub measured: usize,
+    /// By such a bundle, beside what another says of them.
+    #[serde(default)]
+    pub also_measured: usize,
     pub gaps: BTreeMap<Gap, usize>,
     /// Further scans of a container.
     pub rescans: usize,
@@ -88,6 +91,7 @@ impl ListedCase {
             confirmed: count(ListedSlide::is_confirmed),
             rejected: count(|it| it.is_flagged() && !it.awaits_review() && !it.is_confirmed()),
             measured: count(|it| it.gap.is_none() && it.verdict == Some(Verdict::Measured)),
+            also_measured: count(|it| it.has_measurements && it.verdict != Some(Verdict::Measured)),
             has_namesake,
             not_flagged: count(|it| it.gap.is_none() && it.verdict == Some(Verdict::NotSuspicious)),
             gaps,

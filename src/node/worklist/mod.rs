@@ -19,7 +19,7 @@ use crate::ledger::{Result, Tx};
 use crate::sync::lock;
 
 /// Raise it when the rows come to hold or mean something else, and the node derives them afresh.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const VERSION_MEMO: &str = "worklist_version";
 /// Receiving waits while a batch is listed.
 const BATCH: u32 = 250;

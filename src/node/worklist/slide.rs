@@ -73,7 +73,10 @@ pub struct ListedSlide {
     /// Of its best flagged object, else the verdict's score.
     pub score: Option<f64>,
     pub flagged_objects: usize,
-    /// Objects that a reader has confirmed, flagged or not.
+    /// Whether one of its current results is of a bundle that only measures, whatever `verdict` is.
+    #[serde(default)]
+    pub has_measurements: bool,
+    /// Objects that a reader has confirmed, flagged or not. A measured structure is none.
     pub confirmed: usize,
     /// The same, in the slide's other results. A new analysis does not undo what a reader has seen.
     pub confirmed_elsewhere: usize,
@@ -113,7 +116,8 @@ impl ListedSlide {
         let is_short = later.iter().any(|(_, summary)| !summary.full_coverage);
         let gap = gap(view.status, has_failed, &results).or(is_short.then_some(Gap::PartlyRead));
         let (mut confirmed, mut confirmed_elsewhere) = (0, 0);
-        for job in &view.jobs {
+        // To confirm a vessel raises no alarm, and settles no other bundle's flag.
+        for job in view.jobs.iter().filter(|job| job.verdict != Some(Verdict::Measured)) {
             let reviews = tx.prevailing_reviews(job.id)?;
             let count = reviews.iter().filter(|it| it.decision == Decision::Confirmed).count();
             *(if jobs.contains(&job.id) { &mut confirmed } else { &mut confirmed_elsewhere }) +=
@@ -144,6 +148,7 @@ impl ListedSlide {
             verdict: gravest,
             score: scores.filter_map(|it| it.best_flagged.or(it.score)).reduce(f64::max),
             flagged_objects: results.iter().map(|it| it.flagged_objects).sum(),
+            has_measurements: results.iter().any(|it| it.verdict == Verdict::Measured),
             confirmed,
             confirmed_elsewhere,
             rejected,
@@ -167,14 +172,14 @@ impl ListedSlide {
         self.is_flagged() && self.confirmed == 0 && !is_rejected
     }
 
-    /// What was not seen may hold anything, so it stands above all that was seen and not flagged.
+    /// What was not screened may hold anything, so it stands above all that was and is not flagged.
     pub fn rank(&self) -> u8 {
         match (self.verdict, self.gap) {
             _ if self.is_flagged() || self.is_confirmed() => 0,
             (_, Some(Gap::Waiting)) => 2,
             (_, Some(Gap::Skipped)) => 3,
-            (Some(Verdict::NotSuspicious), None) => 4,
-            (Some(Verdict::Measured), None) => 5,
+            (Some(Verdict::Measured), None) => 4,
+            (Some(Verdict::NotSuspicious), None) => 5,
             _ => 1,
         }
     }

@@ -32,6 +32,7 @@ fn slide(verdict: Option<Verdict>, gap: Option<Gap>) -> ListedSlide {
         verdict,
         score: None,
         flagged_objects: 0,
+        has_measurements: false,
         confirmed: 0,
         confirmed_elsewhere: 0,
         rejected: 0,
@@ -47,7 +48,8 @@ fn slide(verdict: Option<Verdict>, gap: Option<Gap>) -> ListedSlide {
 #[test]
 fn only_a_finished_analysis_of_every_slide_puts_a_case_among_those_with_none_flagged() {
     let clear = slide(Some(Verdict::NotSuspicious), None);
-    let verdicts = [Verdict::Suspicious, Verdict::NotSuspicious, Verdict::NotAssessed];
+    let verdicts =
+        [Verdict::Suspicious, Verdict::NotSuspicious, Verdict::NotAssessed, Verdict::Measured];
     for status in Status::value_variants() {
         for verdict in verdicts.map(Some).into_iter().chain([None]) {
             let results = Vec::from_iter(verdict.map(summary));

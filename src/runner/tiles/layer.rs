@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use dicom_dictionary_std::tags;
 use lru::LruCache;
 
+use super::Mapping;
 use crate::dicom::{DataSet, DicomFile, FrameTable, Storage};
 use crate::geometry::{Grid, Rect, SpacingUm};
 use crate::slide::Rgb;
@@ -32,6 +33,7 @@ impl Segmentations {
         &mut self,
         files: &[PathBuf],
         palette: &[Rgb],
+        mapping: &Mapping,
         grid: &Grid,
         rect: Rect,
     ) -> Result<Vec<u8>, Failure> {
@@ -47,7 +49,7 @@ impl Segmentations {
         encoder.set_trns([0].as_slice());
         encoder.set_compression(png::Compression::Fast);
         let mut writer = encoder.write_header()?;
-        writer.write_image_data(&level.read(grid, rect)?)?;
+        writer.write_image_data(&level.read(mapping, grid, rect)?)?;
         writer.finish()?;
         Ok(bytes)
     }
@@ -91,13 +93,24 @@ impl Level {
     }
 
     /// Each pixel is the greatest of those under it, so that a small lesion shows at any zoom.
-    fn read(&self, grid: &Grid, rect: Rect) -> Result<Vec<u8>, Failure> {
-        let columns = spans(rect.x..rect.right(), grid.spacing_um.x / self.grid.spacing_um.x);
-        let rows = spans(rect.y..rect.bottom(), grid.spacing_um.y / self.grid.spacing_um.y);
+    fn read(&self, mapping: &Mapping, grid: &Grid, rect: Rect) -> Result<Vec<u8>, Failure> {
+        // Each of its own axes runs along one of the tile's.
+        let along = |own: usize, own_um: f64| {
+            let axis = own ^ usize::from(mapping.is_transposed());
+            let (pixels, pixel_um, stride) = match axis {
+                0 => (rect.x..rect.right(), grid.spacing_um.x, 1),
+                _ => (rect.y..rect.bottom(), grid.spacing_um.y, rect.width as usize),
+            };
+            let step_um = own_um * mapping.steps_um[own][axis].signum();
+            (spans(pixels, pixel_um / step_um, -mapping.origin_um[axis] / step_um), stride)
+        };
+        let (columns, column_stride) = along(0, self.grid.spacing_um.x);
+        let (rows, row_stride) = along(1, self.grid.spacing_um.y);
         let side = self.side as usize;
         let row_bytes = if self.is_binary { side / 8 } else { side };
         let mut values = vec![0; rect.pixel_count()];
-        let under = grid.cover(rect, &self.grid).intersection(self.grid.bounds());
+        let under =
+            Rect::spanning(extent(&columns), extent(&rows)).intersection(self.grid.bounds());
         for place in under.into_iter().flat_map(|under| under.tiles(self.side)) {
             let Some(number) = self.numbers.get(&place) else { continue };
             let frame = self.frames.read(&self.path, *number, u64::MAX)?;
@@ -108,7 +121,7 @@ impl Level {
                 let line = self.greatest(own_rows, row_bytes);
                 for (x, own_columns) in &columns {
                     let under = line.get(own_columns.clone()).unwrap_or_default();
-                    let value = &mut values[y * rect.width as usize + x];
+                    let value = &mut values[y * row_stride + x * column_stride];
                     *value = under.iter().copied().fold(*value, u8::max);
                 }
             }
@@ -151,15 +164,22 @@ fn place_of(groups: &DataSet, side: u32) -> Option<(i64, i64)> {
 }
 
 /// For each pixel, those of another grid whose centres lie in it, else the one under its centre.
-fn spans(pixels: Range<i64>, scale: f64) -> Vec<Range<i64>> {
+/// That grid counts an edge of these pixels as `index × scale + offset`.
+fn spans(pixels: Range<i64>, scale: f64, offset: f64) -> Vec<Range<i64>> {
     let span = |index: i64| {
-        let [start, centre, end] = [0.0, 0.5, 1.0].map(|share| (index as f64 + share) * scale);
-        match scale < 1.0 {
-            true => centre as i64..centre as i64 + 1,
-            false => start.round() as i64..end.round() as i64,
+        let [one, centre, other] =
+            [0.0, 0.5, 1.0].map(|share| (index as f64 + share) * scale + offset);
+        match scale.abs() < 1.0 {
+            true => centre.floor() as i64..centre.floor() as i64 + 1,
+            false => one.min(other).round() as i64..one.max(other).round() as i64,
         }
     };
     pixels.map(span).collect()
+}
+
+fn extent(spans: &[Range<i64>]) -> Range<i64> {
+    let ends = || spans.first().into_iter().chain(spans.last());
+    ends().map(|it| it.start).min().unwrap_or(0)..ends().map(|it| it.end).max().unwrap_or(0)
 }
 
 /// The spans that touch a frame, each with its index and as the frame counts it.

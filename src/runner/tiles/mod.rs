@@ -1,6 +1,9 @@
 //! The console's tiles. They are drawn in child processes, since a slide's pixels come from outside.
 
+mod dots;
 mod layer;
+mod mapping;
+mod points;
 mod pyramid;
 mod tissue;
 
@@ -13,6 +16,7 @@ use base64::prelude::BASE64_STANDARD;
 use crossbeam_channel::RecvTimeoutError;
 use serde::{Deserialize, Serialize};
 
+pub use mapping::Mapping;
 pub use pyramid::Pyramid;
 
 use super::process::Process;
@@ -36,8 +40,21 @@ pub enum Content {
     /// Gives a JPEG.
     Tissue(Tissue),
     /// Gives a PNG. `files` are one Segmentation's levels, and `palette` has the colour of each
-    /// of its values. Zero is transparent.
-    Layer { files: Vec<PathBuf>, palette: Vec<Rgb> },
+    /// of its values. Zero is transparent. `mapping` takes µm from the Segmentation's own corner.
+    Layer { files: Vec<PathBuf>, palette: Vec<Rgb>, mapping: Mapping },
+    /// Gives a PNG of these groups of a result's `points.dcm`, together.
+    Points { file: PathBuf, groups: Vec<PointGroup> },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PointGroup {
+    /// Among the file's groups.
+    pub index: usize,
+    /// As `result.json` states it.
+    pub count: u64,
+    pub colour: Rgb,
+    /// Takes X and Y in mm of the slide.
+    pub mapping: Mapping,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -85,13 +102,17 @@ impl Tiler {
 pub(super) struct Easel {
     tissue: tissue::Readers,
     layers: layer::Segmentations,
+    points: points::Annotations,
 }
 
 impl Easel {
     pub fn draw(&mut self, Tile { grid, rect, content }: &Tile) -> Reply {
         let drawn: Result<_, Box<dyn Error>> = match content {
             Content::Tissue(tissue) => self.tissue.draw(tissue, grid, *rect),
-            Content::Layer { files, palette } => self.layers.draw(files, palette, grid, *rect),
+            Content::Layer { files, palette, mapping } => {
+                self.layers.draw(files, palette, mapping, grid, *rect)
+            }
+            Content::Points { file, groups } => self.points.draw(file, groups, grid, *rect),
         };
         Reply::Tile(drawn.map(|bytes| BASE64_STANDARD.encode(bytes)).map_err(|it| it.to_string()))
     }

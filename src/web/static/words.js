@@ -15,7 +15,7 @@ export const VERDICTS = {
   suspicious: ["flagged", "flagged"],
   not_suspicious: ["unflagged", "not flagged"],
   not_assessed: ["gap", "not assessed"],
-  measured: ["skipped", "measured, not screened"],
+  measured: ["measured", "measured, not screened"],
 };
 
 /** A slide's tone and its words. A flag shows whatever else is the matter. */
@@ -29,16 +29,18 @@ export const gapChip = (gap) => chip(...GAPS[gap]);
 /** The mark differs in shape as well as colour. */
 export const mark = (slide) => h(`i.mark.${slide.confirmed + slide.confirmed_elsewhere ? "flagged" : standing(slide)[0]}`);
 
-export function tally({ received, flagged, confirmed, not_flagged, gaps }) {
-  const none = !not_flagged ? "none screened" : Object.keys(gaps).length ? "none flagged so far" : "none flagged";
+export function tally({ received, flagged, confirmed, not_flagged, measured, gaps }) {
+  const ofWhat = measured ? ` of the ${not_flagged} screened` : Object.keys(gaps).length ? " so far" : "";
+  const none = not_flagged ? `none flagged${ofWhat}` : "none screened";
   const found = flagged ? `${flagged} flagged` : confirmed && `${confirmed} confirmed by a reader`;
   return [`${received} received, `, found ? h("strong.alarm", found) : none];
 }
 
-export function caveats({ gaps, measured, rescans, refused, has_namesake }) {
+export function caveats({ gaps, measured, also_measured, rescans, refused, has_namesake }) {
   return [
     Object.entries(gaps).map(([gap, count]) => chip(GAPS[gap][0], `${count} ${GAPS[gap][1]}`)),
-    measured > 0 && chip("skipped", `${measured} only measured`),
+    measured > 0 && chip("measured", `${measured} only measured`),
+    also_measured > 0 && chip("skipped", `${also_measured} also measured`),
     rescans > 0 && chip("skipped", count(rescans, "rescan")),
     refused > 0 && chip("gap", `${refused} refused by the archive`),
     has_namesake && chip("gap", "another case has this number or study"),
@@ -73,6 +75,14 @@ export const capital = (text) => text[0].toUpperCase() + text.slice(1).replaceAl
 export const score = (value) => (value == null ? "" : (Math.floor(value * 100 + 1e-6) / 100).toFixed(2));
 
 export const area = (um2) => (um2 < 1e5 ? `${number(um2)} µm²` : `${number(um2 / 1e6, 2)} mm²`);
+
+/** Only nothing is 0 %, and only everything 100 %. */
+export function percent(share) {
+  const text = (100 * share).toFixed(1);
+  return `${text === "0.0" && share > 0 ? "<0.1" : text === "100.0" && share < 1 ? ">99.9" : text} %`;
+}
+
+export const density = (value) => (value > 0 && value < 0.1 ? "<0.1" : number(value, value < 10 ? 1 : 0));
 
 export function bytes(value) {
   const [unit, size] = [["TB", 1e12], ["GB", 1e9], ["MB", 1e6]].find(([, it]) => value >= it) ?? ["kB", 1e3];

@@ -146,7 +146,7 @@ function cells(it) {
   const marks = it.slides.map((slide) => Object.assign(words.mark(slide), { title: title(slide) }));
   const more = it.received - it.slides.length;
   // A low score would speak for slides that it knows nothing of.
-  const isScored = it.score != null && (it.flagged > 0 || Object.keys(it.gaps).length === 0);
+  const isScored = it.score != null && (it.flagged > 0 || (Object.keys(it.gaps).length === 0 && !it.measured));
   return [
     h("td", h("a", { href: addressOf(it), "data-key": `case-${it.id}` }, foreign(words.caseName(it)))),
     h("td", h("div.cut", foreign(words.patientName(it.patient))), h("div.cut.quiet", foreign(words.patientDetails(it.patient)))),

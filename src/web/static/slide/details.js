@@ -2,6 +2,7 @@
 import { ask } from "../api.js";
 import { foreign, h } from "../dom.js";
 import * as words from "../words.js";
+import { hasMeasurements } from "./findings.js";
 
 const REQUESTS = [
   ["retry", "Retry"],
@@ -30,7 +31,7 @@ export function details(slide, job, result, { showResult, refresh }) {
   };
   return [
     finished.length > 1 && section("Results", finished.toReversed().map((it) => choice(it, it === job, showResult))),
-    result && [coverage(result), provenance(result), downloads(result, job)],
+    result && [coverage(result, hasMeasurements(result)), provenance(result), downloads(result, job)],
     section("Slide",
       facts([
         ["Number", `${slide.id}`],
@@ -54,15 +55,15 @@ function choice(job, isShown, showResult) {
     h("div.quiet", words.capital(job.state), job.trial && ", a trial", job.reviewed > 0 && `, ${job.reviewed} reviewed`, " · ", words.time(job.finished)));
 }
 
-function coverage({ coverage, findings, provenance }) {
+function coverage({ coverage, findings, provenance }, hasTab) {
   const total = ([name, { count, area_um2 }]) =>
-    [words.capital(name), [count != null && `${words.count(count, "object")}, `, words.area(area_um2)]];
+    [words.capital(name), area_um2 == null ? words.count(count, "point") : [count != null && `${words.count(count, "object")}, `, words.area(area_um2)]];
   const unlisted = coverage.gap_count - coverage.gaps.length;
   return section("What was analysed",
     facts([
       ["Tissue", `${words.number(coverage.tissue_mm2, 1)} mm², ${coverage.full ? "all analysed" : "not all analysed"}`],
       coverage.limits && ["Outside limits", `${words.number(coverage.limits.outside_mm2, 2)} mm²`],
-      ...(coverage.stages.length ? Object.entries(findings).map(total) : []),
+      ...(coverage.stages.length && !hasTab ? Object.entries(findings).map(total) : []),
     ]),
     coverage.gaps.slice(0, 3).map((gap) => h("p.problem", gap)),
     coverage.gap_count > 3 &&

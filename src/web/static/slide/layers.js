@@ -1,11 +1,12 @@
 // The legend, which also switches each layer on and off.
 import { fill, h } from "../dom.js";
 import { capital } from "../words.js";
+import { amount, groupsOf, swatch } from "./findings.js";
 import { REGIONS } from "./marks.js";
 
 const STORED = "fimbria.look";
 const look = { opacity: 0.5, palette: "green_to_red", open: true, ...JSON.parse(localStorage.getItem(STORED)) };
-/** The reader's choices hold from slide to slide, but a new slide never starts with its gaps hidden. */
+/** The reader's choices for a bundle hold from slide to slide, but a new slide never starts with its gaps hidden. */
 const chosen = new Map();
 
 export class Layers {
@@ -17,20 +18,26 @@ export class Layers {
   #isBare = false;
   #title = h("summary");
   #ramps = [];
+  /** Each checkbox, with the layers that it switches. */
+  #switches = new Map();
 
   constructor(viewer, marks, result) {
     [this.#viewer, this.#marks, this.#result] = [viewer, marks, result];
     const layers = result?.layers ?? [];
+    // A count of zero from a slide that was not assessed would read as an all-clear.
+    const groups = result && result.judgement.verdict !== "not_assessed" ? groupsOf(result) : [];
     const rows = [
-      layers.toReversed().map((layer) => this.#layerRow(layer)),
+      layers.filter((layer) => layer.threshold != null).toReversed().map((layer) => this.#flaggingRow(layer)),
       marks.hasObjects && this.#markRow("outlines", "Flagged objects", h("i.swatch.outline")),
       [...marks.regions.keys()].map((kind) => {
         const { meaning, color, slant } = REGIONS[kind];
         const background = `repeating-linear-gradient(${-45 * slant}deg, ${color} 0 1.5px, #fff 1.5px 4px)`;
         return this.#markRow(kind, meaning, h("i.swatch", { style: { background } }));
       }),
+      groups.map((group) => this.#group(group, layers)),
     ];
     this.element.hidden = !rows.flat().some(Boolean);
+    this.element.classList.toggle("long", groups.length > 1);
     fill(this.element, this.#title, rows, layers.length > 0 && this.#controls(layers));
     this.#apply();
   }
@@ -40,8 +47,12 @@ export class Layers {
     this.#apply();
   }
 
+  #key(layer) {
+    return `${layer.name} of ${this.#result.provenance.model.name}`;
+  }
+
   #isOn(layer) {
-    return chosen.get(layer.name) ?? layer.shown;
+    return chosen.get(this.#key(layer)) ?? layer.shown;
   }
 
   #row(checked, onChange, ...content) {
@@ -49,24 +60,39 @@ export class Layers {
     return h("label", h("input", { type: "checkbox", checked, onchange }), content);
   }
 
-  #markRow(name, meaning, swatch) {
-    return this.#row(true, (isOn) => this.#hiddenMarks[isOn ? "delete" : "add"](name), swatch, meaning);
+  #switch(layers, title, ...content) {
+    const row = this.#row(false, (isOn) => layers.forEach((layer) => chosen.set(this.#key(layer), isOn)), content);
+    this.#switches.set(Object.assign(row.firstChild, { disabled: !layers.length }), layers);
+    return Object.assign(row, { title });
   }
 
-  #layerRow(layer) {
-    const { name, kind, finding, meaning, color, threshold } = layer;
-    const row = (...content) =>
-      Object.assign(this.#row(this.#isOn(layer), (isOn) => chosen.set(name, isOn), content), { title: meaning });
+  #markRow(name, meaning, key) {
+    return this.#row(true, (isOn) => this.#hiddenMarks[isOn ? "delete" : "add"](name), key, meaning);
+  }
+
+  #flaggingRow(layer) {
+    const { kind, finding, meaning, threshold } = layer;
     if (kind === "mask") {
-      const from = threshold != null && h("span.quiet", `from ${threshold}`);
-      return row(h("i.swatch", { style: { background: color } }), h("span.cut", capital(finding)), from);
+      return this.#switch([layer], meaning, swatch(layer), h("span.cut", capital(finding)), h("span.quiet", `from ${threshold}`));
     }
     const ramp = h("div.ramp", h("i", { style: { left: `${100 * threshold}%` } }));
     this.#ramps.push(ramp);
     return [
-      row(h("span.cut", `Probability of ${finding}`)),
+      this.#switch([layer], meaning, h("span.cut", `Probability of ${finding}`)),
       h("div.gradient", ramp, h("span", "0"), h("span", `threshold ${threshold}`), h("span", "1")),
     ];
+  }
+
+  #group({ title, kind, members }, layers) {
+    const layersOf = (...findings) => layers.filter((layer) => findings.some((it) => it.name === layer.finding));
+    const row = (it) => this.#switch(layersOf(it), it.meaning, swatch(it), h("span.cut", capital(it.name)), h("span.amount", amount(it)));
+    const isUnplaced = members.some((it) => it.count > 0 && !layersOf(it).length);
+    return h("div.group", { role: "group", "aria-label": title },
+      members.length > 1 && this.#switch(layersOf(...members), "", h("strong", title)),
+      members.map(row),
+      kind === "points" && (isUnplaced
+        ? h("p.problem", "They can't be drawn, since the slide has been corrected.")
+        : h("p.quiet", "From afar, a dot's size shows the density, and its colour the commonest type.")));
   }
 
   #controls(layers) {
@@ -85,9 +111,16 @@ export class Layers {
 
   #apply() {
     const result = this.#result;
-    for (const layer of result?.layers ?? []) {
+    const isDrawn = (layer) => this.#isOn(layer) && !this.#isBare;
+    const { points = [], pixels = [] } = Object.groupBy(result?.layers ?? [], (it) => (it.kind === "points" ? "points" : "pixels"));
+    for (const layer of pixels) {
       const palette = layer.kind === "probability" ? look.palette : "green_to_red";
-      this.#viewer.showLayer(result.id, layer.name, palette, this.#isOn(layer) && !this.#isBare ? look.opacity : 0);
+      this.#viewer.showLayer(result.id, layer.name, palette, isDrawn(layer) ? look.opacity : 0);
+    }
+    if (points.length) this.#viewer.showPoints(result.id, points.filter((it) => this.#isOn(it)).map((it) => it.name), !this.#isBare);
+    for (const [box, layers] of this.#switches) {
+      const count = layers.filter((layer) => this.#isOn(layer)).length;
+      Object.assign(box, { checked: count > 0, indeterminate: count > 0 && count < layers.length });
     }
     for (const ramp of this.#ramps) ramp.style.background = `linear-gradient(90deg, ${result.palettes[look.palette]})`;
     this.#marks.set({ hidden: this.#isBare ? new Set(["outlines", ...this.#marks.regions.keys()]) : this.#hiddenMarks });

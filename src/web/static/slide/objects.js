@@ -25,17 +25,22 @@ export class ObjectList {
 
   open(result, image) {
     const kept = result?.id === this.#job && this.#selected?.place;
-    [this.#job, this.#objects, this.#selected] = [result?.id, result?.objects ?? [], null];
+    // Where nothing can be flagged, "not flagged" would read as a finding.
+    const screens = result?.judgement.threshold != null;
+    const titleOf = (object) => (!screens ? words.capital(object.finding) : object.flagged ? "Flagged" : "Not flagged");
+    const turn = (object) => (screens ? 0 : result.legend.findIndex((it) => it.name === object.finding));
+    [this.#job, this.#objects, this.#selected] = [result?.id, result?.objects.toSorted((a, b) => turn(a) - turn(b)) ?? [], null];
     this.#rows = new Map(this.#objects.map((object) => [object, this.#row(object, result, image)]));
-    const group = (title, isFlagged) => {
-      const rows = this.#objects.filter((it) => it.flagged === isFlagged).map((it) => this.#rows.get(it));
-      return rows.length > 0 && [h("h3", title, h("span.count", words.number(rows.length))), rows];
+    const group = ([title, listed]) => {
+      const total = screens ? listed.length : result.findings[listed[0].finding].count;
+      const count = total > listed.length ? `${words.number(listed.length)} of ${words.number(total)}` : words.number(total);
+      return [h("h3", title, h("span.count", count)), listed.map((it) => this.#rows.get(it))];
     };
     const unlisted = result ? result.object_count - this.#objects.length : 0;
     fill(this.#list,
       result?.judgement.verdict === "not_assessed" && this.#objects.length > 0 &&
         h("p.problem", "The slide was not assessed, so this list may lack objects."),
-      this.#objects.length ? [group("Flagged", true), group("Not flagged", false)] : nothing(result),
+      this.#objects.length ? [...Map.groupBy(this.#objects, titleOf)].map(group) : nothing(result),
       unlisted > 0 && h("p.quiet", `result.json has ${words.count(unlisted, "more object")}.`));
     if (kept) this.select(kept);
   }
@@ -116,5 +121,6 @@ export class ObjectList {
 function nothing(result) {
   if (!result) return empty("No result", "This slide has not been analysed.");
   if (!result.coverage.full) return empty("Not assessed", "The slide may hold findings that are not listed. Read it yourself.");
+  if (result.judgement.verdict === "measured") return empty("No structures to list", "This bundle only measures. It has not looked for anything to flag.");
   return empty("No objects", "The model found none in the tissue that was scanned.");
 }

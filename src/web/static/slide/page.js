@@ -4,6 +4,8 @@ import { empty, fill, h, toast, update } from "../dom.js";
 import { bindKeys } from "../keys.js";
 import { neighbour } from "../worklist.js";
 import { details } from "./details.js";
+import { hasMeasurements } from "./findings.js";
+import { measurements } from "./measurements.js";
 import { ObjectList } from "./objects.js";
 import { caseHeader, rail } from "./rail.js";
 import { Stage, banner } from "./stage.js";
@@ -12,8 +14,8 @@ const PANS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDo
 
 export function slidePage({ root, signal, go, id }) {
   const [head, slides, notices] = [h("header.case"), h("nav.rail", { "aria-label": "Slides of the case" }), h("div.notices")];
-  const [tabs, facts, use] = [h("div.tabs"), h("div.details"), h("footer.use")];
-  const stage = new Stage(signal, (place) => objects.select(place));
+  const [tabs, figures, facts, use] = [h("div.tabs"), h("div.measurements"), h("div.details"), h("footer.use")];
+  const stage = new Stage(signal, (place) => (tab === "measurements" && showTab("objects"), objects.select(place)));
   const objects = new ObjectList({ onSelect: (object) => stage.goTo(object), onDecide: decide });
   /** The result that is shown. It changes unasked only while there is none. */
   let job = null;
@@ -37,16 +39,18 @@ export function slidePage({ root, signal, go, id }) {
 
   function show(loaded) {
     if (!state) {
-      fill(root, head, slides, h("section.middle", notices, stage.element, use), h("aside.panel", tabs, objects.element, facts));
+      fill(root, head, slides, h("section.middle", notices, stage.element, use), h("aside.panel", tabs, figures, objects.element, facts));
     }
     const isFirst = !state;
     const { slide, itsCase, reviews, scene: { key, result, image } } = (state = loaded);
     job = result?.id ?? null;
+    if (result?.id !== scene.result?.id && tab !== "details") tab = firstTab();
     const shown = slide.jobs.find((it) => it.id === job);
     update(head, [itsCase, slide.patient], () => caseHeader(itsCase, slide));
     update(slides, itsCase?.slides, (all) => rail(all ?? [slide], id));
     update(notices, [slide, key], () => banner(slide, shown, result, image, showResult));
     update(facts, [slide, key], () => details(slide, shown, result, { showResult, refresh }));
+    update(figures, key, () => hasMeasurements(result) && measurements(result));
     use.textContent = result?.provenance.model.intended_use ?? "";
     showTab(tab);
     // The viewer comes last, since it fits the slide into the room that is left.
@@ -65,12 +69,19 @@ export function slidePage({ root, signal, go, id }) {
     refresh();
   }
 
+  const firstTab = () => (state?.scene.result?.judgement.verdict === "measured" ? "measurements" : "objects");
+
   function showTab(name) {
     tab = name;
-    [objects.element.hidden, facts.hidden] = [tab !== "objects", tab !== "details"];
+    [figures.hidden, objects.element.hidden, facts.hidden] = ["measurements", "objects", "details"].map((it) => it !== tab);
+    const measures = hasMeasurements(state?.scene.result);
     const button = (name, text) =>
       h("button", { "aria-pressed": String(tab === name), "data-key": name, onclick: () => showTab(name) }, text);
-    update(tabs, tab, () => [button("objects", "Objects"), button("details", "Details and downloads")]);
+    update(tabs, [tab, measures], () => [
+      measures && button("measurements", "Measurements"),
+      button("objects", "Objects"),
+      button("details", measures ? "Details" : "Details and downloads"),
+    ]);
   }
 
   async function decide(object, decision) {
@@ -88,6 +99,12 @@ export function slidePage({ root, signal, go, id }) {
     const next = all[all.findIndex((it) => it.id === id) + by];
     if (next) go(`/slides/${next.id}`);
     else toast(by > 0 ? "This is the last slide that was received." : "This is the first slide.");
+  }
+
+  function stepBundle() {
+    const all = state?.slide.jobs.filter((it) => it.state === "current") ?? [];
+    if (all.length > 1) showResult(all[(all.findIndex((it) => it.id === job) + 1) % all.length].id);
+    else toast("No other bundle has a result for this slide.");
   }
 
   function stepCase(by) {
@@ -117,7 +134,8 @@ export function slidePage({ root, signal, go, id }) {
     { keys: Object.keys(PANS), does: "Move", run: (key) => stage.viewer?.pan(...PANS[key]) },
     { keys: ["n", "p"], does: "Next and previous slide", run: (key) => stepSlide(key === "n" ? 1 : -1) },
     { keys: [".", ","], does: "Next and previous case", run: (key) => stepCase(key === "." ? 1 : -1) },
-    { keys: ["d"], does: "Details, or objects", run: () => showTab(tab === "details" ? "objects" : "details") },
+    { keys: ["d"], does: "Details, or objects", run: () => showTab(tab === "details" ? firstTab() : "details") },
+    { keys: ["b"], does: "The next bundle's result", once: true, run: stepBundle },
     { keys: ["Escape"], does: "Back to the worklist", run: () => go("/") },
   ]);
 }

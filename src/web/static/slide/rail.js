@@ -23,6 +23,7 @@ export function rail(slides, shownId) {
       h("strong", foreign(words.slideName(slide))),
       h(isFlagged ? "span.score.alarm" : "span.score.quiet", (isFlagged || !slide.gap) && words.score(slide.score)),
       h("span.about", words.capital(words.standing(slide)[1]), review(slide),
+        slide.has_measurements && slide.verdict !== "measured" && ", also measured",
         h("span.quiet", about.filter(Boolean).map((it) => [" · ", foreign(it)])),
         isFlagged && slide.gap && words.gapChip(slide.gap)));
   });

@@ -67,13 +67,18 @@ const NOT_CURRENT = {
 export function banner(slide, job, result, image, showResult) {
   const notice = (tone, ...content) => h(`p.notice.${tone}`, content);
   const isOwn = job && job.id === slide.result;
+  const issued = slide.jobs.filter((it) => it.state === "current" && it.trial === slide.jobs.find((own) => own.id === slide.result)?.trial);
+  const isOnlyMeasured = issued.every((it) => it.verdict === "measured");
+  const wordsOf = ({ verdict }) => (verdict === "measured" && !isOnlyMeasured ? ["measured", "measured"] : words.VERDICTS[verdict]);
   // What has happened to the slide since may take back what its result says.
-  const [tone, name] = job && !isOwn ? words.VERDICTS[job.verdict] : words.standing(slide);
+  const [tone, name] = job && !isOwn ? wordsOf(job) : words.standing(slide);
   const { score, threshold, reason } = result?.judgement ?? {};
   const flagged = result?.objects.filter((it) => it.flagged).length;
   const hasOwnReason = slide.gap && !["not_assessed", "partly_read"].includes(slide.gap);
   const coverage = result?.coverage;
-  const others = slide.jobs.filter((it) => it !== job && it.state === "current" && it.trial === job?.trial);
+  const choice = (it) =>
+    h("button", { "aria-pressed": String(it === job), "data-key": `bundle-${it.id}`, onclick: () => showResult(it.id) },
+      it.bundle, " ", chip(...wordsOf(it)));
   const openCurrent = h("button.link", { onclick: () => showResult(slide.result) }, "Show the slide's current result");
   return [
     h("div.verdict",
@@ -81,12 +86,13 @@ export function banner(slide, job, result, image, showResult) {
       chip(tone, words.capital(name)),
       score != null && h("span", "Score ", h("strong", words.score(score)), h("span.quiet", `, threshold ${threshold}`)),
       flagged > 0 && h("span", `${words.count(isOwn ? slide.flagged_objects : flagged, "object")} flagged`),
-      coverage?.full && !slide.gap && h("span.quiet", `All ${words.number(coverage.tissue_mm2, 1)} mm² of tissue analysed`),
+      coverage?.full && !slide.gap && tone !== "measured" && h("span.quiet", `All ${words.number(coverage.tissue_mm2, 1)} mm² of tissue analysed`),
       job?.trial && chip("skipped", "Trial: not sent to an archive"),
       slide.progress && progressBar(slide.progress)),
-    job && !isOwn && notice("gap", NOT_CURRENT[job.state] ?? `This is the result of bundle ${job.bundle}.`, " ", slide.result && openCurrent),
-    isOwn && others.map((it) => notice("calm", `Bundle ${it.bundle}: `, chip(...words.VERDICTS[it.verdict]), " ",
-      h("button.link", { onclick: () => showResult(it.id) }, "Show its result"))),
+    issued.length > 1 && h("div.bundles.tabs", { role: "group", "aria-label": "Results of each bundle" }, issued.map(choice)),
+    job && !isOwn && !issued.includes(job) && notice("gap", NOT_CURRENT[job.state] ?? `This is the result of bundle ${job.bundle}.`, " ", slide.result && openCurrent),
+    job?.verdict === "measured" && isOnlyMeasured &&
+      notice("measured", h("strong", "This slide has not been screened. "), "These measurements do not say whether it is suspicious."),
     isOwn && slide.confirmed_elsewhere > 0 && notice("gap", h("strong", "A reader has confirmed an object on another result of this slide. "),
       slide.jobs.filter((it) => it !== job && it.reviewed).map((it) =>
         [h("button.link", { onclick: () => showResult(it.id) }, "Show that of ", words.time(it.finished)), " "])),

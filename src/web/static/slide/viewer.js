@@ -7,10 +7,13 @@ const { Point, Rect } = OpenSeadragon;
 const LEAST_FIELD_UM = 300;
 const SCALE_BAR_PX = 140;
 const STATUS_MS = 200;
+/** Tiles of points are shrunk to no less than this, or their dots would blur. Others go down to half. */
+const POINTS_PIXEL_RATIO = 0.85;
 
 export class Viewer {
   #image;
   #layers = new Map();
+  #points = { names: "", opacity: 0 };
   #timer;
   /** The latest that was asked for, which may be before the tissue has opened. */
   #field;
@@ -78,13 +81,30 @@ export class Viewer {
     });
   }
 
+  /** These layers of points share their tiles, so that from afar the commonest shows and not the uppermost. */
+  showPoints(job, layers, isVisible) {
+    const names = layers.map(encodeURIComponent).join();
+    const isNew = names !== this.#points.names;
+    if (isNew && this.#points.item) this.osd.world.removeItem(this.#points.item);
+    if (isNew) this.#points = { names };
+    const points = Object.assign(this.#points, { opacity: Number(isVisible && layers.length > 0) });
+    points.item?.setOpacity(points.opacity);
+    if (!isNew || !names) return;
+    const success = ({ item }) => {
+      if (points !== this.#points) return this.osd.world.removeItem(item);
+      points.item = Object.assign(item, { minPixelRatio: POINTS_PIXEL_RATIO });
+      item.setOpacity(points.opacity);
+    };
+    this.#add((tile) => `/api/results/${job}/layers/${names}/${tile}`, { isClear: true, opacity: 0, success });
+  }
+
   /** A map that has not all arrived must not pass for one with nothing on it. */
   #addStatus(element) {
     const status = h("div.loading", "Loading…");
     let hasFailed = false;
     element.after(status);
     const show = () => {
-      const items = [this.osd.world.getItemAt(0), ...[...this.#layers.values()].filter((it) => it.opacity).map((it) => it.item)];
+      const items = [this.osd.world.getItemAt(0), ...[...this.#layers.values(), this.#points].filter((it) => it.opacity).map((it) => it.item)];
       status.hidden = !hasFailed && items.every((item) => item?.getFullyLoaded());
     };
     this.#timer = setInterval(show, STATUS_MS);
