@@ -13,6 +13,7 @@ from scipy import ndimage
 
 from support.drawing import EPITHELIUM, Box, Drawing, Lesion, Rgb
 from support.headers import decimal
+from support.panels import Section
 from support.slides import Slide, build_slide
 
 # Smallest first. No turn or flip maps them onto each other.
@@ -41,14 +42,16 @@ class FarSlide:
     middle_px: tuple[float, float]
 
 
-def far_slide(spacing_um: float, levels: tuple[int, ...], **options: Any) -> FarSlide:
+def far_slide(
+    spacing_um: float, levels: tuple[int, ...], scrap: Drawing | Section = SCRAP, **options: Any
+) -> FarSlide:
     """Sparse, with frames for the scrap alone."""
     step = TILE * max(levels)
     left, top = (ceil(away / spacing_um / step) * step for away in AWAY_UM)
     # The usual orientation: rows run toward smaller Y, columns toward smaller X.
     x_mm, y_mm = 24.0, 50.0
     corner_mm = (x_mm - top * spacing_um / 1000, y_mm - left * spacing_um / 1000)
-    rgb = SCRAP.render(spacing_um)
+    rgb = scrap.render(spacing_um)
     slide = build_slide(rgb, spacing_um, levels=levels, sparse=True, corner_mm=corner_mm, **options)
     for instance in slide.instances:
         header, shrinking = instance.dataset, instance.downsample

@@ -182,7 +182,12 @@ impl SlideView {
             String::new()
         };
         let why = note.as_deref().unwrap_or_default();
-        Ok((Status::Refused, Some(format!("{destination} refused {file}{more}: {why}"))))
+        // Nobody asked for them, so the operator may not know where to turn them off.
+        let advice = match file.as_str() {
+            "points.dcm" => ". If it takes no annotations, add \"no_points\" to its `results`",
+            _ => "",
+        };
+        Ok((Status::Refused, Some(format!("{destination} refused {file}{more}: {why}{advice}"))))
     }
 }
 
