@@ -7,11 +7,14 @@ pub mod cluster;
 pub mod config;
 pub mod demo;
 pub mod dicom;
+mod disk;
 pub mod engine;
 pub mod evaluate;
 pub mod findings;
 pub mod geometry;
 pub mod job;
+#[cfg(test)]
+mod layering;
 pub mod ledger;
 pub mod model;
 pub mod net;

@@ -19,6 +19,12 @@ impl<W: Write> Sheet<W> {
         sheet.row(columns).map(|()| sheet)
     }
 
+    /// For programs that read it as plain UTF-8, and would take the mark for part of a name.
+    pub fn begin_unmarked(out: W, columns: &[&str]) -> io::Result<Self> {
+        let mut sheet = Self(csv::Writer::from_writer(out));
+        sheet.row(columns).map(|()| sheet)
+    }
+
     pub fn row(&mut self, cells: &[impl AsRef<[u8]>]) -> io::Result<()> {
         self.0.write_record(cells).map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(cause) => cause,

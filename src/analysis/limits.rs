@@ -19,6 +19,9 @@ use crate::geometry::{Grid, MatrixPoint, Placement, Rect, SlidePointMm, SpacingU
 /// edge or a fold.
 const NEIGHBOURS_OUTSIDE: f64 = 0.4;
 
+/// The regions that lie outside, for each of [`Cause::ALL`].
+type Outside = [BTreeSet<Block>; 2];
+
 /// The regions of a slide that can be judged.
 pub struct Regions {
     grid: Grid,
@@ -39,9 +42,10 @@ pub(super) fn apply(
         let (source, gauge) = gauged.ok_or(io::Error::other("no stage measured the limits"))?;
         let (grid, placement) = (*source.grid(), source.placement());
         let regions = Regions { grid, placement, readings: gauge.take_readings() };
-        let (report, gap) = regions.judge(limits);
+        let outside = regions.outside(limits);
+        let (report, gap) = regions.weigh(&outside, limits);
         analysis.limits =
-            Some(LimitsReport { outside: regions.patches(limits, scratch)?, ..report });
+            Some(LimitsReport { outside: regions.patches(outside, scratch)?, ..report });
         analysis.gaps.extend(gap);
     }
     if let Some(AreaLimit { finding, area_um2: least }) = &limits.min_area {
@@ -74,7 +78,10 @@ impl Regions {
 
     /// The report, with no patches, and a sentence on why if the limits withhold the all-clear.
     pub fn judge(&self, limits: &Limits) -> (LimitsReport, Option<String>) {
-        let outside = self.outside(limits);
+        self.weigh(&self.outside(limits), limits)
+    }
+
+    fn weigh(&self, outside: &Outside, limits: &Limits) -> (LimitsReport, Option<String>) {
         let judged_mm2 = self.area_mm2(self.readings.keys().copied());
         let outside_mm2 = self.area_mm2(outside.iter().flatten().copied());
         let allowed_mm2 = limits.max_outside_mm2.min(limits.max_outside_share * judged_mm2);
@@ -88,8 +95,8 @@ impl Regions {
         (LimitsReport { exceeded, judged_mm2, outside_mm2, outside: Vec::new() }, gap)
     }
 
-    /// The regions of each of [`Cause::ALL`]. Where the colour is wrong, sharpness means little.
-    fn outside(&self, limits: &Limits) -> [BTreeSet<Block>; 2] {
+    /// Where the colour is wrong, sharpness means little.
+    fn outside(&self, limits: &Limits) -> Outside {
         let cause_of = |reading: &Reading| {
             if limits.color.is_some_and(|color| reading.lead < color.min_lead as f32) {
                 return Some(Cause::Color);
@@ -109,9 +116,9 @@ impl Regions {
         })
     }
 
-    fn patches(&self, limits: &Limits, scratch: &Path) -> io::Result<Vec<OutsidePatch>> {
+    fn patches(&self, outside: Outside, scratch: &Path) -> io::Result<Vec<OutsidePatch>> {
         let mut patches = Vec::new();
-        for (cause, mut left) in Cause::ALL.into_iter().zip(self.outside(limits)) {
+        for (cause, mut left) in Cause::ALL.into_iter().zip(outside) {
             let layer = self.pixel_for_each(&left, scratch)?;
             let mut tracer = Tracer::new(&layer);
             while let Some(first) = left.pop_first() {

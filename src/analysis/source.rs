@@ -80,8 +80,7 @@ struct Learned {
 
 impl Source {
     fn open(slide: &Slide, stage: &Stage, with_overview: bool) -> Result<Self, Unusable> {
-        let colour = if stage.icc { Colour::Srgb } else { Colour::AsScanned };
-        let reader = slide.open(stage.spacing_um, colour)?;
+        let reader = slide.open(stage.spacing_um, Colour::of_stage(stage.icc))?;
         let level = reader.level().grid;
         let grid = level.resampled(SpacingUm::square(stage.spacing_um));
         let mut blocks = BTreeSet::new();

@@ -1,13 +1,13 @@
 //! Changes a bundle's `bundle.toml`, and keeps its owner's comments and order.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::Path;
 
 use toml_edit::{DocumentMut, InlineTable, Item, Table, Value};
 
 use super::{AnswerPin, KnownAnswer, Limits, MANIFEST_FILE, Problem, parse};
 use crate::dicom::Sha256;
+use crate::disk;
 
 const ANSWER_FILE: &str = "known-answer.json";
 
@@ -63,7 +63,7 @@ impl Draft {
         parse(text.as_bytes())?;
         let answer = self.answer.iter().map(|json| (ANSWER_FILE, json.as_slice()));
         for (file, bytes) in answer.chain([(MANIFEST_FILE, text.as_bytes())]) {
-            replace(&folder.join(file), bytes)
+            disk::replace(folder, file, |out| out.write_all(bytes))
                 .map_err(|cause| Problem::Unwritable { file: file.into(), cause })?;
         }
         Ok(())
@@ -85,13 +85,4 @@ fn set(table: &mut Item, key: &str, value: impl Into<Value>) {
         *value.decor_mut() = old.decor().clone();
     }
     table[key] = Item::Value(value);
-}
-
-/// The old file stands until the new one is whole.
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let partial = path.with_extension("partial");
-    let mut file = File::create(&partial)?;
-    file.write_all(bytes)?;
-    file.sync_all()?;
-    fs::rename(partial, path)
 }

@@ -23,6 +23,7 @@ pub use manifest::{
 };
 
 use crate::dicom::Sha256;
+use crate::disk;
 
 const MANIFEST_FILE: &str = "bundle.toml";
 const FORMAT: u32 = 1;
@@ -186,9 +187,7 @@ impl Bundle {
         for (file, bytes) in networks.chain(answer).chain([(MANIFEST_FILE, &self.manifest_text)]) {
             let path = folder.join(file);
             fs::create_dir_all(path.parent().unwrap_or(folder))?;
-            let mut file = fs::File::create(path)?;
-            io::Write::write_all(&mut file, bytes)?;
-            file.sync_all()?;
+            disk::write(&path, |out| io::Write::write_all(out, bytes))?;
         }
         Ok(())
     }

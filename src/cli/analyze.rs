@@ -7,17 +7,18 @@ use std::process::ExitCode;
 use std::{fs, io};
 
 use clap::Args;
-use indicatif::{ProgressBar, ProgressStyle};
 
-use super::Failure;
 use super::output::printable;
-use crate::bundle::{Bundle, Location, Manifest};
+use super::{Failure, input, progress};
+use crate::analysis::OnProgress;
+use crate::bundle::{Bundle, Manifest};
 use crate::dicom::Sha256;
+use crate::disk;
 use crate::engine::Settings;
 use crate::findings::{Outcome, RESULT_FILE, Verdict};
-use crate::job::{self, Analyser, Job, JobError, Progress};
+use crate::job::{self, Analyser, Job, JobError};
 use crate::results::{Extras, cohort};
-use crate::slide::{self, Slide};
+use crate::slide::Slide;
 
 const DRAFT: &str = "partial";
 
@@ -40,34 +41,25 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let Arguments { paths, model, out, extras, settings } = arguments;
-    for path in &paths {
-        fs::metadata(path)
-            .map_err(|cause| Failure::usage(format!("{}: {cause}", path.display())))?;
-    }
-    let bundle = Bundle::load(&Location::named(&model, Path::new(""))).map_err(Failure::usage)?;
-    let mut analyser = Analyser::load(bundle, settings).map_err(Failure::usage)?;
+    input::require_paths(&paths)?;
+    let mut analyser = Analyser::load(input::bundle(&model)?, settings).map_err(Failure::usage)?;
     if let Some(advice) = analyser.advice() {
         eprintln!("{advice}");
     }
 
-    let scan = slide::scan(&paths);
-    for (path, cause) in &scan.unreadable {
-        eprintln!("{}", printable(&format!("error: {}: {cause}", path.display())));
-    }
-    if scan.slides.is_empty() && scan.unreadable.is_empty() {
-        return Err(Failure::usage("found no DICOM whole-slide image in the paths given"));
-    }
-    fs::create_dir_all(&out)
-        .map_err(|cause| Failure::usage(format!("{}: {cause}", out.display())))?;
+    let scan = input::scan(&paths)?;
+    input::report_unreadable(&scan);
+    fs::create_dir_all(&out).map_err(Failure::usage_at(&out))?;
 
     let mut is_all_assessed = scan.unreadable.is_empty();
     let mut folder_names = HashSet::new();
     for (index, slide) in scan.slides.iter().enumerate() {
         let name = folder_name(slide, analyser.bundle(), &mut folder_names);
         let folder = out.join(&name);
-        let bar = progress_bar(format!("[{}/{}] {name}", index + 1, scan.slides.len()))?;
-        let ended = analyse(&mut analyser, slide, settings, extras, &folder, &bar);
-        bar.finish_and_clear();
+        let prefix = format!("[{}/{}] {name}", index + 1, scan.slides.len());
+        let ended = progress::in_percent(prefix, |bar| {
+            analyse(&mut analyser, slide, settings, extras, &folder, bar)
+        })?;
         is_all_assessed &=
             ended.as_ref().is_ok_and(|outcome| outcome.judgement.verdict() != Verdict::NotAssessed);
         match ended {
@@ -90,14 +82,13 @@ fn analyse(
     settings: Settings,
     extras: Extras,
     folder: &Path,
-    bar: &ProgressBar,
+    progress: OnProgress<'_>,
 ) -> Result<Outcome, JobError> {
     let job = Job { extras, ..Job::for_files(slide, analyser.bundle(), settings)? };
-    let show = |progress: Progress<'_>| show(bar, progress);
     // Earlier results stand until the new ones are whole.
     let draft = folder.with_extension(DRAFT);
     remove_draft(&draft)?;
-    let ran = panic::catch_unwind(AssertUnwindSafe(|| analyser.run(&job, &draft, &show)));
+    let ran = panic::catch_unwind(AssertUnwindSafe(|| analyser.run(&job, &draft, progress)));
     let outcome = match ran
         .map_or(Err("Fimbria crashed".into()), |ran| ran.map_err(|cause| cause.to_string()))
     {
@@ -137,10 +128,8 @@ fn plain_name(text: &str, if_empty: &str) -> String {
 /// The table holds the bundle's results of earlier runs too, so a cohort can be analysed in parts.
 fn write_cohort(manifest: &Manifest, out: &Path) -> io::Result<PathBuf> {
     let file_for = |bundle: &str| format!("cohort-{}.csv", plain_name(bundle, "bundle"));
-    let mut folders: Vec<_> =
-        fs::read_dir(out)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
+    let mut folders = disk::list(out)?;
     folders.retain(|it| it.join(RESULT_FILE).exists() && it.extension() != Some(DRAFT.as_ref()));
-    folders.sort();
     let file = file_for(&manifest.name);
     let slides = folders.iter().filter_map(|folder| {
         let left_out = |cause: &io::Error| {
@@ -152,11 +141,8 @@ fn write_cohort(manifest: &Manifest, out: &Path) -> io::Result<PathBuf> {
         let name = folder.file_name()?.to_string_lossy().into_owned();
         (file_for(&outcome.provenance.model.name) == file).then_some((name, outcome))
     });
-    let mut draft = tempfile::Builder::new().make_in(out, |path| fs::File::create_new(path))?;
-    cohort::write(manifest, slides, draft.as_file_mut())?;
-    let path = out.join(&file);
-    draft.persist(&path)?;
-    Ok(path)
+    disk::replace(out, &file, |table| cohort::write(manifest, slides, table))?;
+    Ok(out.join(&file))
 }
 
 fn remove_draft(draft: &Path) -> io::Result<()> {
@@ -179,19 +165,4 @@ fn publish(outcome: &Outcome, draft: &Path, folder: &Path) -> io::Result<()> {
         fs::rename(draft.join(name), folder.join(name))?;
     }
     fs::remove_dir(draft)
-}
-
-pub fn show(bar: &ProgressBar, Progress { step, done, total }: Progress<'_>) {
-    if bar.message() != step {
-        bar.set_message(step.to_owned());
-        bar.reset();
-    }
-    bar.set_length(total);
-    bar.set_position(done);
-}
-
-pub fn progress_bar(slide: String) -> Result<ProgressBar, Failure> {
-    let style =
-        ProgressStyle::with_template("{prefix} {msg:18!} {wide_bar} {percent:>3}% {eta:>4}")?;
-    Ok(ProgressBar::new(1).with_style(style).with_prefix(slide))
 }

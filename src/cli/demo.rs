@@ -9,8 +9,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::Failure;
 use super::output::printable;
+use super::{Failure, input};
 use crate::demo::{self, News, Trip};
 use crate::findings::Verdict;
 use crate::slide;
@@ -90,16 +90,12 @@ pub fn run(Arguments { path, out, serve, port }: Arguments) -> Result<ExitCode, 
 
 /// The slides' files, and whether no other file was unreadable.
 fn find_files(path: &Path) -> Result<(Vec<PathBuf>, bool), Failure> {
-    let problem =
-        |cause: &dyn std::fmt::Display| Failure::usage(format!("{}: {cause}", path.display()));
-    std::fs::metadata(path).map_err(|cause| problem(&cause))?;
+    input::require_paths(&[path])?;
     let scan = slide::scan(&[path]);
-    for (file, cause) in &scan.unreadable {
-        eprintln!("{}", printable(&format!("error: {}: {cause}", file.display())));
-    }
+    input::report_unreadable(&scan);
     if scan.slides.is_empty() {
-        return Err(problem(
-            &"found no DICOM whole-slide image. Convert .svs, .ndpi or .mrxs first, as with wsidicomizer",
+        return Err(Failure::usage_at(path)(
+            "found no DICOM whole-slide image. Convert .svs, .ndpi or .mrxs first, as with wsidicomizer",
         ));
     }
     let instances = scan.slides.iter().flat_map(|slide| slide.instances());

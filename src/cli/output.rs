@@ -9,17 +9,20 @@ pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }
 
-/// Aligns the columns, all but the last.
 pub fn table<const N: usize>(out: &mut impl Write, rows: &[[String; N]]) -> io::Result<()> {
+    aligned(rows).try_for_each(|line| writeln!(out, "{line}"))
+}
+
+/// A line for each row, with all the columns but the last aligned.
+pub fn aligned<const N: usize>(rows: &[[String; N]]) -> impl Iterator<Item = String> {
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
     let widths: [usize; N] =
         std::array::from_fn(|column| width(column).filter(|_| column + 1 < N).unwrap_or(0).min(40));
-    for row in rows {
+    rows.iter().map(move |row| {
         let cells =
             row.iter().zip(widths).map(|(cell, width)| format!("{:width$}", printable(cell)));
-        writeln!(out, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
-    }
-    Ok(())
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    })
 }
 
 pub fn json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {

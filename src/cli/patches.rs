@@ -20,8 +20,8 @@ use crate::slide::{self, Colour, Fault, HeaderError, LevelReader, Rgb, Slide, Un
 /// That of a stage's window.
 const MAX_SIDE_PX: u32 = 4096;
 const SPACINGS_UM: std::ops::RangeInclusive<f64> = 0.05..=1000.0;
-/// Half of what a process may usually open.
-const MAX_OPEN_FILES: usize = 512;
+/// Each holds the index of its frames in memory.
+const MAX_OPEN_INSTANCES: usize = 512;
 
 #[derive(Args)]
 #[command(after_help = r#"Each line of standard input is one request:
@@ -77,8 +77,7 @@ impl From<Fault> for Refusal {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let colour = if arguments.icc { Colour::Srgb } else { Colour::AsScanned };
-    let mut shelf = Shelf { colour, open: LruCache::unbounded() };
+    let mut shelf = Shelf { colour: Colour::of_stage(arguments.icc), open: LruCache::unbounded() };
     output::to_stdout(|out| {
         for line in io::stdin().lock().split(b'\n') {
             let (answer, pixels) = answer(&mut shelf, &line?)
@@ -167,13 +166,13 @@ impl Shelf {
         if let Some((_, last)) = self.open.iter().next().filter(|(last, _)| **last != key) {
             last.reader.forget_tiles();
         }
-        while self.open.len() > 1 && self.open_files() > MAX_OPEN_FILES {
+        while self.open.len() > 1 && self.open_instances() > MAX_OPEN_INSTANCES {
             self.open.pop_lru();
         }
         self.open.try_get_or_insert(key.clone(), || Open::new(&key.0, spacing_um, self.colour))
     }
 
-    fn open_files(&self) -> usize {
+    fn open_instances(&self) -> usize {
         self.open.iter().map(|(_, open)| open.reader.level().instances.len()).sum()
     }
 }

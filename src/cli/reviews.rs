@@ -1,7 +1,7 @@
 //! `fimbria reviews`: what readers have confirmed and rejected, as hard examples for training.
 
 use std::collections::{BTreeMap, btree_map};
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::bundle::{Bundle, Location};
 use crate::ledger::{Event, EventKind, JobRecord, Ledger, LedgerError, SlideRecord, Tx};
 use crate::node::reviews::{self, ReviewError};
 use crate::node::stored::StoredResult;
-use crate::spreadsheet;
+use crate::spreadsheet::{self, Sheet};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -47,8 +47,7 @@ pub fn run(Arguments { file, command }: Arguments) -> Result<ExitCode, Failure> 
         return Err(Failure::usage(format!("{} is not empty", out.display())));
     }
     fs::create_dir_all(&out).map_err(at(&out))?;
-    let mut index = csv::Writer::from_path(out.join(INDEX_FILE))?;
-    index.write_record(COLUMNS)?;
+    let mut index = Sheet::begin_unmarked(File::create(out.join(INDEX_FILE))?, &COLUMNS)?;
 
     let (mut manifests, mut files) = (BTreeMap::new(), 0);
     for (slide, job) in ledger.read(latest_reviewed)? {
@@ -74,10 +73,10 @@ pub fn run(Arguments { file, command }: Arguments) -> Result<ExitCode, Failure> 
         let (container, count) = (slide.container_id.unwrap_or_default(), features.len());
         let (study, series, count) = (slide.study_uid, slide.series_uid, count.to_string());
         let row = [&name, &container, &study, &series, &manifest.name, &manifest.version, &count];
-        index.write_record(row.map(|cell| spreadsheet::text(cell).into_owned()))?;
+        index.row(&row.map(|cell| spreadsheet::text(cell).into_owned()))?;
         files += 1;
     }
-    index.flush()?;
+    index.finish()?;
     let event = Event::new(EventKind::Exported, format!("The hard examples of {files} results."));
     ledger.write(|tx| tx.audit(Event { user: Some(operator()), ..event }))?;
     println!("Wrote {files} GeoJSON files and {}", out.join(INDEX_FILE).display());

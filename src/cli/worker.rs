@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use clap::Args;
 
 use super::{Failure, check, serve};
-use crate::config::Name;
+use crate::config::{Name, WorkerConfig};
 use crate::node::checkup::Check;
-use crate::worker::{Config, Worker};
+use crate::worker::Worker;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -28,7 +28,7 @@ fn name(text: &str) -> Result<Name, String> {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let mut config = Config::load(&arguments.config).map_err(Failure::usage)?;
+    let mut config = WorkerConfig::load(&arguments.config).map_err(Failure::usage)?;
     config.name = arguments.name.or(config.name);
     if arguments.check {
         let findings = Worker::new(config).map_err(Failure::usage)?.check();

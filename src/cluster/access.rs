@@ -7,7 +7,7 @@ use async_nats::ConnectOptions;
 use object_store::aws::AwsCredential;
 
 use crate::config;
-use crate::net::{ClientTls, TlsError, TlsFiles};
+use crate::net::{ClientTls, TlsError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
@@ -31,12 +31,7 @@ pub enum SetupError {
 }
 
 pub fn tls(stated: &config::ClientTls, folder: &Path) -> Result<rustls::ClientConfig, TlsError> {
-    let files = TlsFiles {
-        certificate: stated.certificate.as_ref().map(|file| folder.join(file)),
-        key: stated.key.as_ref().map(|file| folder.join(file)),
-        trusted: Some(folder.join(&stated.trusted)),
-    };
-    Ok(ClientTls::load(&files, None)?.config().as_ref().clone())
+    Ok(ClientTls::configured(stated, folder)?.config().as_ref().clone())
 }
 
 /// A file that the configuration names goes before the environment.

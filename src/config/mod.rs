@@ -23,17 +23,17 @@ pub use values::{AeTitle, Endpoint, Hosts, Network};
 pub use worker::WorkerConfig;
 
 use crate::dicom::Sha256;
+use crate::engine;
 
-/// `Engine` is the type of the `[engine]` section, which the engine itself defines.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Config<Engine> {
+pub struct Config {
     pub data_dir: PathBuf,
     pub dicom: Dicom,
     pub stow: Option<Stow>,
     pub web: Option<Web>,
     #[serde(default)]
-    pub engine: Engine,
+    pub engine: engine::Settings,
     #[serde(default)]
     pub analysis: Analysis,
     #[serde(default)]
@@ -86,7 +86,7 @@ fn read<T>(file: &Path, parse: fn(&str, &Path) -> Result<T, Problem>) -> Result<
     read().map_err(|problem| ConfigError { file: file.into(), problem })
 }
 
-impl<Engine: Default + for<'de> Deserialize<'de>> Config<Engine> {
+impl Config {
     pub fn load(file: &Path) -> Result<Self, ConfigError> {
         read(file, Self::parse)
     }
@@ -100,9 +100,7 @@ impl<Engine: Default + for<'de> Deserialize<'de>> Config<Engine> {
         config.data_dir = config.path(&config.data_dir);
         Ok(config)
     }
-}
 
-impl<Engine> Config<Engine> {
     pub fn folder(&self) -> &Path {
         &self.folder
     }

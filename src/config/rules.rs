@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Config, Source, SyslogTransport};
 
-pub fn check<Engine>(config: &Config<Engine>) -> Result<(), String> {
+pub fn check(config: &Config) -> Result<(), String> {
     let Config { dicom, delivery, sources, destinations, routes, .. } = config;
     require(!config.data_dir.as_os_str().is_empty(), "data_dir is empty: name a folder")?;
     require(

@@ -2,8 +2,6 @@ use std::time::Duration;
 
 use super::*;
 
-type Config = super::Config<toml::Table>;
-
 const EXAMPLE: &str = include_str!("../../deploy/fimbria.toml");
 
 fn parse(text: &str) -> Result<Config, String> {
@@ -105,7 +103,7 @@ fn a_network_holds_just_the_addresses_with_its_prefix() {
 
 const WORKER: &str = include_str!("../../deploy/worker.toml");
 
-fn parse_worker(text: &str) -> Result<WorkerConfig<toml::Table>, String> {
+fn parse_worker(text: &str) -> Result<WorkerConfig, String> {
     WorkerConfig::parse(text, Path::new("/etc/fimbria")).map_err(|problem| problem.to_string())
 }
 

@@ -6,17 +6,18 @@ use serde::Deserialize;
 
 use super::rules::require;
 use super::{Cluster, ConfigError, Log, Name, Problem};
+use crate::engine;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct WorkerConfig<Engine> {
+pub struct WorkerConfig {
     pub scratch_dir: PathBuf,
     /// Bundles' folders, or the names of built-in ones.
     #[serde(deserialize_with = "super::values::list")]
     pub models: Vec<PathBuf>,
     pub name: Option<Name>,
     #[serde(default)]
-    pub engine: Engine,
+    pub engine: engine::Settings,
     #[serde(default)]
     pub log: Log,
     pub cluster: Cluster,
@@ -25,7 +26,7 @@ pub struct WorkerConfig<Engine> {
     pub folder: PathBuf,
 }
 
-impl<Engine: Default + for<'de> Deserialize<'de>> WorkerConfig<Engine> {
+impl WorkerConfig {
     pub fn load(file: &Path) -> Result<Self, ConfigError> {
         super::read(file, Self::parse)
     }

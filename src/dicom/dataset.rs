@@ -115,7 +115,7 @@ impl DataSet {
 }
 
 /// Also cuts it to four times what any attribute read as text may hold.
-fn unpadded(text: &str) -> Option<String> {
+pub(super) fn unpadded(text: &str) -> Option<String> {
     const MAX_CHARACTERS: usize = 256;
     let text = text.trim_matches([' ', '\0']);
     (!text.is_empty()).then(|| text.chars().take(MAX_CHARACTERS).collect())

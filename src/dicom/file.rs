@@ -1,21 +1,20 @@
 //! A Part 10 file, read from front to back and no further than asked.
 
 use std::fs::File;
+use std::io::{Seek, SeekFrom};
 use std::path::Path;
 
 use dicom_core::Tag;
 use dicom_dictionary_std::{tags, uids};
 use dicom_encoding::TransferSyntaxIndex;
 use dicom_transfer_syntax_registry::TransferSyntaxRegistry;
-use sha2::Digest;
 
 use super::Sha256;
 use super::dataset::{DataSet, Value};
+use super::encoding::{EXPLICIT_VR_BIG_ENDIAN, PREAMBLE_BYTES};
 use super::parser::{Element, ParseError, Parser, Scope};
 
-const PREAMBLE_BYTES: usize = 128;
 const META_GROUP: u16 = 2;
-const EXPLICIT_VR_BIG_ENDIAN: &str = "1.2.840.10008.1.2.2";
 
 pub struct DicomFile {
     /// The File Meta Information.
@@ -127,26 +126,9 @@ impl DicomFile {
 
     /// A hash of all but the File Meta Information, which each program that stores a file rewrites.
     pub fn dataset_digest(path: &Path) -> Result<Sha256, ParseError> {
-        let mut file = Self::open(path)?;
-        let mut hasher = sha2::Sha256::new();
-        file.hash(file.parser.remaining(), &mut hasher)?;
-        Ok(Sha256(hasher.finalize().into()))
-    }
-
-    /// Feeds the next `length` bytes to `hasher`.
-    pub(super) fn hash(
-        &mut self,
-        length: u64,
-        hasher: &mut sha2::Sha256,
-    ) -> Result<(), ParseError> {
-        const CHUNK_BYTES: u64 = 1 << 16;
-        let mut buffer = vec![0; length.min(CHUNK_BYTES) as usize];
-        for done in (0..length).step_by(CHUNK_BYTES as usize) {
-            let chunk = &mut buffer[..(length - done).min(CHUNK_BYTES) as usize];
-            self.parser.fill(chunk)?;
-            hasher.update(chunk);
-        }
-        Ok(())
+        let (start, mut file) = (Self::open(path)?.position(), File::open(path)?);
+        file.seek(SeekFrom::Start(start))?;
+        Ok(Sha256::of_reader(file)?)
     }
 }
 

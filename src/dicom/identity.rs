@@ -7,8 +7,8 @@ use dicom_dictionary_std::tags;
 use serde::{Deserialize, Serialize};
 
 use super::CharacterSet;
-use super::dataset::{DataSet, Value};
-use super::parser::{ITEM, has_long_length};
+use super::dataset::{DataSet, Value, unpadded};
+use super::encoding::{ITEM, has_long_length, tag_bytes, tag_of};
 
 const UTF_8: &[u8] = b"ISO_IR 192";
 
@@ -74,8 +74,8 @@ impl TryFrom<String> for Encoded {
 
     fn try_from(digits: String) -> Result<Self, Self::Error> {
         let bytes = hex::decode(digits)?;
-        let &[a, b, c, d] = bytes.first_chunk().ok_or(hex::FromHexError::InvalidStringLength)?;
-        Ok(Self(Tag(u16::from_le_bytes([a, b]), u16::from_le_bytes([c, d])), bytes))
+        let &tag = bytes.first_chunk().ok_or(hex::FromHexError::InvalidStringLength)?;
+        Ok(Self(tag_of(tag), bytes))
     }
 }
 
@@ -131,12 +131,9 @@ impl Identity {
 
     /// A short attribute's text, to show. Bytes that did not decode come back escaped.
     pub fn text(&self, tag: Tag) -> Option<String> {
-        const MAX_CHARACTERS: usize = 256;
         let Encoded(_, bytes) = self.elements.iter().find(|found| found.0 == tag)?;
         let value = bytes.get(if bytes.get(4..6)? == b"UN" { 12 } else { 8 }..)?;
-        let text = str::from_utf8(value).map_or(value.escape_ascii().to_string(), Into::into);
-        let text = text.trim_matches([' ', '\0']);
-        (!text.is_empty()).then(|| text.chars().take(MAX_CHARACTERS).collect())
+        unpadded(&str::from_utf8(value).map_or(value.escape_ascii().to_string(), Into::into))
     }
 }
 
@@ -198,15 +195,11 @@ fn number_bytes(vr: VR) -> usize {
     }
 }
 
-fn tag_bytes(tag: Tag) -> impl Iterator<Item = u8> {
-    tag.group().to_le_bytes().into_iter().chain(tag.element().to_le_bytes())
-}
-
 fn encode(tag: Tag, vr: VR, mut value: Vec<u8>) -> Encoded {
     if value.len() % 2 == 1 {
         value.push(if matches!(vr, VR::UI | VR::OB | VR::UN) { 0 } else { b' ' });
     }
-    let mut bytes: Vec<u8> = tag_bytes(tag).collect();
+    let mut bytes = tag_bytes(tag).to_vec();
     match u16::try_from(value.len()) {
         Ok(length) if !has_long_length(vr) => {
             bytes.extend(vr.to_bytes());

@@ -5,6 +5,7 @@ mod code;
 pub mod content;
 mod dataset;
 mod digest;
+pub mod encoding;
 mod file;
 mod identity;
 mod parser;

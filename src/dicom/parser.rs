@@ -12,6 +12,7 @@ use dicom_core::{Tag, VR};
 use dicom_dictionary_std::StandardDataDictionary;
 
 use super::dataset::{DataSet, Value};
+use super::encoding::{ITEM, ITEM_END, SEQUENCE_END, UNDEFINED_LENGTH, has_long_length, tag_of};
 
 const MAX_DEPTH: u32 = 32;
 /// Elements and items in a header, or in one frame's functional groups. Private ones are only walked.
@@ -22,11 +23,6 @@ const OVERHEAD_BYTES: u64 = 128;
 /// Longer values stay in the file.
 const MAX_TEXT_BYTES: u32 = 1 << 20;
 const MAX_BINARY_BYTES: u32 = 1 << 10;
-
-pub(super) const ITEM: Tag = Tag(0xFFFE, 0xE000);
-const ITEM_END: Tag = Tag(0xFFFE, 0xE00D);
-pub(super) const SEQUENCE_END: Tag = Tag(0xFFFE, 0xE0DD);
-const UNDEFINED_LENGTH: u32 = u32::MAX;
 
 /// Each displays as a clause about the file. None quotes a value, which might name a patient.
 #[derive(Debug, thiserror::Error)]
@@ -146,8 +142,7 @@ impl Parser {
     /// A tag and the four bytes after it, which for an item or a delimiter are its length.
     pub fn tag_and_length(&mut self) -> Result<(Tag, u32), ParseError> {
         let [a, b, c, d, length @ ..] = self.array::<8>()?;
-        let tag = Tag(u16::from_le_bytes([a, b]), u16::from_le_bytes([c, d]));
-        Ok((tag, u32::from_le_bytes(length)))
+        Ok((tag_of([a, b, c, d]), u32::from_le_bytes(length)))
     }
 
     /// The next tag in `scope`, or `None` at its end.
@@ -308,10 +303,4 @@ impl Parser {
         }
         Ok(dataset)
     }
-}
-
-/// Whether explicit VR gives it a length of four bytes (PS3.5 7.1.2).
-pub(super) fn has_long_length(vr: VR) -> bool {
-    use VR::*;
-    matches!(vr, OB | OD | OF | OL | OV | OW | SQ | SV | UC | UN | UR | UT | UV)
 }

@@ -8,7 +8,8 @@ use std::path::Path;
 use dicom_dictionary_std::tags;
 
 use super::DicomFile;
-use super::parser::{ITEM, ParseError, SEQUENCE_END};
+use super::encoding::{ITEM, SEQUENCE_END};
+use super::parser::ParseError;
 
 const MAX_FRAGMENTS: usize = 20_000_000;
 

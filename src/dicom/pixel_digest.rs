@@ -5,11 +5,11 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
-use dicom_core::Tag;
 use dicom_dictionary_std::tags;
 use sha2::Digest;
 
-use super::parser::{ITEM, ParseError, SEQUENCE_END};
+use super::encoding::{ITEM, SEQUENCE_END, tag_of};
+use super::parser::ParseError;
 use super::{DicomFile, Sha256};
 
 const READ_BYTES: usize = 256 << 10;
@@ -84,7 +84,7 @@ impl<R: Read> Rest<R> {
         let mut unfilled = head.as_mut_slice();
         self.pass(8, |bytes| drop(io::Write::write(&mut unfilled, bytes)))?;
         let [a, b, c, d, length @ ..] = head;
-        match Tag(u16::from_le_bytes([a, b]), u16::from_le_bytes([c, d])) {
+        match tag_of([a, b, c, d]) {
             SEQUENCE_END => Ok(None),
             ITEM => Ok(Some(u32::from_le_bytes(length))),
             tag => Err(ParseError::Misplaced { tag, offset }),

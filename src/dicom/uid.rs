@@ -29,6 +29,13 @@ pub fn is_valid(text: &str) -> bool {
     text.len() <= 64 && text.contains('.') && text.split('.').all(is_number)
 }
 
+/// Looser than [`is_valid`], because real equipment writes components with leading zeros.
+pub fn is_tolerable(text: &str) -> bool {
+    text.len() <= 64
+        && text.starts_with(|first: char| first.is_ascii_digit())
+        && text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

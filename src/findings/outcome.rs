@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Write};
+use std::io::{self, BufReader, Write};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Coverage, Judgement, OverviewMap, Provenance, Reference, Statistics, Timings};
+use crate::disk;
 use crate::geometry::SlidePointMm;
 
 pub const RESULT_FILE: &str = "result.json";
@@ -132,14 +133,9 @@ impl Outcome {
 
     /// Appears whole or not at all, since it marks the folder as finished.
     pub fn write(&self, folder: &Path) -> io::Result<()> {
-        let partial = folder.join(RESULT_FILE).with_extension("partial");
-        let mut writer = BufWriter::new(File::create(&partial)?);
-        serde_json::to_writer_pretty(&mut writer, self)?;
-        writer.write_all(b"\n")?;
-        writer.into_inner()?.sync_all()?;
-        std::fs::rename(partial, folder.join(RESULT_FILE))?;
-        #[cfg(unix)]
-        File::open(folder)?.sync_all()?;
-        Ok(())
+        disk::replace(folder, RESULT_FILE, |out| {
+            serde_json::to_writer_pretty(&mut *out, self)?;
+            out.write_all(b"\n")
+        })
     }
 }

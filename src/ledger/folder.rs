@@ -4,9 +4,9 @@
 //! ledger has let go of it. So a crash can leave a file too many, never one too few.
 
 use std::collections::HashSet;
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempDir};
@@ -14,6 +14,7 @@ use uuid::Uuid;
 
 use super::{LedgerError, Result};
 use crate::dicom::Sha256;
+use crate::disk;
 
 const LEDGER: &str = "ledger.sqlite";
 const LOCK: &str = "lock";
@@ -160,7 +161,7 @@ impl DataFolder {
 }
 
 pub(super) fn make_private_folder(path: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at(path))
+    disk::make_private_folder(path).map_err(at(path))
 }
 
 pub(super) fn open_private(path: &Path) -> Result<File> {
@@ -168,12 +169,11 @@ pub(super) fn open_private(path: &Path) -> Result<File> {
 }
 
 pub(super) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(folder).and_then(|all| all.map(|entry| Ok(entry?.path())).collect());
-    entries.map_err(at(folder))
+    disk::list(folder).map_err(at(folder))
 }
 
 pub(super) fn sync(folder: &Path) -> Result<()> {
-    File::open(folder).and_then(|file| file.sync_all()).map_err(at(folder))
+    disk::sync(folder).map_err(at(folder))
 }
 
 pub(super) fn at(path: &Path) -> impl FnOnce(io::Error) -> LedgerError {

@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::limits::name_of;
-use super::{ModelError, answer};
+use super::{ModelError, answer, name_of};
 use crate::analysis::{OnProgress, Progress};
 use crate::bundle::{Bundle, Stage};
+use crate::disk;
 use crate::engine::{Engine, Settings};
 use crate::findings::EngineUsed;
 use crate::job::{Analyser, Job, JobError, trial};
@@ -137,8 +137,8 @@ pub fn slides(
     let (mut times, mut left_out) = (Vec::new(), Vec::new());
     for (slide, done) in slides.iter().zip(0..) {
         progress(Progress { step: "slides", done, total: slides.len() as u64 });
-        let (job, folder) =
-            (Job::for_files(slide, analyser.bundle(), settings)?, tempfile::tempdir()?);
+        let job = Job::for_files(slide, analyser.bundle(), settings)?;
+        let folder = disk::private_scratch("fimbria-bench-")?;
         let started = Instant::now();
         let outcome = analyser.run(&job, folder.path(), &|_| {})?;
         let (path, seconds) = (name_of(slide), started.elapsed().as_secs_f64());

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::ModelError;
+use super::{ModelError, name_of};
 use crate::analysis::{self, OnProgress, Progress, Reading, Regions, Resources, Sources};
 use crate::bundle::{AreaLimit, Channel, ColorLimit, Finding, FindingKind, Limits, Manifest};
 use crate::engine::Engine;
@@ -164,8 +164,4 @@ fn least_area_um2(
 fn quantile(mut values: Vec<f64>, share: f64) -> Option<f64> {
     let rank = (values.len().checked_sub(1)? as f64 * share) as usize;
     Some(*values.select_nth_unstable_by(rank, f64::total_cmp).1)
-}
-
-pub(super) fn name_of(slide: &Slide) -> String {
-    slide.instances()[0].path.display().to_string()
 }

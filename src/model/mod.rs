@@ -14,7 +14,7 @@ use crate::bundle::onnx::OnnxError;
 use crate::bundle::{BundleError, Problem};
 use crate::engine::{EngineError, NetworkError};
 use crate::job::JobError;
-use crate::slide::Unusable;
+use crate::slide::{Slide, Unusable};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ModelError {
@@ -41,4 +41,8 @@ pub enum ModelError {
     Job(#[from] JobError),
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+fn name_of(slide: &Slide) -> String {
+    slide.instances()[0].path.display().to_string()
 }

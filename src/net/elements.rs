@@ -1,21 +1,14 @@
 //! The small little-endian data sets of the protocols themselves: commands, file meta information
 //! and Storage Commitment. Values are borrowed, so no declared length is ever allocated.
 
-use dicom_core::Tag;
+use dicom_core::{Tag, VR};
 
-pub const ITEM: Tag = Tag(0xFFFE, 0xE000);
-pub const ITEM_END: Tag = Tag(0xFFFE, 0xE00D);
-pub const SEQUENCE_END: Tag = Tag(0xFFFE, 0xE0DD);
-pub const UNDEFINED_LENGTH: u32 = u32::MAX;
+use crate::dicom::encoding::{ITEM, ITEM_END, SEQUENCE_END, UNDEFINED_LENGTH};
+use crate::dicom::encoding::{has_long_length, tag_bytes, tag_of};
+use crate::dicom::uid::is_tolerable;
 
 /// Sequences and items both count.
 const MAX_DEPTH: usize = 32;
-
-/// The VRs whose explicit length has 16 bits (PS3.5 7.1.2).
-const SHORT_VRS: [&[u8; 2]; 21] = [
-    b"AE", b"AS", b"AT", b"CS", b"DA", b"DS", b"DT", b"FD", b"FL", b"IS", b"LO", b"LT", b"PN",
-    b"SH", b"SL", b"SS", b"ST", b"TM", b"UI", b"UL", b"US",
-];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vr {
@@ -66,7 +59,7 @@ impl<'a> Elements<'a> {
     /// A UID without its padding, if it is safe to print and to send back.
     pub fn uid(self, tag: Tag) -> Option<String> {
         let text = str::from_utf8(self.get(tag)?.bytes).ok()?.trim_matches(['\0', ' ']);
-        is_uid(text).then(|| text.to_owned())
+        is_tolerable(text).then(|| text.to_owned())
     }
 
     /// The items of a sequence, of which an absent one has none.
@@ -81,7 +74,7 @@ impl<'a> Elements<'a> {
     }
 
     fn take_at_depth(&mut self, depth: usize) -> Option<(Tag, Self)> {
-        let tag = Tag(u16::from_le_bytes(self.array()?), u16::from_le_bytes(self.array()?));
+        let tag = tag_of(self.array()?);
         let mut vr = self.vr;
         let length = if vr == Vr::Implicit || tag.group() == ITEM.group() {
             u32::from_le_bytes(self.array()?)
@@ -91,7 +84,8 @@ impl<'a> Elements<'a> {
             if &name == b"UN" {
                 vr = Vr::Implicit; // PS3.5 6.2.2
             }
-            match SHORT_VRS.contains(&&name) {
+            // A VR of a later edition will have a long length.
+            match VR::from_binary(name).is_some_and(|vr| !has_long_length(vr)) {
                 true => short_length.into(),
                 false => u32::from_le_bytes(self.array()?),
             }
@@ -119,16 +113,9 @@ impl<'a> Elements<'a> {
     }
 }
 
-/// Looser than PS3.5 9.1, because real equipment writes components with leading zeros.
-pub fn is_uid(text: &str) -> bool {
-    text.len() <= 64
-        && text.starts_with(|first: char| first.is_ascii_digit())
-        && text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
-}
-
 /// An element's or item's header in Implicit VR Little Endian.
 pub fn implicit_header(tag: Tag, length: u32) -> Vec<u8> {
-    [&tag.group().to_le_bytes()[..], &tag.element().to_le_bytes(), &length.to_le_bytes()].concat()
+    [tag_bytes(tag), length.to_le_bytes()].concat()
 }
 
 /// An element or item in Implicit VR Little Endian. An odd value is padded as a UID is.

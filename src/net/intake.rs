@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 
-use super::elements::is_uid;
 use super::{Caller, Failure, Handler, Offer, Sink, Status, part10};
-use crate::dicom::uid::IMPLEMENTATION_VERSION_NAME;
+use crate::dicom::uid::{self, IMPLEMENTATION_VERSION_NAME};
 
 /// SOP Class UID → the only Transfer Syntax UIDs in which it is taken. Every other storage class
 /// is taken in any syntax.
@@ -18,20 +17,20 @@ const PROMPT_BYTES: usize = 64 << 10;
 pub fn takes_syntax(syntaxes: &Syntaxes, sop_class_uid: &str, transfer_syntax_uid: &str) -> bool {
     match syntaxes.get(sop_class_uid) {
         Some(only) => only.iter().any(|uid| uid == transfer_syntax_uid),
-        None => is_uid(transfer_syntax_uid),
+        None => uid::is_tolerable(transfer_syntax_uid),
     }
 }
 
 /// Goes by the UID's place in the tree of PS3.6 Annex A, so that later classes count too. A
 /// private class can't be told, and is taken for storage.
 pub fn is_storage_class(uid: &str) -> bool {
-    let Some(branch) = uid.strip_prefix("1.2.840.10008.") else { return is_uid(uid) };
+    let Some(branch) = uid.strip_prefix("1.2.840.10008.") else { return uid::is_tolerable(uid) };
     let arcs: Vec<&str> = branch.split('.').collect();
     match arcs[..] {
         // The query and retrieve models of protocols and inventories.
         ["5", "1", "4", "1", "1", "200", "4" | "5" | "6"] => false,
         ["5", "1", "4", "1", "1", "201", "2" | "3" | "4" | "5" | "6", ..] => false,
-        ["5", "1", "4", "1", "1", _, ..] => is_uid(uid),
+        ["5", "1", "4", "1", "1", _, ..] => uid::is_tolerable(uid),
         // Hanging protocols, palettes and implant templates; RT instructions; hardcopies.
         ["5", "1", "4", "38" | "39" | "43" | "44" | "45", "1"] => true,
         ["5", "1", "4", "34", "1" | "7" | "10"] => true,

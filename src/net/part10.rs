@@ -9,9 +9,9 @@ use dicom_object::FileMetaTableBuilder;
 
 use super::elements::{Elements, Vr};
 use super::{Offer, SendError};
+use crate::dicom::encoding::PREAMBLE_BYTES;
 use crate::dicom::uid::IMPLEMENTATION_CLASS_UID;
 
-const PREAMBLE_BYTES: usize = 128;
 /// File meta information takes about 300 bytes.
 const MAX_HEAD_BYTES: u64 = 64 << 10;
 

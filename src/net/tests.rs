@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use dicom_dictionary_std::{tags, uids};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::dimse::{Acceptor, AcceptorSettings, Peer};
-use super::elements::{Elements, ITEM, UNDEFINED_LENGTH, Vr, implicit, implicit_header};
+use super::elements::{Elements, Vr, implicit, implicit_header};
 use super::*;
+use crate::dicom::encoding::{ITEM, UNDEFINED_LENGTH};
 
 /// The last component of an instance's UID tells the archive how to behave.
 const FULL_DISK: &str = "28";
@@ -286,8 +286,7 @@ fn damaged_conversations_never_stop_the_acceptor() {
     let files = [file(folder.path(), "1", 20)];
     let acceptor = archive.acceptor(|settings| settings.max_associations = 1);
     let said = record(acceptor.address(), |relay| drop(peer(relay).store(&files)));
-    let config =
-        ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..<_>::default() };
+    let config = crate::seeded(256);
     proptest!(config, |(changes in prop::collection::vec((0..said.len(), any::<u8>()), 1..4))| {
         let mut damaged = said.clone();
         changes.iter().for_each(|&(at, byte)| damaged[at] = byte);

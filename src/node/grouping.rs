@@ -17,6 +17,38 @@ pub enum Occasion<'a> {
     Deadline,
 }
 
+impl Occasion<'_> {
+    fn brought(self, record: &InstanceRecord) -> bool {
+        self == Occasion::Arrival(&record.header().sop_instance_uid)
+    }
+
+    /// Whether the instance was part of that slide before.
+    fn found_in(self, slide: SlideId, record: &InstanceRecord) -> bool {
+        record.slide == slide && !self.brought(record)
+    }
+}
+
+/// The instances that are to be one slide.
+struct Group<'a> {
+    members: Vec<&'a InstanceRecord>,
+    speaker: &'a Header,
+}
+
+impl<'a> Group<'a> {
+    fn all(sorted: &'a [Slide], records: &'a [InstanceRecord]) -> Vec<Self> {
+        let by_uid: BTreeMap<_, _> =
+            records.iter().map(|it| (&it.header().sop_instance_uid, it)).collect();
+        let group = |slide: &'a Slide| {
+            let uids = slide.instances().iter().map(|instance| &instance.header.sop_instance_uid);
+            Self {
+                members: uids.filter_map(|uid| by_uid.get(uid).copied()).collect(),
+                speaker: slide.header(),
+            }
+        };
+        sorted.iter().map(group).collect()
+    }
+}
+
 /// The slides that the records form. A thumbnail that a correction has left behind forms none.
 pub fn slides<'a>(
     tx: &Tx<'_>,
@@ -34,46 +66,70 @@ pub fn slides<'a>(
 /// holds two. A slide's number stays with its earliest level. Returns the slide of an arrival.
 pub fn regroup(tx: &Tx<'_>, start: SlideId, occasion: Occasion<'_>) -> Result<SlideId> {
     let records = neighbourhood(tx, start)?;
-    let is_arrival =
-        |it: &InstanceRecord| occasion == Occasion::Arrival(&it.header().sop_instance_uid);
-    let by_uid: BTreeMap<_, _> =
-        records.iter().map(|it| (&it.header().sop_instance_uid, it)).collect();
     let sorted = Slide::group(records.iter().map(|record| tx.in_spool(record)).collect());
-    let members = |slide: &Slide| -> Vec<&InstanceRecord> {
-        let uids = slide.instances().iter().map(|instance| &instance.header.sop_instance_uid);
-        uids.filter_map(|uid| by_uid.get(uid).copied()).collect()
-    };
-    let mut groups: Vec<_> = sorted.iter().map(|slide| (members(slide), slide.header())).collect();
-
-    let is_left_behind = |it: &InstanceRecord| {
-        let mut levels = records
-            .iter()
-            .filter(|level| level.slide == it.slide && is_level(level) && !is_arrival(level));
-        !is_level(it)
-            && levels
-                .any(|level| !is_arrival(it) || level.header().series_uid == it.header().series_uid)
-    };
-    groups.retain(|(members, _)| !members.iter().all(|member| is_left_behind(member)));
-
-    let corrected = records.iter().filter(|record| record.revision > 0).map(|record| record.slide);
-    for slide in corrected.collect::<BTreeSet<_>>() {
-        let is_own = |it: &&InstanceRecord| it.slide == slide && !is_arrival(it);
-        let may_split = occasion == Occasion::Deadline && slide == start;
-        if !may_split && slides(tx, records.iter().filter(is_own)).len() > 1 {
-            let torn: Vec<_> =
-                groups.extract_if(.., |(members, _)| members.iter().any(is_own)).collect();
-            groups
-                .extend(torn.into_iter().reduce(|(a, speaker), (b, _)| ([a, b].concat(), speaker)));
+    let mut groups = Group::all(&sorted, &records);
+    groups.retain(|group| !group.members.iter().all(|it| is_left_behind(it, &records, occasion)));
+    for slide in half_corrected(tx, &records, occasion) {
+        if occasion != Occasion::Deadline || slide != start {
+            keep_together(&mut groups, slide, occasion);
         }
     }
-    let seniority = |it: &InstanceRecord| (is_arrival(it), !is_level(it), it.id);
-    groups.iter_mut().for_each(|(members, _)| members.sort_by_key(|member| seniority(member)));
-    groups.sort_by_key(|(members, _)| members.first().map(|first| seniority(first)));
+    let seniority = |it: &InstanceRecord| (occasion.brought(it), !is_level(it), it.id);
+    groups.iter_mut().for_each(|group| group.members.sort_by_key(|member| seniority(member)));
+    groups.sort_by_key(|group| group.members.first().map(|first| seniority(first)));
+    assign(tx, groups, start, occasion)
+}
 
+/// A thumbnail that would form a slide of its own stays with the levels that it was with. One that
+/// has just arrived does so only if it shares their series.
+fn is_left_behind(
+    record: &InstanceRecord,
+    records: &[InstanceRecord],
+    occasion: Occasion<'_>,
+) -> bool {
+    let mut levels =
+        records.iter().filter(|it| occasion.found_in(record.slide, it) && is_level(it));
+    let shares_series =
+        |level: &InstanceRecord| level.header().series_uid == record.header().series_uid;
+    !is_level(record) && levels.any(|level| !occasion.brought(record) || shares_series(level))
+}
+
+/// The slides that a correction has reached in part, so that their instances form more than one.
+fn half_corrected(
+    tx: &Tx<'_>,
+    records: &[InstanceRecord],
+    occasion: Occasion<'_>,
+) -> BTreeSet<SlideId> {
+    let corrected = records.iter().filter(|record| record.revision > 0).map(|record| record.slide);
+    let mut corrected: BTreeSet<_> = corrected.collect();
+    corrected
+        .retain(|&id| slides(tx, records.iter().filter(|it| occasion.found_in(id, it))).len() > 1);
+    corrected
+}
+
+/// Makes one group of all that hold an instance of `slide`.
+fn keep_together(groups: &mut Vec<Group<'_>>, slide: SlideId, occasion: Occasion<'_>) {
+    let is_torn =
+        |group: &mut Group<'_>| group.members.iter().any(|it| occasion.found_in(slide, it));
+    let joined = groups.extract_if(.., is_torn).reduce(|mut all, next| {
+        all.members.extend(next.members);
+        all
+    });
+    groups.extend(joined);
+}
+
+/// Gives each group the first number among its members' that no earlier group has taken, or a new
+/// one. Returns the slide of an arrival, else what has become of `start`.
+fn assign(
+    tx: &Tx<'_>,
+    groups: Vec<Group<'_>>,
+    start: SlideId,
+    occasion: Occasion<'_>,
+) -> Result<SlideId> {
     let mut home = start;
     let mut taken = BTreeSet::new();
     let mut heirs = BTreeMap::new();
-    for (members, speaker) in groups {
+    for Group { members, speaker } in groups {
         let slide = match members.iter().map(|member| member.slide).find(|old| !taken.contains(old))
         {
             Some(old) => old,
@@ -82,12 +138,12 @@ pub fn regroup(tx: &Tx<'_>, start: SlideId, occasion: Occasion<'_>) -> Result<Sl
         taken.insert(slide);
         tx.describe_slide(slide, speaker)?;
         for member in members {
-            if is_arrival(member) {
+            if occasion.brought(member) {
                 home = slide;
             }
             if member.slide != slide {
                 tx.move_instance(member.id, slide)?;
-                if !is_arrival(member) {
+                if !occasion.brought(member) {
                     heirs.entry(member.slide).or_insert_with(BTreeSet::new).insert(slide);
                 }
             }

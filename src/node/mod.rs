@@ -47,6 +47,7 @@ use std::time::{Duration, Instant};
 
 use crate::bundle::BundleError;
 use crate::cluster::{Link, SetupError};
+pub use crate::config::Config;
 use crate::dicom::Sha256;
 use crate::ledger::{Event, EventKind, Ledger, LedgerError, Outage, SlideId, Tx};
 use crate::net::{TlsError, dimse, stow};
@@ -65,8 +66,6 @@ use shared::{Next, Shared};
 use shelf::Shelf;
 use status::SlideView;
 pub use wiring::console_tls;
-
-pub type Config = crate::config::Config<crate::engine::Settings>;
 
 const CONFIGURATION_SHA256: &str = "configuration_sha256";
 const NOT_CONFIGURED: &str = "results wait for it, but it is not in the configuration. Put it \

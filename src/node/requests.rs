@@ -1,6 +1,7 @@
 //! What an operator can ask for. Each request only writes to the ledger: a running node acts on it
 //! within a second, and a stopped one when it starts.
 
+use super::grouping::is_level;
 use super::rules::choice;
 use super::{Config, plan};
 use crate::findings::Verdict;
@@ -202,6 +203,5 @@ fn renew(tx: &Tx<'_>, delivery: Delivery) -> Result<(), LedgerError> {
 }
 
 fn has_pixels(tx: &Tx<'_>, id: SlideId) -> Result<bool, LedgerError> {
-    let is_level = |role| role == crate::slide::Role::Volume;
-    Ok(tx.instances_of(id)?.iter().all(|record| record.spooled || !is_level(record.header().role)))
+    Ok(tx.instances_of(id)?.iter().all(|record| record.spooled || !is_level(record)))
 }

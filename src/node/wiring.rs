@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{Config, NodeError};
 use crate::config::{self, Destination, Link, SyslogTransport};
 use crate::ledger::Party;
-use crate::net::{self, ClientTls, Outcome, SendError, ServerTls, TlsFiles, Token};
+use crate::net::{self, ClientTls, Outcome, SendError, ServerTls, Token};
 use crate::net::{dicomweb, dimse, stow, syslog};
 use crate::slide::TRANSFER_SYNTAXES;
 
@@ -119,24 +119,12 @@ fn server_tls(
     config: &Config,
     stated: Option<&config::ServerTls>,
 ) -> Result<Option<ServerTls>, NodeError> {
-    let Some(stated) = stated else { return Ok(None) };
-    let files = TlsFiles {
-        certificate: Some(config.path(&stated.certificate)),
-        key: Some(config.path(&stated.key)),
-        trusted: stated.trusted.as_ref().map(|file| config.path(file)),
-    };
-    Ok(Some(ServerTls::load(&files)?))
+    Ok(stated.map(|it| ServerTls::configured(it, config.folder())).transpose()?)
 }
 
 fn client_tls(
     config: &Config,
     stated: Option<&config::ClientTls>,
 ) -> Result<Option<ClientTls>, NodeError> {
-    let Some(stated) = stated else { return Ok(None) };
-    let files = TlsFiles {
-        certificate: stated.certificate.as_ref().map(|file| config.path(file)),
-        key: stated.key.as_ref().map(|file| config.path(file)),
-        trusted: Some(config.path(&stated.trusted)),
-    };
-    Ok(Some(ClientTls::load(&files, stated.server_name.as_deref())?))
+    Ok(stated.map(|it| ClientTls::configured(it, config.folder())).transpose()?)
 }

@@ -40,8 +40,8 @@ pub const PROCESSING_EQUIPMENT: Concept = dcm("109102", "Processing Equipment");
 pub const ARTIFICIAL_INTELLIGENCE: Concept = dcm("123110", "Artificial Intelligence");
 pub const SEGMENTATION: Concept = dcm("113076", "Segmentation");
 pub const SOURCE_IMAGE: Concept = dcm("121322", "Source image for image processing operation");
-pub const ABNORMAL_STRUCTURE: Concept = sct("49755003", "Morphologically Abnormal Structure");
-pub const TISSUE: Concept = sct("85756007", "Tissue");
+const ABNORMAL_STRUCTURE: Concept = sct("49755003", "Morphologically Abnormal Structure");
+const TISSUE: Concept = sct("85756007", "Tissue");
 
 pub const MEASUREMENT_REPORT: Concept = dcm("126000", "Imaging Measurement Report");
 pub const LANGUAGE: Concept = dcm("121049", "Language of Content Item and Descendants");
@@ -108,6 +108,11 @@ pub const DENSITY_WITHIN: Concept = private("DENSITY_WITHIN", "Density within an
 pub const REASON: Concept = private("REASON", "Why the slide was not assessed");
 pub const NOT_READ: Concept = private("NOT_READ", "What was not read");
 pub const INTENDED_USE: Concept = private("INTENDED_USE", "Intended use");
+
+/// The category of a finding that has this threshold, or none.
+pub fn category(threshold: Option<f64>) -> Concept {
+    if threshold.is_some() { ABNORMAL_STRUCTURE } else { TISSUE }
+}
 
 pub fn outside(cause: Cause) -> Concept {
     match cause {

@@ -119,7 +119,7 @@ pub fn stand_in_uid(source: &Header, what: &str) -> String {
     uid::derived(Uuid::NAMESPACE_OID, &format!("{} {what}", source.series_uid))
 }
 
-pub fn reference_to(source: &Header) -> Reference {
+fn reference_to(source: &Header) -> Reference {
     Reference {
         study_uid: source.study_uid.clone(),
         series_uid: source.series_uid.clone(),

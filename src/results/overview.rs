@@ -1,11 +1,11 @@
 //! `overview.jpg`: the tissue with nothing drawn on it, which outlives the slide's pixels.
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
 use jpeg_encoder::{ColorType, Encoder};
 
+use crate::disk;
 use crate::findings::{OVERVIEW_FILE, Overview, ResultFile, ResultKind};
 use crate::geometry::Rect;
 use crate::slide::Rgb;
@@ -14,9 +14,8 @@ use crate::slide::Rgb;
 const QUALITY: u8 = 90;
 
 pub fn write(overview: &Overview, folder: &Path) -> io::Result<ResultFile> {
-    let mut file = File::create(folder.join(OVERVIEW_FILE))?;
-    file.write_all(&jpeg(&overview.pixels, overview.grid.bounds())?)?;
-    file.sync_all()?;
+    let bytes = jpeg(&overview.pixels, overview.grid.bounds())?;
+    disk::write(&folder.join(OVERVIEW_FILE), |out| out.write_all(&bytes))?;
     Ok(ResultFile { name: OVERVIEW_FILE.into(), kind: ResultKind::Overview, dicom: None })
 }
 

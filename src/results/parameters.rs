@@ -12,7 +12,7 @@ use crate::dicom::write::DataSet;
 const FORMAT: u32 = 1;
 /// Room for the line that counts the sources left out.
 const LAST_LINE_BYTES: usize = 40;
-pub const LINE_BREAK: &str = "\r\n";
+const LINE_BREAK: &str = "\r\n";
 const LT_BYTES: usize = 10240;
 
 /// The Algorithm Identification macro (PS3.3 10.16).
@@ -31,7 +31,7 @@ pub fn lines(inputs: &Inputs<'_>) -> Vec<String> {
 }
 
 /// One text of at most `max_bytes`. It ends with the number of lines that did not fit, if any.
-pub fn joined(inputs: &Inputs<'_>, max_bytes: usize) -> String {
+fn joined(inputs: &Inputs<'_>, max_bytes: usize) -> String {
     let mut lines = lines(inputs);
     let mut length = LAST_LINE_BYTES;
     let fitting = lines.iter().take_while(|line| {

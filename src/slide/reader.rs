@@ -34,6 +34,13 @@ pub enum Colour {
     Srgb,
 }
 
+impl Colour {
+    /// For a stage's key `icc`.
+    pub fn of_stage(icc: bool) -> Self {
+        if icc { Self::Srgb } else { Self::AsScanned }
+    }
+}
+
 /// Pixels, row by row. What lies outside the frames or could not be read is white.
 #[must_use]
 pub struct Region {

@@ -146,7 +146,6 @@ fn blend_across(blended: &[u32], columns: &[Taps<'_>], targets: &mut [[u32; 4]])
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::slide::WHITE;
@@ -192,7 +191,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(crate::seeded(48))]
 
         #[test]
         fn each_pixel_is_the_mean_of_the_area_under_it(source in noise(), scale in (scale(), scale())) {

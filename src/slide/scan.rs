@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 
 use super::{HeaderError, Instance, Role, Slide};
 use crate::dicom::DicomFile;
+use crate::dicom::encoding::PREAMBLE_BYTES;
+use crate::disk;
 
 #[derive(Debug, Default)]
 pub struct Scan {
@@ -28,7 +30,7 @@ pub fn scan(paths: &[impl AsRef<Path>]) -> Scan {
     while let Some(path) = waiting.pop() {
         let read = match path.canonicalize().map(|real| visited.insert(real)) {
             Ok(false) => continue,
-            Ok(true) if path.is_dir() => match entries(&path) {
+            Ok(true) if path.is_dir() => match disk::list(&path) {
                 Ok(entries) => {
                     waiting.extend(entries.into_iter().rev());
                     continue;
@@ -56,13 +58,6 @@ pub fn scan(paths: &[impl AsRef<Path>]) -> Scan {
     scan
 }
 
-fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut paths =
-        folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    paths.sort();
-    Ok(paths)
-}
-
 fn is_copy(a: &Instance, b: &Instance) -> bool {
     let digest = |instance: &Instance| DicomFile::dataset_digest(&instance.path).ok();
     a.header == b.header && digest(a).is_some_and(|first| Some(first) == digest(b))
@@ -88,7 +83,7 @@ fn is_failed_copy(path: &Path) -> bool {
 /// A preamble is zeros, or a TIFF header and zeros. A copy that failed stops within it, or leaves
 /// zeros where "DICM" should follow.
 fn ends_in_preamble(path: &Path) -> io::Result<bool> {
-    const PREAMBLE_AND_PREFIX_BYTES: usize = 132;
+    const PREAMBLE_AND_PREFIX_BYTES: usize = PREAMBLE_BYTES + 4;
     let mut start = Vec::new();
     File::open(path)?.take(PREAMBLE_AND_PREFIX_BYTES as u64).read_to_end(&mut start)?;
     let is_cut = start.len() < PREAMBLE_AND_PREFIX_BYTES && start.contains(&0);

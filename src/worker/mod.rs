@@ -16,14 +16,12 @@ use uuid::Uuid;
 
 use crate::bundle::{Bundle, BundleError, Location};
 use crate::cluster::{self, BrokerError, Link, Presence, Queue, SetupError, Stocked};
-use crate::config::Name;
+use crate::config::{Name, WorkerConfig};
 use crate::runner::{RunError, Runner};
 use crate::sync::lock;
 use attempt::{Aftermath, Attempt};
 use pulse::Pulse;
 use scratch::Scratch;
-
-pub type Config = crate::config::WorkerConfig<crate::engine::Settings>;
 
 /// Until the first job brings its node's own.
 const FIRST_STALL_LIMIT: Duration = Duration::from_secs(600);
@@ -48,7 +46,7 @@ pub enum WorkerError {
 
 /// Has loaded its networks, and has called nobody yet.
 pub struct Worker {
-    config: Config,
+    config: WorkerConfig,
     pulse: Arc<Pulse>,
     runner: Runner,
     /// What the analysis process has printed, and nobody has been told.
@@ -64,7 +62,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(config: Config) -> Result<Self, WorkerError> {
+    pub fn new(config: WorkerConfig) -> Result<Self, WorkerError> {
         let link = Link::new(&config.cluster, &config.folder)?;
         let host =
             || Name::try_from(rustix::system::uname().nodename().to_string_lossy().to_string());

@@ -1,10 +1,10 @@
 //! The worker's folder. On Linux a slide lies there in files that have no name, which the system
 //! frees however the worker ends. The analysis process reaches them through /proc.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 use crate::bundle::{Bundle, Location};
 use crate::dicom::Sha256;
+use crate::disk;
 
 const PREFIX: &str = "fimbria-worker-";
 
@@ -26,7 +27,7 @@ impl Scratch {
     /// Clears away what workers that were killed have left.
     pub fn new(root: &Path) -> io::Result<Self> {
         let named = |error: io::Error| io::Error::other(format!("{}: {error}", root.display()));
-        DirBuilder::new().recursive(true).mode(0o700).create(root).map_err(named)?;
+        disk::make_private_folder(root).map_err(named)?;
         let turn = File::open(root).map_err(named)?;
         turn.lock()?;
         for entry in fs::read_dir(root)? {

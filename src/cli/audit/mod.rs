@@ -102,10 +102,7 @@ fn unseen(cause: impl std::fmt::Display) -> Failure {
 }
 
 fn with_progress<T>(work: impl FnOnce(OnProgress<'_>) -> T) -> Result<T, Failure> {
-    let bar = super::analyze::progress_bar(String::new())?;
-    let done = work(&|progress| super::analyze::show(&bar, progress));
-    bar.finish_and_clear();
-    Ok(done)
+    super::progress::in_percent(String::new(), work)
 }
 
 fn log(out: &mut impl Write, ledger: &mut Ledger, mut after: i64, json: bool) -> io::Result<()> {

@@ -1,18 +1,17 @@
 //! The options that name an archive's DICOMweb service, and a period.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use jiff::tz::TimeZone;
 
 use crate::cli::Failure;
-use crate::config::{Destination, Link};
+use crate::config::{self, Config, Destination, Link};
 use crate::net::dicomweb::Peer;
-use crate::net::{ClientTls, TlsFiles, Token};
-use crate::node::Config;
+use crate::net::{ClientTls, Token};
 use crate::verify::{Dates, Period};
 
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(next_help_heading = "The archive")]
 pub struct Service {
     /// One of the node's destinations [default: the only one]
@@ -69,16 +68,11 @@ impl Service {
     }
 
     fn peer_at(&self, url: &str) -> Result<Peer, Failure> {
-        let token = self.token_file.as_ref().map(|path| {
-            Token::read(path)
-                .map_err(|cause| Failure::usage(format!("{}: {cause}", path.display())))
-        });
         let tls = self.trusted.clone().map(|trusted| {
             let (certificate, key) = (self.certificate.clone(), self.key.clone());
-            let files = TlsFiles { certificate, key, trusted: Some(trusted) };
-            ClientTls::load(&files, self.server_name.as_deref()).map_err(Failure::usage)
+            config::ClientTls { trusted, certificate, key, server_name: self.server_name.clone() }
         });
-        Ok(Peer { token: token.transpose()?, tls: tls.transpose()?, ..Peer::new(url) })
+        peer(url, self.token_file.as_deref(), tls.as_ref(), Path::new(""))
     }
 }
 
@@ -89,16 +83,22 @@ fn peer_of(destination: &Destination, config: &Config) -> Result<Peer, Failure> 
             "destination {name:?} takes C-STORE: give its DICOMweb root with --url"
         )));
     };
-    let (tls, path) = (destination.tls.as_ref(), |file: &PathBuf| config.path(file));
-    let service = Service {
-        token_file: token_file.as_ref().map(path),
-        trusted: tls.map(|tls| path(&tls.trusted)),
-        certificate: tls.and_then(|tls| tls.certificate.as_ref().map(path)),
-        key: tls.and_then(|tls| tls.key.as_ref().map(path)),
-        server_name: tls.and_then(|tls| tls.server_name.clone()),
-        ..Service::default()
-    };
-    service.peer_at(url)
+    peer(url, token_file.as_deref(), destination.tls.as_ref(), config.folder())
+}
+
+/// Paths start at `folder`.
+fn peer(
+    url: &str,
+    token_file: Option<&Path>,
+    tls: Option<&config::ClientTls>,
+    folder: &Path,
+) -> Result<Peer, Failure> {
+    let token = token_file.map(|file| folder.join(file));
+    let token =
+        token.map(|path| Token::read(&path).map_err(Failure::usage_at(&path))).transpose()?;
+    let tls =
+        tls.map(|it| ClientTls::configured(it, folder).map_err(Failure::usage)).transpose()?;
+    Ok(Peer { token, tls, ..Peer::new(url) })
 }
 
 #[derive(Args)]

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::{Failure, Named, sample, slides_in, with_progress};
-use crate::bundle::Bundle;
+use super::{Failure, Named, progress, sample, slides_in};
+use crate::cli::input;
 use crate::cli::output::{self, printable};
 use crate::engine::Settings;
 use crate::model::bench::{self, Speed, Supposed};
@@ -40,7 +40,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let Arguments { named, slides, slide_mm2, gate_share, seconds, json, settings } = arguments;
-    let bundle = Bundle::load(&named.location()).map_err(Failure::usage)?;
+    let bundle = input::bundle(&named.bundle)?;
     let title = format!("Bundle {} {}", bundle.manifest().name, bundle.manifest().version);
     let slides = slides_in(&slides)?;
     let speed = if slides.is_empty() {
@@ -48,7 +48,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         let supposed = Supposed { slide_mm2: slide_mm2.unwrap_or(USUAL_SLIDE_MM2), gate_share };
         bench::networks(&bundle, settings, &sample, Duration::from_secs_f64(seconds), supposed)
     } else {
-        with_progress(|bar| bench::slides(bundle, settings, &slides, slide_mm2, bar))?
+        progress::counted(|bar| bench::slides(bundle, settings, &slides, slide_mm2, bar))?
     };
     let speed = speed.map_err(Failure::usage)?;
     speed.advice.iter().for_each(|advice| eprintln!("{advice}"));

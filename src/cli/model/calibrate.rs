@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use super::{Failure, sample, say, show, slides_in, warn, with_progress};
+use super::{Failure, progress, sample, say, show, slides_in, warn};
 use crate::bundle::{Bundle, Location};
 use crate::engine::{Engine, Settings};
 use crate::model::answer;
@@ -38,7 +38,7 @@ pub fn run(Arguments { bundle: folder, slides, settings }: Arguments) -> Result<
     if !slides.is_empty() {
         let threads = settings.thread_count();
         let calibration =
-            with_progress(|bar| limits::calibrate(manifest, &engine, &slides, threads, bar))?;
+            progress::counted(|bar| limits::calibrate(manifest, &engine, &slides, threads, bar))?;
         let calibration = calibration.map_err(Failure::usage)?;
         print(&calibration);
         draft.set_limits(&calibration.limits);

@@ -6,19 +6,16 @@ mod import;
 mod show;
 mod verify;
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
-use indicatif::{ProgressBar, ProgressStyle};
 use tempfile::TempDir;
 
-use super::Failure;
 use super::output::printable;
+use super::{Failure, input, progress};
 use crate::bundle::Location;
 use crate::demo;
-use crate::job::Progress;
 use crate::slide::{self, Slide};
 
 #[derive(Args)]
@@ -50,7 +47,7 @@ struct Named {
 
 impl Named {
     fn location(&self) -> Location {
-        Location::named(&self.bundle, Path::new(""))
+        input::location(&self.bundle)
     }
 }
 
@@ -73,32 +70,15 @@ fn sample() -> Result<(Slide, TempDir), Failure> {
 
 /// Figures from some of the slides would pass for figures from all, so a bad file is an error.
 fn slides_in(paths: &[PathBuf]) -> Result<Vec<Slide>, Failure> {
-    let refusal = |path: &Path, cause: &dyn std::fmt::Display| {
-        Failure::usage(printable(&format!("{}: {cause}", path.display())))
-    };
-    for path in paths {
-        fs::metadata(path).map_err(|cause| refusal(path, &cause))?;
+    if paths.is_empty() {
+        return Ok(Vec::new());
     }
-    let scan = slide::scan(paths);
-    if let Some((path, cause)) = scan.unreadable.first() {
-        return Err(refusal(path, cause));
+    input::require_paths(paths)?;
+    let scan = input::scan(paths)?;
+    match scan.unreadable.first() {
+        Some((path, cause)) => Err(Failure::usage_at(path)(cause)),
+        None => Ok(scan.slides),
     }
-    if scan.slides.is_empty() && !paths.is_empty() {
-        return Err(Failure::usage("found no DICOM whole-slide image in the paths given"));
-    }
-    Ok(scan.slides)
-}
-
-fn with_progress<T>(work: impl FnOnce(&(dyn Fn(Progress<'_>) + Sync)) -> T) -> Result<T, Failure> {
-    let style = ProgressStyle::with_template("{msg:20!} {wide_bar} {pos}/{len} {eta:>4}")?;
-    let bar = ProgressBar::new(1).with_style(style);
-    let done = work(&|Progress { step, done, total }| {
-        bar.set_message(step.to_owned());
-        bar.set_length(total);
-        bar.set_position(done);
-    });
-    bar.finish_and_clear();
-    Ok(done)
 }
 
 fn say(line: &str) {

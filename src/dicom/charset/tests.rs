@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -68,7 +67,7 @@ fn what_is_not_text_in_the_declared_set_is_not_guessed() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::seeded(256))]
 
     /// The second bytes of these kanji and kana include `^`, `=` and the backslash.
     #[test]

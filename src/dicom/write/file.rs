@@ -9,15 +9,12 @@ use dicom_dictionary_std::{tags, uids};
 
 use super::data_set::{DataSet, Value, vr_of};
 use super::value::{Repertoire, fitted};
+use crate::dicom::encoding::{ITEM, ITEM_END, PREAMBLE_BYTES, SEQUENCE_END, UNDEFINED_LENGTH};
+use crate::dicom::encoding::{has_long_length, tag_bytes};
 use crate::dicom::uid::{IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME};
 
 /// The longest value that a 32-bit length can state.
 pub const MAX_PIXEL_DATA_BYTES: u64 = UNDEFINED_LENGTH as u64 - 1;
-
-const UNDEFINED_LENGTH: u32 = u32::MAX;
-const ITEM: Tag = Tag(0xFFFE, 0xE000);
-const ITEM_END: Tag = Tag(0xFFFE, 0xE00D);
-const SEQUENCE_END: Tag = Tag(0xFFFE, 0xE0DD);
 
 /// A file that has all its elements but Pixel Data.
 #[must_use = "the file is whole only once it is finished"]
@@ -38,7 +35,7 @@ impl Part10File {
         };
         let mut encoder = Encoder { repertoire, streamed: &mut streamed };
         let mut writer = BufWriter::with_capacity(1 << 18, File::create(path)?);
-        writer.write_all(&[0; 128])?;
+        writer.write_all(&[0; PREAMBLE_BYTES])?;
         writer.write_all(b"DICM")?;
 
         let copied = |tag| data_set.value(tag).unwrap_or_default();
@@ -151,10 +148,9 @@ fn element(out: &mut dyn Write, tag: Tag, vr: VR, value: &[u8]) -> io::Result<()
 }
 
 fn header(out: &mut dyn Write, tag: Tag, vr: VR, length: u32) -> io::Result<()> {
-    use VR::{OB, OD, OF, OL, OV, OW, SQ, SV, UC, UN, UR, UT, UV};
     out.write_all(&tag_bytes(tag))?;
     out.write_all(&vr.to_bytes())?;
-    if matches!(vr, OB | OD | OF | OL | OV | OW | SQ | SV | UC | UN | UR | UT | UV) {
+    if has_long_length(vr) {
         out.write_all(&[0; 2])?;
         out.write_all(&length.to_le_bytes())
     } else {
@@ -167,10 +163,6 @@ fn header(out: &mut dyn Write, tag: Tag, vr: VR, length: u32) -> io::Result<()> 
 fn marker(out: &mut dyn Write, tag: Tag, length: u32) -> io::Result<()> {
     out.write_all(&tag_bytes(tag))?;
     out.write_all(&length.to_le_bytes())
-}
-
-fn tag_bytes(Tag(group, element): Tag) -> [u8; 4] {
-    (u32::from(element) << 16 | u32::from(group)).to_le_bytes()
 }
 
 fn stated(tag: Tag, length: usize) -> io::Result<u32> {

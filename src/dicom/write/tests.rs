@@ -21,11 +21,7 @@ fn a_decimal_string_keeps_what_fits() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::seeded(256))]
 
     #[test]
     fn any_number_fits_16_characters(mantissa in -10.0..10.0f64, exponent in -20..20) {

@@ -12,7 +12,7 @@ use multer::Multipart;
 
 use super::peer::Chunks;
 use super::{AskError, DICOM, MAX_HELD_BYTES, Peer, boundary};
-use crate::net::elements::is_uid;
+use crate::dicom::uid;
 
 const ONE_INSTANCE: &str = "one whole instance in multipart/related";
 
@@ -54,7 +54,7 @@ impl Peer {
 
 /// Only digits and dots go into a URL.
 pub(super) fn checked(uid: &str) -> Result<&str, AskError> {
-    if is_uid(uid) { Ok(uid) } else { Err(AskError::NotAUid(uid.into())) }
+    if uid::is_tolerable(uid) { Ok(uid) } else { Err(AskError::NotAUid(uid.into())) }
 }
 
 /// Whether the body was one part, and ended properly.

@@ -9,7 +9,7 @@ use crate::net::{Failure, Offer, Status};
 pub const C_STORE: u16 = 0x0001;
 pub const C_ECHO: u16 = 0x0030;
 pub const N_EVENT_REPORT: u16 = 0x0100;
-pub const N_ACTION: u16 = 0x0130;
+const N_ACTION: u16 = 0x0130;
 /// Set in the Command Field of a response.
 pub const RESPONSE: u16 = 0x8000;
 

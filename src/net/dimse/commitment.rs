@@ -7,7 +7,8 @@ use dicom_dictionary_std::{tags, uids};
 use super::command::Command;
 use super::link::Link;
 use super::negotiation::Context;
-use crate::net::elements::{Elements, ITEM, Vr, implicit};
+use crate::dicom::encoding::ITEM;
+use crate::net::elements::{Elements, Vr, implicit};
 use crate::net::{CommitmentReport, Failure, Reference, Status};
 
 /// Room for 100,000 instances.

@@ -9,7 +9,8 @@ use dicom_parser::dataset::LazyDataToken as Token;
 use dicom_parser::dataset::lazy_read::LazyDataSetReader;
 use dicom_transfer_syntax_registry::entries::EXPLICIT_VR_LITTLE_ENDIAN;
 
-use crate::net::elements::{ITEM, ITEM_END, SEQUENCE_END, UNDEFINED_LENGTH, implicit_header};
+use crate::dicom::encoding::{ITEM, ITEM_END, SEQUENCE_END, UNDEFINED_LENGTH};
+use crate::net::elements::implicit_header;
 
 /// Values are copied byte for byte. Headers shrink, so sequences and items lose their stated
 /// lengths, and group lengths are dropped.

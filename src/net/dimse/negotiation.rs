@@ -8,6 +8,7 @@ use dicom_ul::pdu::{
     PresentationContextResultReason as Reason, RequestorRoles, UserVariableItem,
 };
 
+use crate::dicom::encoding::EXPLICIT_VR_BIG_ENDIAN;
 use crate::dicom::uid::{IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME};
 use crate::net::intake::{is_storage_class, takes_syntax};
 use crate::net::{Denial, Syntaxes};
@@ -16,7 +17,6 @@ pub const DEFAULT_MAX_PDU_BYTES: u32 = 1 << 20;
 
 const APPLICATION_CONTEXT: &str = "1.2.840.10008.3.1.1.1";
 const PROTOCOL_VERSION: u16 = 1;
-const EXPLICIT_VR_BIG_ENDIAN: &str = "1.2.840.10008.1.2.2";
 
 /// A presentation context, with one transfer syntax.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -15,8 +15,8 @@ use hyper_util::rt::TokioIo;
 use tokio_rustls::TlsAcceptor;
 
 use super::request::Store;
+use crate::dicom::uid;
 use crate::net::dicomweb::{DICOM_JSON, Io, Watchdog, asynchronous, boundary, io_error, runtime};
-use crate::net::elements::is_uid;
 use crate::net::transport::{Connection, Listener};
 use crate::net::{Credentials, Denial, Handler, ServerTls, Syntaxes, Token};
 
@@ -99,7 +99,7 @@ async fn answer(
 
     let path = head.uri.path().trim_end_matches('/');
     let path = path.strip_prefix("/dicom-web").unwrap_or(path);
-    let study_uid = path.strip_prefix("/studies/").filter(|uid| is_uid(uid));
+    let study_uid = path.strip_prefix("/studies/").filter(|uid| uid::is_tolerable(uid));
     if path != "/studies" && study_uid.is_none() {
         return plain(StatusCode::NOT_FOUND, "Post to /studies.");
     }

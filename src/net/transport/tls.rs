@@ -10,6 +10,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{CertificateError, ClientConfig, ServerConfig};
 
 use super::trust::Trust;
+use crate::config;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TlsFiles {
@@ -49,6 +50,15 @@ impl ServerTls {
         Ok(Self(Arc::new(builder.with_single_cert(chain, key)?)))
     }
 
+    /// Paths start at `folder`.
+    pub fn configured(stated: &config::ServerTls, folder: &Path) -> Result<Self, TlsError> {
+        Self::load(&TlsFiles {
+            certificate: Some(folder.join(&stated.certificate)),
+            key: Some(folder.join(&stated.key)),
+            trusted: stated.trusted.as_ref().map(|file| folder.join(file)),
+        })
+    }
+
     pub fn config(&self) -> Arc<ServerConfig> {
         self.0.clone()
     }
@@ -77,6 +87,16 @@ impl ClientTls {
         // handshake unless they have set a session context.
         config.resumption = rustls::client::Resumption::disabled();
         Ok(Self { config: Arc::new(config), server_name: server_name.map(name).transpose()? })
+    }
+
+    /// Paths start at `folder`.
+    pub fn configured(stated: &config::ClientTls, folder: &Path) -> Result<Self, TlsError> {
+        let files = TlsFiles {
+            certificate: stated.certificate.as_ref().map(|file| folder.join(file)),
+            key: stated.key.as_ref().map(|file| folder.join(file)),
+            trusted: Some(folder.join(&stated.trusted)),
+        };
+        Self::load(&files, stated.server_name.as_deref())
     }
 
     pub fn config(&self) -> Arc<ClientConfig> {

@@ -12,6 +12,7 @@ use super::{Dispatch, Part};
 use crate::cluster::parcel::{self, Label, ParcelError};
 use crate::cluster::{Answer, Ending, Order};
 use crate::dicom::Sha256;
+use crate::disk;
 use crate::findings::Outcome;
 use crate::job::Job;
 use crate::ledger::{Failures, Result};
@@ -165,7 +166,7 @@ fn adopt(job: &Job, folder: &Path) -> io::Result<Outcome> {
     {
         return Err(io::Error::other(format!("{} is missing", file.name)));
     }
-    names.iter().try_for_each(|name| File::open(folder.join(name))?.sync_all())?;
+    names.iter().try_for_each(|name| disk::sync(&folder.join(name)))?;
     outcome.write(folder)?;
     Ok(outcome)
 }

@@ -75,8 +75,7 @@ impl Series {
         holds: &str,
     ) -> DataSet {
         let (inputs, manifest) = (common.inputs, common.inputs.manifest);
-        let threshold = manifest.threshold_of(&finding.name);
-        let category = if threshold.is_some() { codes::ABNORMAL_STRUCTURE } else { codes::TISSUE };
+        let category = codes::category(manifest.threshold_of(&finding.name));
         let colour = colour::cielab(colour::of(finding, manifest));
         let group = DataSet::new()
             .integer(tags::ANNOTATION_GROUP_NUMBER, number)

@@ -6,11 +6,11 @@ mod asap;
 mod geojson;
 
 use std::borrow::Cow;
-use std::fs::File;
-use std::io::{self, BufWriter};
+use std::io;
 use std::path::Path;
 
 use super::{Inputs, colour};
+use crate::disk;
 use crate::findings::{ASAP_FILE, Cause, GEOJSON_FILE, Object, ResultFile, ResultKind};
 use crate::geometry::{MatrixPoint, Placement, SlidePointMm, ring};
 use crate::slide::{Level, Rgb};
@@ -31,7 +31,7 @@ struct Shape<'a> {
     placement: Placement,
 }
 
-type Writer = fn(&Inputs<'_>, &[Shape<'_>], &mut BufWriter<File>) -> io::Result<()>;
+type Writer = fn(&Inputs<'_>, &[Shape<'_>], &mut disk::Writer<'_>) -> io::Result<()>;
 
 /// Nothing for a slide that was not assessed: an empty file would look like an all-clear.
 pub fn write(inputs: &Inputs<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> {
@@ -65,13 +65,13 @@ pub fn write(inputs: &Inputs<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> 
     }
 
     let formats: [(_, _, Writer); 2] = [
-        (GEOJSON_FILE, ResultKind::Geojson, geojson::write),
-        (ASAP_FILE, ResultKind::Asap, asap::write),
+        (GEOJSON_FILE, ResultKind::Geojson, |inputs, shapes, out| {
+            geojson::write(inputs, shapes, out)
+        }),
+        (ASAP_FILE, ResultKind::Asap, |inputs, shapes, out| asap::write(inputs, shapes, out)),
     ];
     let written = in_parallel(formats, |(name, kind, write)| {
-        let mut file = BufWriter::with_capacity(1 << 18, File::create(folder.join(name))?);
-        write(inputs, &shapes, &mut file)?;
-        file.into_inner()?.sync_all()?;
+        disk::write(&folder.join(name), |out| write(inputs, &shapes, out))?;
         Ok(ResultFile { name: name.into(), kind, dicom: None })
     });
     written.into_iter().collect()

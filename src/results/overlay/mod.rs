@@ -7,12 +7,12 @@ mod page;
 pub mod sheet;
 mod tissue;
 
-use std::fs::File;
-use std::io::{self, BufWriter};
+use std::io;
 use std::path::Path;
 
 use super::{Inputs, colour, description};
 use crate::bundle::FindingKind;
+use crate::disk;
 use crate::findings::{OVERLAY_FILE, Overview, ResultFile, ResultKind, Verdict};
 use crate::slide::Rgb;
 use canvas::Canvas;
@@ -90,15 +90,15 @@ fn save<'a>(
     texts: impl Iterator<Item = (&'a str, String)>,
     path: &Path,
 ) -> io::Result<()> {
-    let mut file = BufWriter::new(File::create(path)?);
-    let mut encoder = png::Encoder::new(&mut file, canvas.bounds.width, canvas.bounds.height);
-    encoder.set_color(png::ColorType::Rgb);
-    encoder.set_compression(png::Compression::Fast);
-    for (keyword, text) in texts {
-        encoder.add_itxt_chunk(keyword.into(), text)?;
-    }
-    let mut writer = encoder.write_header()?;
-    writer.write_image_data(canvas.pixels.as_flattened())?;
-    writer.finish()?;
-    file.into_inner()?.sync_all()
+    disk::write(path, |out| {
+        let mut encoder = png::Encoder::new(out, canvas.bounds.width, canvas.bounds.height);
+        encoder.set_color(png::ColorType::Rgb);
+        encoder.set_compression(png::Compression::Fast);
+        for (keyword, text) in texts {
+            encoder.add_itxt_chunk(keyword.into(), text)?;
+        }
+        let mut writer = encoder.write_header()?;
+        writer.write_image_data(canvas.pixels.as_flattened())?;
+        Ok(writer.finish()?)
+    })
 }

@@ -186,7 +186,7 @@ impl Series<'_> {
             Kind::Binary => meaning.clone(),
             Kind::Fractional => format!("Probability: {meaning}"),
         };
-        let category = if threshold.is_some() { codes::ABNORMAL_STRUCTURE } else { codes::TISSUE };
+        let category = codes::category(threshold);
         let algorithm = parameters::algorithm_identification(inputs);
         let segment = DataSet::new()
             .integer(tags::SEGMENT_NUMBER, SEGMENT_NUMBER)
