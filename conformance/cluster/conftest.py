@@ -1,11 +1,9 @@
-from itertools import count
-
 import pytest
 
 from cluster.pool import Pool, build_slow_network
 from cluster.servers import Broker, Folder, SeaweedFS
-from node.pacs import Archive
-from node.samples import small_bundle, small_slide
+from node.conftest import archive, new_slide  # noqa: F401
+from node.samples import small_bundle
 from wire.certificates import Pki
 
 
@@ -40,13 +38,7 @@ def store(request, tmp_path):
 
 
 @pytest.fixture
-def archive():
-    with Archive() as running:
-        yield running
-
-
-@pytest.fixture
-def pool(tmp_path, store, model, slow_network, archive):
+def pool(tmp_path, store, model, slow_network, archive):  # noqa: F811
     with (
         Broker(tmp_path / "broker", "--trace") as broker,
         Pool(tmp_path, broker, store, model, slow_network) as pool,
@@ -54,10 +46,3 @@ def pool(tmp_path, store, model, slow_network, archive):
         yield pool
     for worker in pool.workers:
         assert "panicked at" not in worker.log_text()
-
-
-@pytest.fixture
-def new_slide(tmp_path):
-    """Writes a slide. Its arguments are those of `small_slide`."""
-    numbers = count()
-    return lambda *what, **how: small_slide(tmp_path / f"slide-{next(numbers)}", *what, **how)

@@ -4,23 +4,11 @@ import pytest
 
 from console.client import Console
 from console.samples import case_slide
-from node.pacs import Archive
-from node.samples import small_bundle
-
-
-@pytest.fixture(scope="session")
-def model(tmp_path_factory):
-    return small_bundle(tmp_path_factory.mktemp("small-bundle"), stains=["H&E"])
+from node.conftest import archive, model  # noqa: F401
 
 
 @pytest.fixture
-def archive():
-    with Archive() as running:
-        yield running
-
-
-@pytest.fixture
-def new_console(tmp_path, model, archive):
+def new_console(tmp_path, model, archive):  # noqa: F811
     """Makes a node with a console. Its keywords are those of `Node`."""
     return lambda model=model, **tables: Console(tmp_path / "node", model, archive.port, **tables)
 
