@@ -20,11 +20,12 @@ follow 2
 [ "$(systemctl is-enabled fimbria) $(systemctl is-active fimbria)" = "disabled inactive" ]
 node check | grep 'runs on onnxruntime'
 fimbria tokens add root && exit 1
-systemd-analyze verify --man=no fimbria.service fimbria-worker.service
+systemd-analyze verify fimbria.service fimbria-worker.service
 systemd-analyze security fimbria.service fimbria-worker.service | grep Overall
 man --where fimbria-restore
 follow 3
-eventually curl --fail --silent localhost:8042/system
+eventually curl --fail --silent --output /dev/null localhost:8042/system
+storescu --propose-jpeg8 localhost 4242 /usr/share/fimbria/sample-slide/level-4.dcm && exit 1
 follow 4
 follow 5
 eventually is_done
@@ -40,10 +41,29 @@ install -d -o fimbria -g fimbria -m 700 /mnt/backup/fimbria
 head=$(node backup /mnt/backup/fimbria | grep --only-matching '[0-9]*:.*')
 systemctl stop fimbria
 mv /var/lib/fimbria/data /mnt/aside
-node restore /mnt/backup/fimbria --without-archive
+sudo -u fimbria /usr/share/fimbria/orthanc/ask-orthanc export-reports /var/lib/fimbria/exported
+node restore /mnt/backup/fimbria --reports /var/lib/fimbria/exported
 systemctl start fimbria
-eventually /usr/share/fimbria/orthanc/send-again 2000-01-01
+eventually /usr/share/fimbria/orthanc/ask-orthanc send-again --since 2000-01-01
 node audit verify --head "$head"
+
+: A worker
+systemd-run nats-server --addr 127.0.0.1 --jetstream --store_dir /tmp/queue
+install -d -o fimbria -g fimbria -m 700 /srv/store
+printf 'scratch_dir = "/var/cache/fimbria-worker"\nmodels = ["demo"]\n' >/etc/fimbria/worker.toml
+printf '[cluster.broker]\nurl = "nats://127.0.0.1:4222"\n[cluster.store]\nfolder = "/srv/store"\n' |
+    tee --append /etc/fimbria/{fimbria,worker}.toml
+for folder in /run/systemd/system/fimbria{,-worker}.service.d; do
+    mkdir -p "$folder"
+    printf '[Service]\nReadWritePaths=/srv/store\n' >"$folder/store.conf"
+done
+systemctl daemon-reload
+eventually node worker --config /etc/fimbria/worker.toml --check
+systemctl restart fimbria
+systemctl enable --now fimbria-worker
+node slides rerun 1
+eventually is_done
+[ "$(reports)" = 2 ]
 
 : An upgrade
 dpkg-deb --raw-extract target/debian/*.deb next
@@ -55,11 +75,12 @@ dpkg --install next.deb
 eventually curl --fail --silent localhost:8080/readyz
 grep '^send_to = \["pacs"\]' /etc/fimbria/fimbria.toml
 is_done
-[ "$(reports)" = 1 ]
+[ "$(reports)" = 2 ]
 
 : A purge, and a new start
 dpkg --remove fimbria
-[ "$(process fimbria)" = 0 ]
+[ "$(process fimbria) $(process fimbria-worker)" = "0 0" ]
+rm /etc/fimbria/worker.toml
 dpkg --purge fimbria
 [ -z "$(find /etc -name '*fimbria*')" ]
 dpkg --install target/debian/*.deb

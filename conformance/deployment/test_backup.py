@@ -3,15 +3,17 @@
 import json
 import os
 import shutil
+import sqlite3
 import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
-from node.harness import destination
+from node.harness import destination, route
 from node.pacs import predecessors, send, verdict
-from node.samples import CLEAR, LESION_AT_BOTTOM, LESION_AT_TOP
+from node.samples import CLEAR, LESION_AT_BOTTOM, LESION_AT_TOP, small_bundle
 from support.edits import everywhere
 from support.needs import fimbria_binary
 from support.orthanc import ROUTE_SLIDES, dicomweb_plugin, orthanc
@@ -183,6 +185,84 @@ def test_a_flag_from_after_the_backup_is_not_withdrawn(new_node, new_slide, arch
         send(node.port, slide.paths)
         assert node.settled()[0]["status"] == "done"
     assert len(archive.reports()) == 2 and current(archive.reports()) == [("S", "suspicious")]
+
+
+@pytest.mark.parametrize("change", ["a new version", "another name", "a version that is gone"])
+def test_a_retired_bundle_does_not_overrule_a_later_report(
+    change, new_node, new_slide, archive, backup, model, tmp_path
+):
+    """The first bundle flags the slide. The second, with which it is rerun, does not."""
+    top = {"name": "other"} if change == "another name" else {"version": "2.0.0"}
+    second = small_bundle(tmp_path / "second", {"threshold": 0.95}, **top)
+    slide = new_slide(container_id="S")
+    with new_node() as node:
+        send(node.port, slide.paths)
+        node.settled()
+        succeed(node, "backup", backup)
+        node.restart(route=[route(second)])
+        node.ask("rerun", 1)
+        node.settled()
+    before = current(archive.reports())
+    assert ("S", "not_suspicious") in before
+    restore(node, backup, archive)
+    is_gone = change == "a version that is gone"
+    node.configure(route=[route(model if is_gone else second)])
+    with node:
+        send(node.port, slide.paths)
+        (view,) = node.settled()
+    assert view["status"] == ("held" if is_gone else "done")
+    assert current(archive.reports()) == before
+    assert is_gone or "not_suspicious" in [job["verdict"] for job in view["jobs"]]
+
+
+def test_a_backup_mends_itself_and_tells_of_what_it_cannot(new_node, new_slide, backup):
+    with new_node() as node:
+        send(node.port, new_slide().paths)
+        node.settled()
+    (report,), (instance,) = node.data.glob("results/*/report.dcm"), node.spooled()
+    kept_report, kept_instance = (backup / it.relative_to(node.data) for it in (report, instance))
+    sound = report.read_bytes()
+    report.write_bytes(sound[:-2])
+    assert [node.command("backup", backup).returncode for _ in range(2)] == [1, 1]
+    report.write_bytes(sound)
+    kept_instance.write_bytes(b"")
+    succeed(node, "backup", backup)
+    assert (kept_report.read_bytes(), kept_instance.read_bytes()) == (sound, instance.read_bytes())
+
+    kept_instance.write_bytes(bytes(instance.stat().st_size))
+    report.write_bytes(sound[:-2])
+    succeed(node, "backup", backup, "--verify")
+    assert (kept_report.read_bytes(), kept_instance.read_bytes()) == (sound, instance.read_bytes())
+
+    ledger = (backup / "ledger-backup.sqlite").read_bytes()
+    with closing(sqlite3.connect(node.data / "ledger.sqlite")) as database:
+        database.executescript(
+            "DROP TRIGGER audit_is_never_changed;"
+            "UPDATE audit SET entry = replace(entry, 'new instance', 'old instance')"
+        )
+    for _ in range(2):
+        done = node.command("backup", backup)
+        assert done.returncode == 1 and "has been changed" in done.stderr
+    assert (backup / "ledger-before-break.sqlite").read_bytes() == ledger
+
+
+def test_a_restore_that_was_cut_off_is_run_again(new_node, new_slide, backup):
+    with new_node() as node:
+        send(node.port, new_slide().paths)
+        node.settled()
+    succeed(node, "backup", backup)
+    shutil.rmtree(node.data)
+    (pipe,) = backup.glob("spool/*")
+    aside = pipe.rename(backup / "aside")
+    os.mkfifo(pipe)
+    arguments = ["restore", backup, "--without-archive"]
+    command = [fimbria_binary(), *arguments, "--config", node.config_path]
+    with subprocess.Popen(command) as process, pipe.open("wb"):
+        process.kill()
+    aside.replace(pipe)
+    assert "Restore the ledger" in node.command("serve").stderr
+    succeed(node, *arguments)
+    assert len(node.spooled()) == 1 and not any(node.data.glob("scratch/*"))
 
 
 def test_a_snapshot_is_restored_with_the_reports_in_orthanc(new_node, new_slide, backup, tmp_path):

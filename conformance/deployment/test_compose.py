@@ -67,7 +67,7 @@ def command_outside(project, name, root):
     return [PROGRAMS[service["build"]["target"]](), *map(moved, service["command"])]
 
 
-@pytest.mark.parametrize("file", ["compose.yaml"])
+@pytest.mark.parametrize("file", ["compose.yaml", "compose.cluster.yaml"])
 def test_a_slide_goes_through_the_services(file, folder, tmp_path):
     loopback_only()
     assert "make-secrets" in configuration(folder / file).stderr

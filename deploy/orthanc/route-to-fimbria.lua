@@ -5,7 +5,7 @@
 --
 -- What the node did not take is sent again when another send succeeds or a series becomes stable,
 -- and from Orthanc 1.11.1 on at each "LuaHeartBeatPeriod". If Orthanc restarts before that, it
--- forgets them: use send-again.
+-- forgets them: use `ask-orthanc send-again`.
 
 local WHOLE_SLIDE_IMAGE = '1.2.840.10008.5.1.4.1.1.77.1.6'
 local underWay = {} -- The instance of each job.

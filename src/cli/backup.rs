@@ -3,17 +3,23 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{ArgGroup, Args};
+use rustix::fs::Mode;
 
 use super::Failure;
 use super::audit::Service;
 use super::output::{local_time, printable};
 use super::serve::ConfigFile;
 use super::slides::operator;
-use crate::ledger::{Event, EventKind, Holding, Ledger, LedgerError, Loss, Restore};
+use crate::ledger::{Break, Event, EventKind, Holding, Ledger, LedgerError, Loss, Restore};
 use crate::node::recovery::{self, Recovered};
 use crate::verify::archive::lost::Search;
+
+const SERIES_TO_SEND_AGAIN: &str = "send-again.txt";
+/// A source may have stored a slide well before the backup, and sent it after.
+const SENDING_DELAY: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Args)]
 pub struct BackupArguments {
@@ -21,20 +27,26 @@ pub struct BackupArguments {
     folder: PathBuf,
     #[command(flatten)]
     file: ConfigFile,
+    /// Check the hashes of the files that the backup has already, and not only their sizes
+    #[arg(long)]
+    verify: bool,
 }
 
-pub fn back_up(BackupArguments { folder, file }: BackupArguments) -> Result<ExitCode, Failure> {
+pub fn back_up(arguments: BackupArguments) -> Result<ExitCode, Failure> {
+    let BackupArguments { folder, file, verify } = arguments;
     let mut ledger = Ledger::visit(&file.load()?.data_dir)?;
     let event = Event::new(EventKind::Exported, "A backup of the data folder was begun.");
     // A full disk is a reason for a backup, and must not prevent one.
     if let Err(error) = ledger.write(|tx| tx.audit(Event { user: Some(operator()), ..event })) {
         eprintln!("The audit log does not record this backup: {error}");
     }
-    let copied = ledger.back_up(&std::path::absolute(&folder)?)?;
+    let copied = ledger.back_up(&std::path::absolute(&folder)?, verify)?;
     let (folder, new_mb) = (folder.display(), copied.new_bytes.div_ceil(1_000_000));
     println!("Backed up to {folder}, with {new_mb} MB of new files.");
-    println!("The audit log's head is {}", copied.head);
-    Ok(if report(&copied.losses) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    if let Ok(head) = &copied.head {
+        println!("The audit log's head is {head}");
+    }
+    Ok(report(&copied.losses, copied.head.err()))
 }
 
 #[derive(Args)]
@@ -57,11 +69,12 @@ pub struct RestoreArguments {
 pub fn restore(arguments: RestoreArguments) -> Result<ExitCode, Failure> {
     let RestoreArguments { folder, file, reports, without_archive, service } = arguments;
     let config = file.load()?;
+    rustix::process::umask(Mode::RWXG | Mode::RWXO);
     let archive = service.is_named().then(|| service.peer(Some(&config))).transpose()?;
     let mut restore = Restore::begin(&folder, &config.data_dir)?;
     let (taken, since, chain) = restore.ledger.read(|tx| {
         let (taken, since) = (recovery::backup_time(tx)?, recovery::earliest_lost_time(tx)?);
-        Ok::<_, LedgerError>((local_time(taken), since, tx.verify_audit(None)?))
+        Ok::<_, LedgerError>((taken, since, tx.verify_audit(None)?))
     })?;
     if archive.is_none() && reports.is_empty() && !without_archive {
         return Err(Failure::usage(format!(
@@ -84,10 +97,20 @@ pub fn restore(arguments: RestoreArguments) -> Result<ExitCode, Failure> {
         Holding::Instance(slide, _) => Some(slide),
         _ => None,
     }));
-    restore.ledger.write(|tx| damaged.iter().try_for_each(|it| recovery::lose_pixels(tx, *it)))?;
+    restore.ledger.write(|tx| {
+        for slide in damaged {
+            let instances = tx.instances_of(slide)?;
+            search.series.extend(instances.iter().map(|it| it.header().series_uid.clone()));
+            recovery::lose_pixels(tx, slide)?;
+        }
+        Ok::<_, LedgerError>(())
+    })?;
+    let list = config.data_dir.join(SERIES_TO_SEND_AGAIN);
+    let lines = String::from_iter(search.series.iter().map(|uid| printable(uid) + "\n"));
+    std::fs::write(&list, lines).map_err(|cause| format!("{}: {cause}", list.display()))?;
     restore.finish()?;
 
-    println!("Restored {} as it was at {taken}.", config.data_dir.display());
+    println!("Restored {} as it was at {}.", config.data_dir.display(), local_time(taken));
     if !without_archive {
         println!("Reports from after the backup, which new ones will supersede: {lost_reports}.");
     }
@@ -99,16 +122,18 @@ pub fn restore(arguments: RestoreArguments) -> Result<ExitCode, Failure> {
         println!("Tokens to make anew: {}.", printable(&revoked_tokens.join(", ")));
     }
     println!(
-        "Start the node. Then have each source send again all that it has sent since {taken}."
+        "Start the node. Then have each source send again the slides that it has stored since {}, \
+         and the series in {}.",
+        local_time(taken.minus(SENDING_DELAY)),
+        list.display()
     );
-    if let Err(fault) = &chain {
-        eprintln!("The backup's audit log is broken: {fault}.");
-    }
-    Ok(if report(&losses) && chain.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(report(&losses, chain.err()))
 }
 
-/// Returns whether there are none.
-fn report(losses: &[Loss]) -> bool {
+fn report(losses: &[Loss], fault: Option<Break>) -> ExitCode {
+    if let Some(fault) = &fault {
+        eprintln!("The audit log is broken: {fault}.");
+    }
     for Loss { holding, path } in losses {
         let what = match holding {
             Holding::Instance(slide, _) => format!("An instance of slide {slide}"),
@@ -117,5 +142,5 @@ fn report(losses: &[Loss]) -> bool {
         };
         eprintln!("{what} is missing or damaged, and was left out: {}", path.display());
     }
-    losses.is_empty()
+    if losses.is_empty() && fault.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

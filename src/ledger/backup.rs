@@ -12,10 +12,14 @@ use rusqlite::{Connection, OpenFlags};
 use tempfile::TempDir;
 
 use super::folder::{at, list, make_private_folder, open_private};
-use super::holdings::{Holding, Loss};
-use super::{DataFolder, Head, Ledger, LedgerError, Tx};
+use super::holdings::{Copier, Holding, Loss, copy_file};
+use super::{Break, DataFolder, Head, Ledger, LedgerError, Tx};
 
 const LEDGER_COPY: &str = "ledger-backup.sqlite";
+/// The last one from before the audit log was found broken.
+const LEDGER_BEFORE_BREAK: &str = "ledger-before-break.sqlite";
+/// Starts the name of the folder in scratch that tells of a restore which was cut off.
+const RESTORING: &str = "restore-";
 /// Also tells a backup that was never finished from a folder of other files.
 const LOCK: &str = "backup.lock";
 /// Each round copies only what came during the last, so the second is usually the final one.
@@ -42,18 +46,19 @@ pub enum BackupError {
     NotEmpty(PathBuf),
 }
 
-type Result<T> = std::result::Result<T, BackupError>;
+type Result<T, E = BackupError> = std::result::Result<T, E>;
 
 pub struct Copied {
-    pub head: Head,
+    pub head: Result<Head, Break>,
     pub new_bytes: u64,
     /// What the ledger names, and could not be copied as it should be.
     pub losses: Vec<Loss>,
 }
 
 impl Ledger {
-    /// Makes `to` a backup of this moment, copying only what it lacks.
-    pub fn back_up(&mut self, to: &Path) -> Result<Copied> {
+    /// Makes `to` a backup of this moment, copying only what it lacks. With `verify` it checks
+    /// the hashes of what it has, and otherwise the sizes.
+    pub fn back_up(&mut self, to: &Path, verify: bool) -> Result<Copied> {
         let (_lock, backup) = (lock_backup(to)?, DataFolder::at(to));
         if let Some(head) = head_of(&to.join(LEDGER_COPY))?
             && !self.read(|tx| tx.has_passed(head))?
@@ -62,30 +67,32 @@ impl Ledger {
         }
         backup.make_subfolders()?;
 
-        let (mut new_bytes, mut losses) = (0, Vec::<Loss>::new());
-        let mut suspects = HashSet::new();
+        let (mut copier, mut suspects) =
+            (Copier::new(&self.folder, &backup, verify), HashSet::new());
         for _ in 0..MAX_ROUNDS {
-            // What was left out whole is tried again.
-            losses.retain(|loss| loss.holding.place(&backup).exists());
             let staging = backup.scratch_folder()?;
             let frozen = DataFolder::at(staging.path()).ledger();
             self.write_copy(&frozen)?;
-            let (head, holdings) = Self::visit(staging.path())?.read(|tx| {
+            let (head, holdings, losses) = Self::visit(staging.path())?.read(|tx| {
                 let holdings = tx.all_holdings()?;
-                for holding in &holdings {
-                    new_bytes += tx.copy(*holding, &self.folder, &backup, &mut losses)?;
-                }
-                Ok::<_, LedgerError>((tx.audit_head()?, holdings))
+                let losses = copier.copy(tx, &holdings)?;
+                Ok::<_, LedgerError>((tx.verify_audit(None)?, holdings, losses))
             })?;
             // The node may have let go of those files meanwhile. A later ledger tells.
             let known = suspects.len();
-            suspects.extend(losses.iter().map(|loss| loss.holding));
+            suspects.extend(losses.iter().map(|loss| loss.path.clone()));
             if suspects.len() > known {
                 continue;
             }
-            backup.keep(&frozen, &to.join(LEDGER_COPY))?;
-            backup.keep_only(&holdings.iter().map(|it| it.place(&backup)).collect())?;
-            return Ok(Copied { head, new_bytes, losses });
+            let (last, before_break) = (to.join(LEDGER_COPY), to.join(LEDGER_BEFORE_BREAK));
+            if head.is_err() && last.exists() && !before_break.exists() {
+                let copy = backup.scratch_file()?;
+                copy_file(&last, copy.path())?;
+                backup.keep(copy.path(), &before_break)?;
+            }
+            backup.keep(&frozen, &last)?;
+            backup.keep_only(&places(&holdings, &backup))?;
+            return Ok(Copied { head, new_bytes: copier.new_bytes, losses });
         }
         Err(BackupError::Outrun)
     }
@@ -97,6 +104,10 @@ impl Ledger {
         self.connection.execute("VACUUM INTO ?", [name])?;
         file.sync_all().map_err(at(path))
     }
+}
+
+fn places(holdings: &[Holding], folder: &DataFolder) -> HashSet<PathBuf> {
+    holdings.iter().map(|holding| holding.place(folder)).collect()
 }
 
 fn lock_backup(folder: &Path) -> Result<File> {
@@ -137,7 +148,7 @@ pub struct Restore {
     pub ledger: Ledger,
     from: DataFolder,
     to: DataFolder,
-    _staging: TempDir,
+    staging: TempDir,
     _lock: File,
 }
 
@@ -154,34 +165,38 @@ impl Restore {
         if is_written(&to.ledger()) || is_written(&log_of(&to.ledger())) {
             return Err(BackupError::NotEmpty(data_dir.into()));
         }
-        to.require_empty().map_err(|_| BackupError::NotEmpty(data_dir.into()))?;
+        let is_staging = |path: &PathBuf| {
+            path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(RESTORING))
+        };
+        if !list(&to.scratch()).is_ok_and(|all| all.iter().any(is_staging)) {
+            to.require_empty().map_err(|_| BackupError::NotEmpty(data_dir.into()))?;
+        }
         to.make_subfolders()?;
 
-        let staging = to.scratch_folder()?;
+        let staging = TempDir::with_prefix_in(RESTORING, to.scratch()).map_err(at(data_dir))?;
         let staged = DataFolder::at(staging.path()).ledger();
         for (from, to) in [(log_of(ledger), log_of(&staged)), (ledger.clone(), staged)] {
             if is_written(&from) {
-                super::holdings::copy_file(&from, &to)?;
+                copy_file(&from, &to)?;
             }
         }
         let ledger = Ledger::own(staging.path())?;
-        Ok(Self { ledger, from: source, to, _staging: staging, _lock: lock })
+        Ok(Self { ledger, from: source, to, staging, _lock: lock })
     }
 
     /// Copies and checks each file that the ledger names.
     pub fn copy_files(&mut self) -> Result<Vec<Loss>> {
-        let mut losses = Vec::new();
-        self.ledger.read(|tx| {
-            let mut copy = |holding: Holding| tx.copy(holding, &self.from, &self.to, &mut losses);
-            tx.all_holdings()?.into_iter().try_for_each(|holding| copy(holding).map(drop))
-        })?;
-        Ok(losses)
+        self.staging.disable_cleanup(true);
+        let mut copier = Copier::new(&self.from, &self.to, true);
+        Ok(self.ledger.read(|tx| copier.copy(tx, &tx.all_holdings()?))?)
     }
 
-    pub fn finish(self) -> Result<()> {
-        let file = self.to.scratch_file()?;
+    pub fn finish(mut self) -> Result<()> {
+        let (file, holdings) = (self.to.scratch_file()?, self.ledger.read(|tx| tx.all_holdings())?);
         self.ledger.write_copy(file.path())?;
-        Ok(self.to.keep(file.path(), &self.to.ledger())?)
+        drop(self.ledger);
+        self.to.keep(file.path(), &self.to.ledger())?;
+        Ok(self.to.keep_only(&places(&holdings, &self.to))?)
     }
 }
 

@@ -82,6 +82,10 @@ impl DataFolder {
         lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
+    pub(super) fn scratch(&self) -> PathBuf {
+        self.0.join(SCRATCH)
+    }
+
     pub(super) fn ledger(&self) -> PathBuf {
         self.0.join(LEDGER)
     }
@@ -140,7 +144,7 @@ impl DataFolder {
         Ok(())
     }
 
-    /// For a backup: removes all else from the subfolders.
+    /// For a backup or a restore: removes all else from the subfolders.
     pub(super) fn keep_only(&self, places: &HashSet<PathBuf>) -> Result<()> {
         for name in SUBFOLDERS {
             for path in list(&self.0.join(name))?.iter().filter(|path| !places.contains(*path)) {

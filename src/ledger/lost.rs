@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Result, SlideId, Task, Time, Tx};
+use crate::dicom::Sha256;
 use crate::findings::{Reference, Verdict};
 
 /// A stored format. A memo for each instance of its slide lists it.
@@ -11,6 +12,7 @@ pub struct LostReport {
     pub report: Reference,
     pub created: Time,
     pub bundle_name: String,
+    pub bundle_sha256: Sha256,
     pub verdict: Verdict,
     /// The SOP Instance UIDs of its slide.
     pub sources: Vec<String>,
@@ -35,14 +37,20 @@ impl Tx<'_> {
         Ok(is_new)
     }
 
-    /// Those on the task's slide by its bundle, oldest first. A trial has sent none.
+    /// Those on the task's slide by any version of its bundle, oldest first. A trial has sent none.
     pub fn lost_reports_of(&self, task: &Task) -> Result<Vec<LostReport>> {
+        let mut all = self.lost_reports_on(task.slide)?;
+        all.retain(|lost| lost.bundle_name == task.bundle_name && !task.is_trial());
+        Ok(all)
+    }
+
+    /// Oldest first.
+    pub fn lost_reports_on(&self, slide: SlideId) -> Result<Vec<LostReport>> {
         let sql = "SELECT sop_instance_uid FROM instance WHERE slide_id = ?";
         let mut all = Vec::<LostReport>::new();
-        for uid in self.rows(sql, [task.slide], |row| row.get::<_, String>(0))? {
+        for uid in self.rows(sql, [slide], |row| row.get::<_, String>(0))? {
             all.extend(self.memo::<Vec<_>>(&memo_name(&uid))?.unwrap_or_default());
         }
-        all.retain(|lost| lost.bundle_name == task.bundle_name && !task.is_trial());
         all.sort_by_cached_key(|lost| (lost.created, lost.report.sop_instance_uid.clone()));
         all.dedup();
         Ok(all)

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::grouping::{self, Occasion, is_level};
+use super::recovery;
 use super::rules::calm::{Readiness, Wait};
 use super::rules::choice;
 use super::rules::results::{self, Need};
@@ -19,6 +20,8 @@ const PIXELS_DELETED: &str =
     "It needs a new analysis, but its pixels have been deleted. Send the whole slide again.";
 const FLAG_NOT_MOVED: &str = "Its details were corrected, but the new analysis did not confirm \
      the flag, which stands under the old details. Look at the slide, then rerun or dismiss it.";
+const BUNDLE_LOST: &str = "Its report from before the restore is by a version of the bundle that \
+     the node no longer has. Put that into service and retry, or rerun it with today's.";
 
 /// How one bundle stands with the slide.
 enum Standing {
@@ -82,7 +85,9 @@ pub fn slide(
         if let Some(task) = task.filter(is_replaced)
             && !tx.jobs_of(task.id)?.is_empty()
         {
-            pairs.retain(|(task, _)| task.is_some());
+            let lost = tx.lost_reports_on(id)?;
+            let has_run = |it: &Wanted| lost.iter().any(|lost| lost.bundle_name == it.bundle_name);
+            pairs.retain(|(task, wanted)| task.is_some() || wanted.as_ref().is_some_and(has_run));
         }
     }
     for (task, wanted) in pairs {
@@ -160,6 +165,13 @@ impl Plan<'_> {
             None if jobs.is_empty() => return Ok(Standing::Dropped),
             // A re-run is for the bundles that have taken this one's place.
             None => task.rerun &= !self.has_route,
+        }
+        // A slide stays with the version that made its current report, in the ledger or not.
+        if let Some(lost) = recovery::standing_lost_report(tx, &task)?.filter(|_| !task.rerun) {
+            if self.shared.shelf.manifest(lost.bundle_sha256).is_err() {
+                return Ok(Standing::Held(BUNDLE_LOST.into()));
+            }
+            task.bundle_sha256 = lost.bundle_sha256;
         }
         tx.save_task(&task)?;
 

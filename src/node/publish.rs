@@ -61,7 +61,7 @@ pub fn finish(
     let current = tx.current_job(task.id)?;
 
     let standing = current.as_ref().and_then(|current| current.summary.as_ref());
-    let issue = recovery::protect_lost_flag(tx, &task, current.as_ref(), summary.verdict)?
+    let issue = recovery::issue_after_lost_report(tx, &task, summary.verdict)?
         .unwrap_or_else(|| results::issue(job.cause, standing, &summary));
     let ending = match (issue, current) {
         (Issue::Withhold(why), _) => {

@@ -6,7 +6,7 @@ use super::rules::results::Issue;
 use super::tokens::{self, TokenError};
 use crate::findings::Verdict;
 use crate::job::Job;
-use crate::ledger::{Event, EventKind, JobRecord, LostReport, Object, Result, SlideId};
+use crate::ledger::{Event, EventKind, LostReport, Object, Result, SlideId};
 use crate::ledger::{SlideState, Task, Time, Tx};
 
 const NO_PIXELS: &str = "The backup lacked its pixels. Send the whole slide again.";
@@ -115,21 +115,19 @@ pub fn cite_lost_reports(tx: &Tx<'_>, task: &Task, job: &mut Job) -> Result<()> 
     Ok(())
 }
 
-/// A lost flag is withdrawn as any other is: only by an operator's rerun that assesses the slide.
-pub fn protect_lost_flag(
-    tx: &Tx<'_>,
-    task: &Task,
-    current: Option<&JobRecord>,
-    new: Verdict,
-) -> Result<Option<Issue>> {
-    let stands = |lost: &LostReport| current.is_none_or(|job| job.created < lost.created);
-    let standing = tx.lost_reports_of(task)?.pop().filter(stands);
+/// The lost report that is the task's current one, since the ledger has none that is later.
+pub fn standing_lost_report(tx: &Tx<'_>, task: &Task) -> Result<Option<LostReport>> {
+    let Some(lost) = tx.lost_reports_of(task)?.pop() else { return Ok(None) };
+    Ok(tx.current_job(task.id)?.is_none_or(|job| job.created < lost.created).then_some(lost))
+}
+
+/// Decides where a lost report stands. If that is a flag, it is withdrawn as any other is: only by
+/// an operator's rerun that assesses the slide.
+pub fn issue_after_lost_report(tx: &Tx<'_>, task: &Task, new: Verdict) -> Result<Option<Issue>> {
+    let Some(lost) = standing_lost_report(tx, task)? else { return Ok(None) };
     let may_withdraw = task.rerun && new != Verdict::NotAssessed;
-    if standing.is_none_or(|lost| lost.verdict != Verdict::Suspicious)
-        || new == Verdict::Suspicious
-        || may_withdraw
-    {
-        return Ok(None);
+    if lost.verdict != Verdict::Suspicious || new == Verdict::Suspicious || may_withdraw {
+        return Ok(Some(Issue::Publish));
     }
     hold(tx, task.slide, FLAG_STANDS)?;
     Ok(Some(Issue::Withhold("It would withdraw a flag from before the restore.")))

@@ -1,6 +1,6 @@
 //! Finds the reports that a restored ledger lacks, in an archive or among files taken from one.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -37,6 +37,8 @@ pub struct Search {
     known: HashSet<String>,
     since: Time,
     pub found: Vec<LostReport>,
+    /// The Series Instance UIDs of their slides.
+    pub series: BTreeSet<String>,
 }
 
 impl Search {
@@ -47,7 +49,12 @@ impl Search {
             let summary = tx.job(job)?.summary;
             known.extend(summary.and_then(|it| Some(it.report()?.sop_instance_uid.clone())));
         }
-        Ok(Self { known, since: since.minus(CLOCK_MARGIN), found: Vec::new() })
+        Ok(Self {
+            known,
+            since: since.minus(CLOCK_MARGIN),
+            found: Vec::new(),
+            series: BTreeSet::new(),
+        })
     }
 
     pub fn ask(&mut self, archive: &Peer) -> Result<(), SearchError> {
@@ -96,10 +103,12 @@ impl Search {
         let created = Time(stored.parameters.created);
         if created >= self.since && self.known.insert(stored.sop_instance_uid.clone()) {
             let series_uid = stored.root.text(tags::SERIES_INSTANCE_UID);
+            self.series.extend(stored.sources().into_iter().filter_map(|it| it.series_uid));
             self.found.push(LostReport {
                 created,
                 verdict,
                 sources: stored.sources().into_iter().map(|it| it.sop_instance_uid).collect(),
+                bundle_sha256: stored.parameters.bundle.sha256,
                 bundle_name: stored.parameters.bundle.name,
                 report: Reference {
                     series_uid: series_uid.ok_or(ReadError::Lacks("Series Instance UID"))?.into(),
