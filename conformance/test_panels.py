@@ -1,6 +1,7 @@
 """Areas, structures and points on a drawn section, and the results that state them."""
 
 import csv
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,9 @@ from pydicom import dcmread
 from scipy.spatial import KDTree
 
 from support import networks, reports
+from support.bundles import write_bundle
+from support.drawing import CLEAR
+from support.edits import identity_of
 from support.panels import (
     CELLS,
     SECTION,
@@ -19,7 +23,7 @@ from support.panels import (
     points_of,
     write_panels,
 )
-from support.product import analyze
+from support.product import Result, analyze, fimbria
 from support.slides import build_slide, write_slide
 from support.validators import assert_valid
 
@@ -197,6 +201,36 @@ def test_without_the_cells_level_nothing_is_measured(analysed, panels):
     assert "0.5" in result["reason"]
 
 
+@pytest.mark.parametrize("misfit", [{"corner_mm": (20.0, 40.064)}, {"orientation": (1, 0, 0, -1)}])
+def test_a_gate_from_a_level_that_lies_elsewhere_clears_nothing(misfit, analysed, tmp_path):
+    scan = build_slide(CLEAR.render(1), 1, levels=(1, 2))
+    wider = np.pad(
+        CLEAR.render(1), ((0, 0), (64 * ("corner_mm" in misfit), 0), (0, 0)), mode="edge"
+    )
+    scan.instances[1] = build_slide(
+        wider, 1, levels=(1, 2), **identity_of(scan) | misfit
+    ).instances[1]
+    bundle = write_bundle(tmp_path / "bundle", epithelium={"spacing_um": 2.0})
+    result = analysed(scan, model=bundle).only()
+    assert result["verdict"] == "not_assessed"
+    assert "differ in origin or orientation" in " ".join(result["coverage"]["gaps"])
+
+
+@pytest.mark.parametrize("stated", [["tissue2", "tissue4"], []])
+def test_the_tissue_is_what_the_bundle_says(stated, slide, tmp_path):
+    manifest = write_panels(tmp_path / "bundle") / "bundle.toml"
+    manifest.write_text(f"tissue = {stated}\n{manifest.read_text()}")
+    statistics = analyze(slide.folder, manifest.parent, tmp_path / "out").only()["statistics"]
+    tissue_um2 = sum(SECTION.regions[name].area_um2 for name in stated)
+    assert statistics["tissue_um2"] == (tissue_um2 or None)
+    assert sum(statistics["shares"][name] for name in stated) == pytest.approx(1 if stated else 0)
+    overall = statistics["densities"]["cell1"]["tissue"]
+    if stated:
+        assert overall["count"] == len(SECTION.cells_in("cell1", *stated))
+    else:
+        assert (overall, statistics["shares"]) == (None, {})
+
+
 def table(out):
     with (out / "cohort-panels.csv").open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
@@ -241,3 +275,15 @@ def test_a_cohort_in_parts_and_a_slide_that_was_partly_seen(slide, panels, bundl
         "cohort-drawn.csv",
         "cohort-panels.csv",
     ]
+
+
+def test_a_slide_has_one_row_however_often_it_is_analysed(slide, panels, tmp_path):
+    out = tmp_path / "out"
+    assert analyze(slide.paths[1:], panels, out).only()["verdict"] == "not_assessed"
+    command = ("analyze", slide.folder, "--model", panels, "--out", out)
+    with ThreadPoolExecutor() as pool:
+        assert [run.returncode for run in pool.map(lambda _: fimbria(*command), range(2))] == [0, 0]
+    (row,) = table(out)
+    result = Result.read(out / row["folder"])
+    assert (row["verdict"], row["bundle_version"]) == ("measured", "'1.0.0")
+    assert all((result.folder / file["name"]).exists() for file in result["files"])

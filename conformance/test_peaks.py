@@ -20,11 +20,11 @@ SPACING_UM = 0.5
 STEP = 4 / 65535
 
 
-def darkness(scale, sigma=0.0):
-    """Each class is `scale` × how far its channel is below white, blurred."""
+def darkness(scale, sigma=0.0, spare=0):
+    """Each class is `scale` × how far its channel is below white, blurred. Spare ones are 0."""
     impulse = np.pad([[1.0]], 4 if sigma else 0)
     kernel = ndimage.gaussian_filter(impulse, sigma, mode="constant")
-    weights = np.eye(3)[:, :, None, None] * kernel * scale
+    weights = np.eye(3 + spare, 3)[:, :, None, None] * kernel * scale
     nodes = [
         helper.make_node("Sub", ["one", "rgb"], ["dark"]),
         helper.make_node(
@@ -74,8 +74,8 @@ def pixels_of(result):
     [
         (["green"], 1, 0.1, {"overlap": 0}),
         (["green"], 7, 0.2, {}),
-        (CLASSES, 4, 0.55, {"window": 300}),
-        (CLASSES, 6, 0.5, {"window": 64}),
+        (["red", "green"], 4, 0.37, {"window": 300}),
+        (CLASSES, 6, 0.2, {"window": 64}),
         (["red", "blue"], 45, 0.3, {"overlap": 0}),
     ],
 )
@@ -85,7 +85,8 @@ def test_points_are_scikit_image_s_peaks(classes, reach_px, threshold, windows, 
     ours = pixels_of(found(rgb, network, findings, **windows))
 
     maps = maps_of(network, rgb)[[CLASSES.index(name) for name in classes]]
-    summed = maps.sum(axis=0)
+    # With no class left for the background, they are taken not to exclude each other.
+    summed = maps.max(axis=0) if classes == CLASSES else maps.sum(axis=0)
     peaks = peak_local_max(summed, reach_px, threshold_abs=threshold, exclude_border=False)
     assert len(peaks) > 100
     theirs = {(y, x, classes[maps[:, y, x].argmax()]) for y, x in peaks}
@@ -132,6 +133,9 @@ def test_each_nucleus_is_found_once(found):
     probabilities = np.zeros((300, 600, 3))
     # A plateau far wider than the reach, on the corner of four blocks.
     probabilities[108:148, 108:148] = (0.8, 0, 0)
+    # A sure one whose class changes across it: there is more of blue.
+    probabilities[200:230, 500:540] = np.linspace((0.8, 0, 0.2), (0, 0, 1), 40).round(1)
+    probabilities[200:230, 500:540, 2] = 1 - np.round(255 * probabilities[200, 500:540, 0]) / 255
     # In doubt between two classes, of which neither exceeds the threshold.
     probabilities[50, 200] = (0, 0.32, 0.4)
     # Two classes that peak on either side of a seam.
@@ -145,12 +149,12 @@ def test_each_nucleus_is_found_once(found):
     probabilities[250, 200], probabilities[250, 209] = (0, 0.7, 0), (0.8, 0, 0)
     # The slide's last pixel.
     probabilities[299, 599] = (0, 0, 1)
-    rgb = np.round(255 * (1 - probabilities)).astype(np.uint8)
+    rgb = (255 - np.round(255 * probabilities)).astype(np.uint8)
     findings = [points("red", 0.5, 3), points("green", 0.65, 5), points("blue", 0.5, 3)]
 
-    ours = pixels_of(found(rgb, darkness(1), findings))
+    ours = pixels_of(found(rgb, darkness(1, spare=1), findings, classes=[*CLASSES, "none"]))
     assert {name: it.round(1).tolist() for name, it in ours.items()} == {
         "red": [[127.5, 127.5, 0.8], [400, 200, 0.6], [406, 200, 0.6], [209, 250, 0.8]],
         "green": [[257, 51, 0.9]],
-        "blue": [[200, 50, 0.7], [300.5, 130, 0.6], [599, 299, 1]],
+        "blue": [[200, 50, 0.7], [300.5, 130, 0.6], [519.5, 214.5, 1], [599, 299, 1]],
     }

@@ -6,6 +6,9 @@ use std::io::{self, Write};
 /// Where a spreadsheet may begin a new cell, whatever separator the file has.
 const CELL_BREAKS: [char; 4] = [';', '\t', '\r', '\n'];
 
+/// With so many it is an IP address or a UID, and no date.
+const DOTS_OF_AN_ADDRESS: usize = 3;
+
 pub struct Sheet<W: Write>(csv::Writer<W>);
 
 impl<W: Write> Sheet<W> {
@@ -55,4 +58,13 @@ pub fn text(cell: &str) -> Cow<'_, str> {
         safe += part;
     }
     safe.into()
+}
+
+/// Puts an apostrophe before what a spreadsheet would take for a formula, a number or a date.
+pub fn identifier(value: &str) -> String {
+    let value = value.replace(char::is_control, "\u{fffd}");
+    let is_numeric = value.starts_with(|it: char| it.is_ascii_digit())
+        && value.chars().all(|it| it.is_ascii_digit() || " ,:/-+%eE.".contains(it))
+        && value.matches('.').count() < DOTS_OF_AN_ADDRESS;
+    if is_numeric { format!("'{value}") } else { text(&value).into() }
 }

@@ -2,7 +2,7 @@
 //! wherever they touch, so the seams of blocks and windows play no part.
 
 use std::collections::HashMap;
-use std::ops::Range;
+use std::ops::{AddAssign, Range};
 
 pub type Label = u32;
 
@@ -79,18 +79,18 @@ fn root(parents: &mut [Label], mut label: Label) -> Label {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Component {
+pub struct Component<Value = f64> {
     /// Column and row of its first pixel in raster order.
     pub first: (i64, i64),
     pub pixels: u64,
-    pub value_sum: f64,
+    pub value_sum: Value,
     /// Sums over the pixels' centres.
     pub x_sum: f64,
     pub y_sum: f64,
     last_row: i64,
 }
 
-impl Component {
+impl<Value: AddAssign> Component<Value> {
     fn absorb(&mut self, other: Self) {
         self.pixels += other.pixels;
         self.value_sum += other.value_sum;
@@ -102,14 +102,14 @@ impl Component {
 
 /// Sums up components run by run. Only those that may still grow are held.
 #[derive(Default)]
-pub struct Sweep {
+pub struct Sweep<Value = f64> {
     pub labeller: Labeller,
-    growing: HashMap<Label, Component>,
+    growing: HashMap<Label, Component<Value>>,
 }
 
-impl Sweep {
+impl<Value: AddAssign + Default> Sweep<Value> {
     /// Takes the next run in raster order, with the sum of its values.
-    pub fn add(&mut self, y: i64, columns: Range<i64>, value_sum: f64) {
+    pub fn add(&mut self, y: i64, columns: Range<i64>, value_sum: Value) {
         let Range { start, end } = columns;
         let label = self.labeller.label(y, columns, |kept, given_up| {
             let absorbed = self.growing.remove(&given_up).unwrap_or_default();
@@ -129,13 +129,13 @@ impl Sweep {
     }
 
     /// Returns the components that can grow no more. Ask only between rows.
-    pub fn settled(&mut self) -> impl Iterator<Item = (Label, Component)> {
+    pub fn settled(&mut self) -> impl Iterator<Item = (Label, Component<Value>)> {
         let last_row = self.labeller.y;
         self.growing.extract_if(move |_, component| component.last_row < last_row)
     }
 
     /// Returns the components that are left after the last run.
-    pub fn finish(&mut self) -> impl Iterator<Item = (Label, Component)> {
+    pub fn finish(&mut self) -> impl Iterator<Item = (Label, Component<Value>)> {
         self.growing.drain()
     }
 }

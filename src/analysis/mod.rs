@@ -133,7 +133,7 @@ pub fn analyse(
         }
         analysis.gaps.extend(source.gaps().into_iter().chain(doubts));
     }
-    analysis.gaps.extend(network_gaps);
+    analysis.gaps.extend(network_gaps.into_iter().chain(sources.misfits(manifest)));
     // The first stage has no gate, so its source has been surveyed whole.
     if let Some(first) = sources.iter().next() {
         let tissue = first.tissue();

@@ -1,7 +1,7 @@
 //! The pixels at which a stage's map of points is highest within reach.
 //!
 //! The map is the sum of the classes that are found as points. So a nucleus whose class is in doubt
-//! is neither missed nor found twice.
+//! is neither missed nor found twice. Classes that don't exclude each other give their maximum instead.
 
 use std::io;
 use std::ops::Range;
@@ -9,12 +9,14 @@ use std::path::Path;
 
 use multiversion::multiversion;
 
-use crate::bundle::{Finding, Stage};
+use crate::bundle::{Activation, Finding, Stage};
 use crate::findings::{BLOCK_PIXELS, BLOCK_SIDE, Block, Layer, bits_of_row};
 use crate::geometry::{Grid, Rect};
 
 /// The height of a probability of 1. Finer steps would turn a network's rounding into peaks.
 pub const FULL_HEIGHT: f32 = u16::MAX as f32;
+/// From here on a map counts as 1. Overlap rounds each class, which would ripple a sure plateau.
+const SURE: f32 = 0.9998;
 /// The blocks of a row that are filtered together. They fit the processor's cache.
 const STRETCH_BLOCKS: i64 = 16;
 const SIDE: usize = BLOCK_SIDE as usize;
@@ -29,6 +31,7 @@ pub struct PeakRule {
 
 pub struct PeakPlane {
     pub rules: Vec<PeakRule>,
+    is_summed: bool,
     /// 0 where the map exceeds no rule's threshold.
     heights: Layer<u16>,
     /// 1 + the index of the likeliest class's rule, where the map exceeds that rule's threshold.
@@ -66,12 +69,15 @@ impl PeakPlane {
         // As for areas, a tie goes to the class that the stage lists first.
         rules.sort_by_key(|rule| rule.channel);
         let (heights, owners) = (Layer::new(grid, scratch)?, Layer::new(grid, scratch)?);
-        Ok(Some(Self { rules, heights, owners }))
+        // Classes that exclude each other need one for where there is no point.
+        let is_summed =
+            stage.activation != Some(Activation::Sigmoid) && rules.len() < stage.classes.len();
+        Ok(Some(Self { rules, is_summed, heights, owners }))
     }
 
     /// Takes a block's probabilities, a plane for each rule. They count where `open` is 1.
     pub fn put(&self, block: Block, planes: &[&[f32]], open: &[u8]) -> io::Result<()> {
-        let (heights, owners) = summed(&self.rules, planes, open);
+        let (heights, owners) = mapped(&self.rules, self.is_summed, planes, open);
         self.heights.put(block, &heights)?;
         self.owners.put(block, &owners)
     }
@@ -144,7 +150,12 @@ fn set_bits(mut bits: u128) -> impl Iterator<Item = usize> {
 
 /// A block's heights and owners.
 #[multiversion(targets("x86_64+avx2"))]
-fn summed(rules: &[PeakRule], planes: &[&[f32]], open: &[u8]) -> (Vec<u16>, Vec<u8>) {
+fn mapped(
+    rules: &[PeakRule],
+    is_summed: bool,
+    planes: &[&[f32]],
+    open: &[u8],
+) -> (Vec<u16>, Vec<u8>) {
     let lowest = rules.iter().map(|rule| rule.above).fold(1.0, f32::min);
     let (mut heights, mut owners) = (vec![0; BLOCK_PIXELS], vec![0; BLOCK_PIXELS]);
     let rows = heights.as_chunks_mut::<SIDE>().0.iter_mut().zip(owners.as_chunks_mut::<SIDE>().0);
@@ -161,12 +172,14 @@ fn summed(rules: &[PeakRule], planes: &[&[f32]], open: &[u8]) -> (Vec<u16>, Vec<
                 likeliest[at] = if wins { owner } else { likeliest[at] };
             }
         }
+        let map = if is_summed { &sums } else { &best };
         for at in 0..SIDE {
-            let sum = sums[at].min(1.0) * f32::from(open[at]);
+            let value = map[at] * f32::from(open[at]);
+            let capped = if value < SURE { value } else { 1.0 };
             // Adding 2^23 leaves the nearest whole number in the low bits, and unlike a cast it is vector code.
-            let height = ((sum * FULL_HEIGHT + 8_388_608.0).to_bits() as u16).max(1);
-            heights[at] = if sum > lowest { height } else { 0 };
-            owners[at] = if sum > above[at] { likeliest[at] as u8 } else { 0 };
+            let height = ((capped * FULL_HEIGHT + 8_388_608.0).to_bits() as u16).max(1);
+            heights[at] = if value > lowest { height } else { 0 };
+            owners[at] = if value > above[at] { likeliest[at] as u8 } else { 0 };
         }
     }
     (heights, owners)

@@ -1,9 +1,10 @@
 //! From a stage's summits to its points: one for each plateau, and none too near its equal.
 
 use std::cmp::Reverse;
+use std::ops::AddAssign;
 
-use super::components::{Component, Sweep};
-use super::peaks::{FULL_HEIGHT, PeakPlane};
+use super::components::{Component, Label, Sweep};
+use super::peaks::{FULL_HEIGHT, PeakPlane, Summit};
 use super::{AnalysisError, Progress, Resources};
 use crate::findings::{FindingPoints, Point};
 use crate::geometry::Placement;
@@ -23,15 +24,39 @@ struct Peak {
     is_dropped: bool,
 }
 
+/// What a plateau's summits add up to. They are all of one height.
+#[derive(Default)]
+struct Votes {
+    height: u16,
+    /// Each rule that has a pixel there, with their number.
+    by_rule: Vec<(usize, u64)>,
+}
+
+impl AddAssign for Votes {
+    fn add_assign(&mut self, other: Self) {
+        if self.by_rule.is_empty() {
+            *self = other;
+            return;
+        }
+        for (rule, pixels) in other.by_rule {
+            match self.by_rule.iter_mut().find(|(known, _)| *known == rule) {
+                Some((_, sum)) => *sum += pixels,
+                None => self.by_rule.push((rule, pixels)),
+            }
+        }
+    }
+}
+
 impl Peak {
-    fn at_centre_of(plateau: &Component, rule: usize) -> Self {
-        let pixels = plateau.pixels as f64;
+    fn at_centre_of((_, plateau): (Label, Component<Votes>)) -> Self {
+        let (pixels, Votes { height, by_rule }) = (plateau.pixels as f64, plateau.value_sum);
+        let winner = by_rule.into_iter().max_by_key(|(rule, pixels)| (*pixels, Reverse(*rule)));
         Self {
             x: (plateau.x_sum / pixels) as f32,
             y: (plateau.y_sum / pixels) as f32,
             pixels: u32::try_from(plateau.pixels).unwrap_or(u32::MAX),
-            height: (plateau.value_sum / pixels).round() as u16,
-            rule: rule as u8,
+            height,
+            rule: winner.map_or(0, |(rule, _)| rule as u8),
             is_dropped: false,
         }
     }
@@ -59,27 +84,20 @@ pub fn find(
     Ok(found)
 }
 
-/// Summits are joined wherever they touch, so the seams of blocks and windows play no part.
+/// Summits are joined wherever they touch, so neither seams nor classes divide a plateau.
 fn plateaus(plane: &PeakPlane, resources: Resources<'_>) -> Result<Vec<Peak>, AnalysisError> {
     let blocks = plane.blocks();
     let bands: Vec<_> = blocks.chunk_by(|a, b| a.row == b.row).collect();
-    let mut sweeps: Vec<_> = plane.rules.iter().map(|_| Sweep::default()).collect();
-    let (mut peaks, mut done) = (Vec::new(), 0);
+    let (mut sweep, mut peaks, mut done) = (Sweep::default(), Vec::new(), 0);
     for together in bands.chunks(resources.threads.max(1)) {
         for summits in in_parallel(together, |band| plane.summits(band)) {
-            for summit in summits? {
-                let length = (summit.columns.end - summit.columns.start) as f64;
-                sweeps[summit.rule].add(
-                    summit.y,
-                    summit.columns,
-                    f64::from(summit.height) * length,
-                );
+            for Summit { y, columns, rule, height } in summits? {
+                let by_rule = vec![(rule, columns.end.abs_diff(columns.start))];
+                sweep.add(y, columns, Votes { height, by_rule });
             }
         }
-        for (rule, sweep) in sweeps.iter_mut().enumerate() {
-            peaks.extend(sweep.settled().map(|(_, plateau)| Peak::at_centre_of(&plateau, rule)));
-        }
-        if sweeps.iter().map(|sweep| sweep.labeller.label_count()).sum::<usize>() > MAX_POINTS {
+        peaks.extend(sweep.settled().map(Peak::at_centre_of));
+        if sweep.labeller.label_count() > MAX_POINTS {
             let finding = plane.rules[0].finding.clone();
             let what = "points, with the others of its stage";
             return Err(AnalysisError::TooMany { finding, limit: MAX_POINTS, what });
@@ -87,9 +105,7 @@ fn plateaus(plane: &PeakPlane, resources: Resources<'_>) -> Result<Vec<Peak>, An
         done += together.len() as u64;
         (resources.progress)(Progress { step: "points", done, total: bands.len() as u64 });
     }
-    for (rule, sweep) in sweeps.iter_mut().enumerate() {
-        peaks.extend(sweep.finish().map(|(_, plateau)| Peak::at_centre_of(&plateau, rule)));
-    }
+    peaks.extend(sweep.finish().map(Peak::at_centre_of));
     Ok(peaks)
 }
 

@@ -9,7 +9,7 @@ use lru::LruCache;
 use super::gauge::Gauge;
 use super::overview;
 use super::tissue::{self, Cell, HALO_PX, Survey, Tissue};
-use crate::bundle::{Manifest, Stage};
+use crate::bundle::{FindingKind, Manifest, Stage};
 use crate::findings::{Block, Overview};
 use crate::geometry::{Grid, Placement, Rect, SpacingUm};
 use crate::slide::{Colour, Level, LevelReader, Rgb, Slide, Unusable, WHITE};
@@ -47,6 +47,25 @@ impl Sources {
     /// The level that the stage of that name reads.
     pub fn level(&self, stage: &str) -> &Level {
         self.named(stage).reader.level()
+    }
+
+    /// A sentence for each pair of stages whose layers are laid on each other, though their levels
+    /// start at different places.
+    pub(super) fn misfits(&self, manifest: &Manifest) -> Vec<String> {
+        let gates = (manifest.stages.iter())
+            .filter_map(|stage| Some((&stage.within.as_ref()?.stage, &stage.name)));
+        let densities = manifest.findings_of(FindingKind::Points).flat_map(|points| {
+            manifest.findings_of(FindingKind::Area).map(|area| (&area.stage, &points.stage))
+        });
+        let pairs = gates.chain(densities);
+        let apart =
+            pairs.filter(|(one, other)| !self.level(one).is_aligned_with(self.level(other)));
+        let sentence = |(one, other)| {
+            format!(
+                "The levels that stages {one:?} and {other:?} read differ in origin or orientation, so their answers don't lie on each other."
+            )
+        };
+        apart.map(sentence).collect()
     }
 
     pub(super) fn named(&self, stage: &str) -> &Source {

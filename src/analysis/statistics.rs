@@ -17,13 +17,17 @@ const UM2_PER_MM2: f64 = 1e6;
 /// `planes` has those of every stage.
 pub fn of(analysis: &Analysis, manifest: &Manifest, planes: &[Planes]) -> io::Result<Statistics> {
     let area_um2 = |name: &String| analysis.totals.get(name).and_then(|total| total.area_um2);
-    let tissue_findings = Vec::from_iter(manifest.tissue_types().iter().map(|it| it.name.clone()));
-    let tissue_um2 = rounded(match tissue_findings.is_empty() {
-        true => analysis.tissue_mm2 * UM2_PER_MM2,
-        false => tissue_findings.iter().filter_map(area_um2).sum(),
-    });
-    let share = |name: &String| Some((name.clone(), rounded(area_um2(name)? / tissue_um2)));
-    let shares = analysis.totals.keys().filter(|_| tissue_um2 > 0.0).filter_map(share).collect();
+    let types = manifest.tissue_types();
+    let tissue_findings = Vec::from_iter(types.iter().map(|it| it.name.clone()));
+    let tissue_um2 =
+        types.first().map(|_| rounded(tissue_findings.iter().filter_map(area_um2).sum()));
+    let gate = types.first().and_then(|it| manifest.stage(&it.stage)?.within.as_ref());
+    let encloses =
+        |it: &Finding| gate.is_some_and(|gate| gate.stage == it.stage && gate.class == it.class);
+    let share = |Finding { name, .. }: &Finding| {
+        Some((name.clone(), rounded(area_um2(name)? / tissue_um2.filter(|um2| *um2 > 0.0)?)))
+    };
+    let shares = manifest.findings.iter().filter(|it| !encloses(it)).filter_map(share).collect();
 
     let mut densities = BTreeMap::new();
     for stage in &manifest.stages {
@@ -43,19 +47,15 @@ pub fn of(analysis: &Analysis, manifest: &Manifest, planes: &[Planes]) -> io::Re
             Ok((&finding.name, searched_um2, counts_within(mask, &own)?))
         });
         let by_area = by_area.into_iter().collect::<io::Result<Vec<_>>>()?;
-        for (index, FindingPoints { finding, points, .. }) in own.into_iter().enumerate() {
+        for (index, FindingPoints { finding, .. }) in own.into_iter().enumerate() {
             let within = by_area
                 .iter()
                 .map(|(name, um2, counts)| ((*name).clone(), density(counts[index], *um2)));
             let within: BTreeMap<_, _> = within.collect();
             let types = || tissue_findings.iter().filter_map(|name| within.get(name));
-            let tissue = match tissue_findings.is_empty() {
-                true => gate.is_none().then(|| density(points.len() as u64, tissue_um2)),
-                false => Some(density(
-                    types().map(|it| it.count).sum(),
-                    types().map(|it| it.area_um2).sum(),
-                )),
-            };
+            let tissue = tissue_um2.map(|_| {
+                density(types().map(|it| it.count).sum(), types().map(|it| it.area_um2).sum())
+            });
             densities.insert(finding.clone(), Densities { tissue, within });
         }
     }

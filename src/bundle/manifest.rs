@@ -17,6 +17,8 @@ pub struct Manifest {
     pub stains: Vec<String>,
     /// Shown when a network's file is missing.
     pub weights_help: Option<String>,
+    /// The areas that together are the tissue. See [`Manifest::tissue_types`].
+    pub tissue: Option<Vec<String>>,
     #[serde(rename = "stage")]
     pub stages: Vec<Stage>,
     #[serde(rename = "finding")]
@@ -146,9 +148,12 @@ impl Manifest {
         self.verdict.is_none() || self.findings_of(FindingKind::Points).next().is_some()
     }
 
-    /// The areas that divide the tissue among them: those of the first stage that reports two or
-    /// more, and leaves out no class but one, its background. None if there is no such stage.
+    /// The areas that divide the tissue among them. Unless the bundle names them, they are those of
+    /// the first stage that reports two or more, and leaves out no class but one, its background.
     pub fn tissue_types(&self) -> Vec<&Finding> {
+        if let Some(names) = &self.tissue {
+            return names.iter().filter_map(|name| self.finding(name)).collect();
+        }
         let types_of = |stage: &Stage| {
             let own = || self.findings_of(FindingKind::Area).filter(|it| it.stage == stage.name);
             let first_of = |class: &String| own().find(|finding| finding.class == *class);

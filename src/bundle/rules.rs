@@ -50,11 +50,30 @@ pub fn check(manifest: &Manifest) -> Checked {
             ));
         }
     }
+    check_tissue(manifest).map_err(|problem| format!("tissue: {problem}"))?;
     (manifest.known_answer.iter().try_for_each(check_answer_pin))
         .map_err(|problem| format!("[known_answer]: {problem}"))?;
     (manifest.limits.iter().try_for_each(|limits| check_limits(limits, manifest)))
         .map_err(|problem| format!("[limits]: {problem}"))?;
     check_verdict(manifest).map_err(|problem| format!("[verdict]: {problem}"))
+}
+
+/// Only different classes of one stage never cover the same pixel.
+fn check_tissue(manifest: &Manifest) -> Checked {
+    let mut earlier: Vec<&Finding> = Vec::new();
+    for name in manifest.tissue.iter().flatten() {
+        let finding = manifest.finding(name).ok_or(format!("there is no finding {name:?}"))?;
+        require!(finding.kind == FindingKind::Area, "finding {name:?} is not of kind \"area\"");
+        let rival =
+            earlier.iter().find(|it| it.stage != finding.stage || it.class == finding.class);
+        if let Some(Finding { name: rival, .. }) = rival {
+            return Err(format!(
+                "{rival:?} and {name:?} may overlap; name different classes of one stage"
+            ));
+        }
+        earlier.push(finding);
+    }
+    Ok(())
 }
 
 fn check_answer_pin(AnswerPin { file, tolerance, .. }: &AnswerPin) -> Checked {

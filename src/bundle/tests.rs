@@ -106,6 +106,8 @@ fn a_faulty_bundle_is_refused_with_its_cause() {
         ("pixel_threshold = 0.4", "", "points need a pixel_threshold"),
         ("min_area_um2 = 100", "min_distance_um = 3", "only points take"),
         ("'aberrant'", "'nucleus'", "have no area"),
+        ("format = 1", "format = 1\ntissue = ['fat']", "tissue: there is no finding \"fat\""),
+        ("format = 1", "format = 1\ntissue = ['aberrant']", "not of kind \"area\""),
         ("[verdict]", "[verdikt]", "verdikt"),
         ("\"green\"", "\"pink\"", "pink"),
         ("min_sharpness = 0.25", "min_sharpness = nan", "min_sharpness is NaN"),

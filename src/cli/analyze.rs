@@ -85,6 +85,8 @@ fn analyse(
     progress: OnProgress<'_>,
 ) -> Result<Outcome, JobError> {
     let job = Job { extras, ..Job::for_files(slide, analyser.bundle(), settings)? };
+    fs::create_dir_all(folder)?;
+    let _turn = take_turn(folder)?;
     // Earlier results stand until the new ones are whole.
     let draft = folder.with_extension(DRAFT);
     remove_draft(&draft)?;
@@ -110,13 +112,16 @@ fn folder_name(slide: &Slide, bundle: &Bundle, taken: &mut HashSet<String>) -> S
     let mut identity =
         format!("{} {} {}", header.series_uid, header.sop_instance_uid, bundle.manifest().name);
     loop {
-        let mark = hex::encode(&Sha256::of(identity.as_bytes()).0[..4]);
-        let name = format!("{container}_{mark}");
+        let name = format!("{container}_{}", mark_of(&identity));
         if taken.insert(name.clone()) {
             return name;
         }
         identity.push('+');
     }
+}
+
+fn mark_of(text: &str) -> String {
+    hex::encode(&Sha256::of(text.as_bytes()).0[..4])
 }
 
 fn plain_name(text: &str, if_empty: &str) -> String {
@@ -127,10 +132,14 @@ fn plain_name(text: &str, if_empty: &str) -> String {
 
 /// The table holds the bundle's results of earlier runs too, so a cohort can be analysed in parts.
 fn write_cohort(manifest: &Manifest, out: &Path) -> io::Result<PathBuf> {
-    let file_for = |bundle: &str| format!("cohort-{}.csv", plain_name(bundle, "bundle"));
+    let (bundle, plain) = (&manifest.name, plain_name(&manifest.name, "bundle"));
+    let file = match plain == *bundle {
+        true => format!("cohort-{plain}.csv"),
+        false => format!("cohort-{plain}_{}.csv", mark_of(bundle)),
+    };
+    let _turn = take_turn(out)?;
     let mut folders = disk::list(out)?;
     folders.retain(|it| it.join(RESULT_FILE).exists() && it.extension() != Some(DRAFT.as_ref()));
-    let file = file_for(&manifest.name);
     let slides = folders.iter().filter_map(|folder| {
         let left_out = |cause: &io::Error| {
             let warning =
@@ -139,10 +148,18 @@ fn write_cohort(manifest: &Manifest, out: &Path) -> io::Result<PathBuf> {
         };
         let outcome = Outcome::read(folder).inspect_err(left_out).ok()?;
         let name = folder.file_name()?.to_string_lossy().into_owned();
-        (file_for(&outcome.provenance.model.name) == file).then_some((name, outcome))
+        (outcome.provenance.model.name == *bundle).then_some((name, outcome))
     });
     disk::replace(out, &file, |table| cohort::write(manifest, slides, table))?;
     Ok(out.join(&file))
+}
+
+/// Waits for any other run that writes into the folder.
+fn take_turn(folder: &Path) -> io::Result<fs::File> {
+    let folder = fs::File::open(folder)?;
+    // NFS can't lock a folder, and one run alone needs no lock.
+    let _ = folder.lock();
+    Ok(folder)
 }
 
 fn remove_draft(draft: &Path) -> io::Result<()> {
@@ -151,7 +168,6 @@ fn remove_draft(draft: &Path) -> io::Result<()> {
 
 /// Replaces what an earlier run wrote for this slide, and nothing that a user put beside it.
 fn publish(outcome: &Outcome, draft: &Path, folder: &Path) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
     if let Ok(earlier) = Outcome::read(folder) {
         fs::remove_file(folder.join(RESULT_FILE))?;
         for entry in fs::read_dir(folder)? {

@@ -26,7 +26,7 @@ pub struct Outcome {
     #[serde(flatten)]
     pub judgement: Judgement,
     pub findings: BTreeMap<String, FindingTotal>,
-    /// Absent if the slide was not assessed.
+    /// Only if coverage is full: cells that went unseen would lower a density.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub statistics: Option<Statistics>,
     pub coverage: Coverage,

@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Statistics {
-    /// What the shares are of.
-    pub tissue_um2: f64,
-    /// The areas that make up the tissue. If there are none, it is the tissue mask's.
+    /// What the shares are of. Absent if the bundle has no tissue types: the tissue mask will not do,
+    /// since it takes tinted glass for tissue.
+    pub tissue_um2: Option<f64>,
+    /// The areas that make up the tissue.
     pub tissue_findings: Vec<String>,
-    /// For each finding that has an area. Empty if there is no tissue.
+    /// For objects, and for areas but those that enclose the tissue. Empty if there is no tissue.
     pub shares: BTreeMap<String, f64>,
     /// For each finding of points.
     pub densities: BTreeMap<String, Densities>,
@@ -18,7 +19,7 @@ pub struct Statistics {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Densities {
-    /// Absent where the tissue is the mask's, and a gate hid some of it from the points' stage.
+    /// Absent if the bundle has no tissue types.
     pub tissue: Option<Density>,
     /// By the name of each area finding.
     pub within: BTreeMap<String, Density>,

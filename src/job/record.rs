@@ -11,7 +11,7 @@ use crate::analysis::{Analysis, OnProgress, Progress, Sources};
 use crate::bundle::{Bundle, Manifest};
 use crate::dicom::Sha256;
 use crate::findings::{
-    AnalysedLevel, Coverage, EngineUsed, Judgement, Outcome, Provenance, Source, Verdict,
+    AnalysedLevel, Coverage, EngineUsed, Judgement, Outcome, Provenance, Source,
 };
 use crate::results;
 use crate::slide::{Level, Slide};
@@ -143,7 +143,6 @@ impl<'a> Record<'a> {
             .with_limits(analysis.limits);
         let header = slide.header();
         let judgement = Judgement::new(manifest.verdict.as_ref(), &analysis.objects, &coverage);
-        let is_assessed = judgement.verdict() != Verdict::NotAssessed;
         let mut outcome = Outcome {
             format: Outcome::FORMAT,
             container_id: header.container_id.clone(),
@@ -151,7 +150,7 @@ impl<'a> Record<'a> {
             series_uid: header.series_uid.clone(),
             judgement,
             findings: analysis.totals,
-            statistics: (is_assessed && !self.job.extras.without_statistics)
+            statistics: (coverage.is_full() && !self.job.extras.without_statistics)
                 .then_some(analysis.statistics),
             coverage,
             provenance: self.provenance,

@@ -1,9 +1,10 @@
 //! A cohort's table: a row for each slide, with the figures of its `result.json`.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use crate::bundle::{Finding, FindingKind, Manifest};
-use crate::findings::{Outcome, Statistics};
+use crate::findings::{FindingTotal, Outcome, Provenance, Source, Statistics};
 use crate::spreadsheet::{self, Sheet};
 
 type Cell<'a, T> = Box<dyn Fn(&Outcome) -> Option<T> + 'a>;
@@ -19,19 +20,32 @@ pub fn write(
         words.iter().map(|(name, _)| *name).chain(figures.iter().map(|(name, _)| &name[..]));
     let names: Vec<_> = std::iter::once("folder").chain(names).map(spreadsheet::text).collect();
     let mut sheet = Sheet::begin(out, &Vec::from_iter(names.iter().map(AsRef::as_ref)))?;
+    let (mut rows, mut newest) = (Vec::new(), HashMap::new());
     for (folder, outcome) in slides {
         let words = words.iter().map(|(_, cell)| cell(&outcome).unwrap_or_default());
-        let words =
-            std::iter::once(folder).chain(words).map(|it| spreadsheet::text(&it).into_owned());
-        // Figures of part of a slide would pass for the whole slide's.
-        let figure = |cell: &Cell<'_, f64>| cell(&outcome).filter(|_| outcome.coverage.is_full());
-        let figures = figures.iter().map(|(_, cell)| figure(cell).map(|it| it.to_string()));
-        sheet.row(&Vec::from_iter(words.chain(figures.map(Option::unwrap_or_default))))?;
+        let words = std::iter::once(folder).chain(words).map(|it| spreadsheet::identifier(&it));
+        let figures = figures.iter().map(|(_, cell)| cell(&outcome).map(|it| it.to_string()));
+        let row = Vec::from_iter(words.chain(figures.map(Option::unwrap_or_default)));
+        let Provenance { created, sources, .. } = outcome.provenance;
+        // Converters have been known to repeat a UID from slide to slide.
+        let key = |it: Source| (outcome.container_id.clone(), it.series_uid, it.sop_instance_uid);
+        let sources = Vec::from_iter(sources.into_iter().map(key));
+        for source in &sources {
+            let time = newest.entry(source.clone()).or_insert(created);
+            *time = created.max(*time);
+        }
+        rows.push((created, sources, row));
+    }
+    // A slide that has gained a level since an earlier run has two folders.
+    for (created, sources, row) in rows {
+        if sources.iter().all(|source| newest[source] == created) {
+            sheet.row(&row)?;
+        }
     }
     sheet.finish()
 }
 
-fn words() -> [(&'static str, Cell<'static, String>); 9] {
+fn words() -> [(&'static str, Cell<'static, String>); 8] {
     let source = |it: &Outcome| {
         let sources = it.provenance.sources.iter();
         Some(sources.min_by_key(|source| !source.analysed)?.path.clone())
@@ -44,7 +58,6 @@ fn words() -> [(&'static str, Cell<'static, String>); 9] {
         ("bundle_version", Box::new(|it| Some(it.provenance.model.version.clone()))),
         ("bundle_sha256", Box::new(|it| Some(it.provenance.model.sha256.to_string()))),
         ("verdict", Box::new(|it| Some(it.judgement.verdict().word().into()))),
-        ("score", Box::new(|it| it.judgement.score().map(|score| score.to_string()))),
         ("not_seen", Box::new(|it| it.coverage.shortfall())),
     ]
 }
@@ -53,14 +66,21 @@ fn figures(manifest: &Manifest) -> Vec<(String, Cell<'_, f64>)> {
     fn of_statistics<'a>(figure: impl Fn(&Statistics) -> Option<f64> + 'a) -> Cell<'a, f64> {
         Box::new(move |outcome| figure(outcome.statistics.as_ref()?))
     }
-    let mut columns = vec![("tissue_um2".into(), of_statistics(|it| Some(it.tissue_um2)))];
+    // Those of part of a slide would pass for the whole slide's.
+    fn total<'a>(outcome: &'a Outcome, finding: &str) -> Option<&'a FindingTotal> {
+        outcome.findings.get(finding).filter(|_| outcome.coverage.is_full())
+    }
+    let mut columns: Vec<(String, Cell<'_, f64>)> = vec![
+        ("score".into(), Box::new(|it| it.judgement.score())),
+        ("tissue_um2".into(), of_statistics(|it| it.tissue_um2)),
+    ];
     for Finding { name, kind, .. } in &manifest.findings {
         let mut add = |ending: &str, cell| columns.push((format!("{name}_{ending}"), cell));
         if *kind != FindingKind::Area {
-            add("count", Box::new(move |it| Some(it.findings.get(name)?.count? as f64)));
+            add("count", Box::new(move |it| Some(total(it, name)?.count? as f64)));
         }
         if *kind != FindingKind::Points {
-            add("area_um2", Box::new(move |it| it.findings.get(name)?.area_um2));
+            add("area_um2", Box::new(move |it| total(it, name)?.area_um2));
             add("share", of_statistics(move |it| it.shares.get(name).copied()));
             continue;
         }

@@ -61,6 +61,15 @@ pub fn of_finding(inputs: &Inputs<'_>, finding: &Finding) -> String {
     }
 }
 
+/// Such as `Density: Lymphocyte in Stroma`. The longer name is shortened first.
+pub fn of_density(points: &Finding, area: &Finding) -> String {
+    let line = |room| {
+        let [points, area] = [points, area].map(|it| keep_ends(&it.code.meaning, room));
+        format!("Density: {points} in {area}")
+    };
+    (1..=MAX_BYTES).rev().map(line).find(|line| line.len() <= MAX_BYTES).unwrap_or_default()
+}
+
 /// Such as `p 0.812, 31400 µm²`. The probability is rounded down, like the score.
 pub fn of_object(object: &Object) -> String {
     let probability = ((object.probability * 1e6).round() / 1e3).floor() / 1e3;

@@ -87,11 +87,16 @@ impl Level {
         distance_um(self.placement.origin, other.placement.origin) <= 2.0 * pixel_um
     }
 
+    /// Whether spacing alone maps its pixels to the other's.
+    pub fn is_aligned_with(&self, other: &Self) -> bool {
+        self.has_corner_of(other) && self.placement.orientation == other.placement.orientation
+    }
+
     /// Where its pixels lie for a program that shows it under what was found on `read`. Writers
     /// disagree by a pixel or so on a level's origin. Such programs ignore it and lay the levels
     /// corner on corner, so we do too, unless they really start at different places.
     pub fn placement_under(&self, read: &Self) -> Placement {
-        if self.has_corner_of(read) && self.placement.orientation == read.placement.orientation {
+        if self.is_aligned_with(read) {
             read.placement.resampled(self.grid.spacing_um)
         } else {
             self.placement

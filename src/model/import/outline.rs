@@ -24,6 +24,9 @@ pub fn draft(request: &Request) -> Result<Draft, ModelError> {
         top["stains"] = Value::from_iter(&request.stain).into();
     }
 
+    // Which classes are tissue is for their maker to say.
+    top["tissue"] = Array::new().into();
+
     let (mut stages, mut classes) = (ArrayOfTables::new(), Vec::new());
     let mut stage_names = HashSet::new();
     for (index, (path, names)) in request.files.iter().zip(&request.classes).enumerate() {

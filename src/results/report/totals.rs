@@ -6,17 +6,16 @@ use super::content::Relationship::{Contains, HasConceptMod};
 use crate::bundle::{Finding, FindingKind, Manifest};
 use crate::dicom::write::DataSet;
 use crate::findings::{Density, Statistics};
-use crate::results::Inputs;
 use crate::results::codes::{self, Concept, NO_UNITS, SQUARE_MICROMETRE, SQUARE_MILLIMETRE};
+use crate::results::{Inputs, description};
 
 pub fn all(inputs: &Inputs<'_>) -> Vec<DataSet> {
     let (outcome, manifest) = (inputs.outcome, inputs.manifest);
     let tissue_mm2 = outcome.coverage.tissue_mm2();
     let mut items = vec![Contains.number(codes::TISSUE_AREA, tissue_mm2, SQUARE_MILLIMETRE)];
     let statistics = outcome.statistics.as_ref().filter(|_| manifest.measures());
-    items.extend(statistics.filter(|it| !it.tissue_findings.is_empty()).map(|statistics| {
-        Contains.number(codes::TYPED_AREA, statistics.tissue_um2, SQUARE_MICROMETRE)
-    }));
+    let typed_um2 = statistics.and_then(|it| it.tissue_um2);
+    items.extend(typed_um2.map(|um2| Contains.number(codes::TYPED_AREA, um2, SQUARE_MICROMETRE)));
     for finding in &manifest.findings {
         items.extend(amounts(inputs, finding));
         items.extend(statistics.into_iter().flat_map(|it| ratios(it, finding, manifest)));
@@ -59,7 +58,7 @@ fn ratios(statistics: &Statistics, finding: &Finding, manifest: &Manifest) -> Ve
 }
 
 fn density_within(finding: &Finding, area: &Finding, density: &Density) -> Option<DataSet> {
-    let meaning = format!("Density: {} in {}", finding.code.meaning, area.code.meaning);
+    let meaning = description::of_density(finding, area);
     let modifiers = [
         HasConceptMod.code(codes::FINDING, finding.code.clone()),
         HasConceptMod.code(codes::FINDING_SITE, area.code.clone()),

@@ -2,10 +2,10 @@
 
 use std::io::{self, Write};
 
-use super::sheet::{Sheet, text};
 use super::{ExportError, Form, heading};
 use crate::ledger::{Break, Entry, Head, Link, Tx};
 use crate::spreadsheet;
+use crate::spreadsheet::{Sheet, identifier};
 use crate::verify::Period;
 
 const COLUMNS: [&str; 13] = [
@@ -65,7 +65,7 @@ pub fn entries(
 
 fn cells(link: Link, period: &Period) -> [String; COLUMNS.len()] {
     let Entry { sequence, time, event } = link.entry;
-    let free = |value: Option<&str>| value.map(text).unwrap_or_default();
+    let free = |value: Option<&str>| value.map(identifier).unwrap_or_default();
     let peer = event.peer.as_ref();
     let uids = event.objects.iter().map(|object| object.sop_instance_uid.as_str());
     let hashes = event.objects.iter().filter_map(|object| Some(object.sha256?.to_string()));
@@ -78,10 +78,10 @@ fn cells(link: Link, period: &Period) -> [String; COLUMNS.len()] {
         free(peer.map(|peer| peer.name.as_str())),
         free(peer.and_then(|peer| peer.ae_title.as_deref())),
         free(peer.and_then(|peer| peer.host.as_deref())),
-        text(&event.detail),
+        identifier(&event.detail),
         event.bundle_sha256.map(String::from).unwrap_or_default(),
         spreadsheet::text(&Vec::from_iter(uids).join(" ")).into(),
         Vec::from_iter(hashes).join(" "),
-        text(&link.hash),
+        identifier(&link.hash),
     ]
 }

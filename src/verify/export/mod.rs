@@ -2,7 +2,6 @@
 
 mod entries;
 mod shares;
-mod sheet;
 
 use std::io;
 

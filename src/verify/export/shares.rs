@@ -5,10 +5,10 @@ use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
 
-use super::sheet::{Sheet, text};
 use super::{ExportError, Form, heading};
 use crate::findings::Verdict;
 use crate::ledger::{LedgerError, ReviewTally, Summary, Tx};
+use crate::spreadsheet::{Sheet, identifier};
 use crate::verify::{Period, records};
 
 /// The slide does not say, or it came before the node kept that.
@@ -69,7 +69,7 @@ pub fn shares(
                 sheet.row(&row.map(|(name, value)| match value {
                     Value::Null => String::new(),
                     Value::String(month) if name == "month" => month,
-                    Value::String(words) => text(&words),
+                    Value::String(words) => identifier(&words),
                     number => number.to_string(),
                 }))?;
             }
