@@ -14,7 +14,7 @@ from support import networks
 from support.bundles import write_bundle
 from support.drawing import CLEAR
 from support.needs import REPOSITORY, SAMPLE_SLIDE, fimbria_binary
-from support.product import analyze, fimbria
+from support.product import Result, analyze, fimbria
 from support.slides import write_slide
 
 
@@ -173,6 +173,18 @@ def test_demo_needs_only_the_binary(tmp_path, monkeypatch):
     assert_demo_returned_results(done, tmp_path / "empty", "FIMBRIA-SAMPLE")
     assert "colon" in done.stdout.lower() and "skin" in done.stdout.lower()
 
+    run = tmp_path / "empty" / "fimbria-demo" / "run-1"
+    assert Result.read(run / "slide-1")["model"]["name"] == "demo"
+    measured = Result.read(run / "slide-1" / "demo-panels")
+    assert measured["verdict"] == "measured" and (measured.folder / "overlay.png").exists()
+    for name, total in measured["findings"].items():
+        figure = total["count"] if total["area_um2"] is None else f"{total['area_um2'] / 1e6:.2f}"
+        assert re.search(rf"^  {name} +{figure} ", done.stdout, re.MULTILINE), done.stdout
+    archived = {dcmread(path).Modality: path for path in (run / "archive").iterdir()}
+    assert set(archived) == {"SEG", "ANN", "SR"}
+    # With no slide, it gets as far as finding the built-in bundle.
+    assert "was not found" in fimbria("audit", "reproduce", archived["ANN"]).stderr
+
 
 def test_demo_sends_the_users_slide_and_can_be_run_again(tmp_path, tmp_path_factory):
     # A drawing would lie outside the demo bundle's limits.
@@ -183,4 +195,5 @@ def test_demo_sends_the_users_slide_and_can_be_run_again(tmp_path, tmp_path_fact
     for _ in range(2):
         done = fimbria("demo", own.folder, cwd=tmp_path)
         assert_demo_returned_results(done, tmp_path, own.options.patient_id)
+        assert "Not measured: No level is fine enough" in done.stdout
     assert all(path.exists() for path in own.paths)

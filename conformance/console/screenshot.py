@@ -1,10 +1,11 @@
-"""Makes docs/console.png from `fimbria demo --serve`. In conformance/:
+"""Makes the pictures of docs/console.md from `fimbria demo --serve`. In conformance/:
 
 ../.venv/bin/python -m console.screenshot
 """
 
 import signal
 import subprocess
+from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,18 +15,28 @@ from PIL import Image
 from support.browser import launch, new_page
 from support.needs import fimbria_binary
 
-PICTURE = Path(__file__).parents[2] / "docs" / "console.png"
+DOCS = Path(__file__).parents[2] / "docs"
+# Each picture's keys, and what shows once they have had their effect.
+STEPS: dict[str, list[tuple[Sequence[str], str]]] = {
+    "console.png": [("jf", ".scale")],
+    "console-panels.png": [("b", ".densities"), ([*"f++", "ArrowRight", "ArrowRight"], ".scale")],
+}
 
 
-def shoot(link: str) -> bytes:
+def shoot(link: str) -> dict[str, bytes]:
     with launch() as chromium, new_page(chromium, reduced_motion="reduce") as page:
         page.goto(link)
         page.locator(".scale").wait_for()
-        for key in "jf":
-            page.keyboard.press(key)
-        page.wait_for_timeout(1000)
-        page.locator(".loading").wait_for(state="hidden")
-        return page.screenshot()
+        shots = {}
+        for name, steps in STEPS.items():
+            for keys, sign in steps:
+                for key in keys:
+                    page.keyboard.press(key)
+                page.locator(sign).wait_for()
+                page.wait_for_timeout(1000)
+                page.locator(".loading").wait_for(state="hidden")
+            shots[name] = page.screenshot()
+        return shots
 
 
 def main() -> None:
@@ -34,12 +45,13 @@ def main() -> None:
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
             assert demo.stdout
             try:
-                shot = shoot(next(line.strip() for line in demo.stdout if "http://" in line))
+                shots = shoot(next(line.strip() for line in demo.stdout if "http://" in line))
             finally:
                 demo.send_signal(signal.SIGINT)
-    picture = Image.open(BytesIO(shot)).convert("RGB")
-    picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2).save(PICTURE, optimize=True)
-    print(f"{PICTURE}: {PICTURE.stat().st_size // 1000} kB")
+    for name, shot in shots.items():
+        picture = Image.open(BytesIO(shot)).convert("RGB")
+        picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2).save(DOCS / name, optimize=True)
+        print(f"{DOCS / name}: {(DOCS / name).stat().st_size // 1000} kB")
 
 
 if __name__ == "__main__":

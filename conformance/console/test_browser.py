@@ -197,6 +197,8 @@ def test_the_demo_leaves_the_console_open_on_the_sample_slide(chromium, tmp_path
                 expect(page.locator(".verdict")).to_contain_text("of tissue analysed")
                 expect(page.locator(".use")).to_contain_text("Demonstration only")
                 assert "#" not in page.url
+                page.get_by_role("button", name="demo-panels measured").click()
+                expect(page.get_by_role("table", name="Cell densities")).to_be_visible()
         finally:
             demo.send_signal(signal.SIGINT)
         assert demo.wait(60) == 0

@@ -1,5 +1,6 @@
 //! A bundle: a manifest and the networks that it pins by hash.
 
+mod built_in;
 mod draft;
 mod guards;
 mod known_answer;
@@ -27,27 +28,26 @@ use crate::disk;
 
 const MANIFEST_FILE: &str = "bundle.toml";
 const FORMAT: u32 = 1;
-const DEMO_NAME: &str = "demo";
-const DEMO_FILES: [(&str, &[u8]); 4] = [
-    (MANIFEST_FILE, include_bytes!("../../models/demo/bundle.toml")),
-    ("epithelium.onnx", include_bytes!("../../models/demo/epithelium.onnx")),
-    ("lesion.onnx", include_bytes!("../../models/demo/lesion.onnx")),
-    ("known-answer.json", include_bytes!("../../models/demo/known-answer.json")),
-];
 
 /// Where a bundle is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Location {
-    /// The demonstration bundle, built into the program.
+    /// The demonstration bundle that screens, built into the program.
     Demo,
+    /// The one that measures, likewise.
+    DemoPanels,
     Folder(PathBuf),
 }
 
 impl Location {
-    /// `demo` names the built-in bundle. Anything else is a folder, starting at `base`.
+    pub const BUILT_IN: [Self; 2] = [Self::Demo, Self::DemoPanels];
+
+    /// `demo` and `demo-panels` name the built-in bundles. Anything else is a folder, starting at `base`.
     pub fn named(name: &Path, base: &Path) -> Self {
-        if name.as_os_str() == DEMO_NAME { Self::Demo } else { Self::Folder(base.join(name)) }
+        let built_in =
+            Self::BUILT_IN.into_iter().find(|it| name.as_os_str() == it.to_string().as_str());
+        built_in.unwrap_or_else(|| Self::Folder(base.join(name)))
     }
 
     /// The manifest and its text, whatever the state of the other files.
@@ -58,21 +58,21 @@ impl Location {
     }
 
     fn read(&self, file: &str) -> io::Result<Cow<'static, [u8]>> {
-        match self {
-            Self::Folder(folder) => fs::read(folder.join(file)).map(Cow::Owned),
-            Self::Demo => DEMO_FILES
-                .iter()
-                .find(|(name, _)| *name == file)
-                .map(|(_, bytes)| Cow::Borrowed(*bytes))
-                .ok_or(io::ErrorKind::NotFound.into()),
-        }
+        let files = match self {
+            Self::Folder(folder) => return fs::read(folder.join(file)).map(Cow::Owned),
+            Self::Demo => built_in::DEMO,
+            Self::DemoPanels => built_in::DEMO_PANELS,
+        };
+        let found = files.iter().find(|(name, _)| *name == file);
+        found.map(|(_, bytes)| Cow::Borrowed(*bytes)).ok_or(io::ErrorKind::NotFound.into())
     }
 }
 
 impl fmt::Display for Location {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Demo => formatter.write_str(DEMO_NAME),
+            Self::Demo => formatter.write_str("demo"),
+            Self::DemoPanels => formatter.write_str("demo-panels"),
             Self::Folder(folder) => folder.display().fmt(formatter),
         }
     }

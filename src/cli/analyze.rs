@@ -27,7 +27,7 @@ pub struct Arguments {
     /// DICOM files, or folders to search to any depth
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// A bundle's folder, or `demo` for the built-in demonstration
+    /// A bundle's folder, or a built-in demonstration: `demo` or `demo-panels`
     #[arg(long, value_name = "DIR")]
     model: PathBuf,
     /// Gets one subfolder for each slide, and a table of them all

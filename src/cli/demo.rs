@@ -11,8 +11,9 @@ use signal_hook::iterator::Signals;
 
 use super::output::printable;
 use super::{Failure, input};
-use crate::demo::{self, News, Trip};
-use crate::findings::Verdict;
+use crate::bundle::{Finding, Manifest};
+use crate::demo::{self, Kept, News, Results, Trip};
+use crate::findings::{ResultKind, Verdict};
 use crate::slide;
 
 #[derive(Args)]
@@ -30,10 +31,10 @@ pub struct Arguments {
     port: Option<u16>,
 }
 
-const ABOUT_THE_SAMPLE: &str = "The demo model was trained on colon, and the sample slide is skin. \
-     This shows the way of a slide and nothing medical: expect false flags.";
-const ABOUT_OWN_SLIDES: &str = "The demo model was trained on colon, for demonstration only. \
-     This shows the way of a slide and nothing medical: expect false flags and misses.";
+const ABOUT_THE_SAMPLE: &str = "The demo models were trained on colon, lung and breast, and the sample slide is skin. \
+     This shows the way of a slide and nothing medical: expect false flags and wrong figures.";
+const ABOUT_OWN_SLIDES: &str = "The demo models were trained on colon, lung and breast, for demonstration only. \
+     This shows the way of a slide and nothing medical: expect false flags, misses and wrong figures.";
 
 pub fn run(Arguments { path, out, serve, port }: Arguments) -> Result<ExitCode, Failure> {
     let (files, all_readable) = match &path {
@@ -42,7 +43,7 @@ pub fn run(Arguments { path, out, serve, port }: Arguments) -> Result<ExitCode, 
     };
     let bar = ProgressBar::new(1).with_style(ProgressStyle::with_template("{spinner} {msg}")?);
     let analysing = ProgressStyle::with_template("Analysing: {msg:18!} {wide_bar} {percent:>3}%")?;
-    bar.set_message("Loading the demo model");
+    bar.set_message("Loading the demo models");
     bar.enable_steady_tick(Duration::from_millis(120));
     let refused = std::cell::Cell::new(false);
     let say = |line: String| bar.suspend(|| eprintln!("{}", printable(&line)));
@@ -102,23 +103,53 @@ fn find_files(path: &Path) -> Result<(Vec<PathBuf>, bool), Failure> {
     Ok((instances.map(|instance| instance.path.clone()).collect(), scan.unreadable.is_empty()))
 }
 
-/// Returns whether every slide was assessed.
+/// Returns whether every slide was screened. One that is too coarse for cells is no failure.
 fn print(trip: &Trip) -> bool {
     println!("The archive received {}: {}", dicom_files(trip.received), trip.archive.display());
     let mut all_assessed = true;
     for slide in &trip.slides {
         println!("\nSlide:    {}", printable(slide.container_id.as_deref().unwrap_or("unnamed")));
-        match &slide.outcome {
-            Ok(outcome) => println!("Verdict:  {}", printable(&outcome.summary())),
-            Err(why) => println!("No result: {}", printable(why)),
+        let Results { screened: Kept { outcome, folder }, measured } = match &slide.results {
+            Ok(results) => results,
+            Err(why) => {
+                println!("No result: {}", printable(why));
+                all_assessed = false;
+                continue;
+            }
+        };
+        println!("Verdict:  {}", printable(&outcome.summary()));
+        if let Some(overlay) = outcome.files.iter().find(|file| file.kind == ResultKind::Overlay) {
+            println!("Overlay:  {}", folder.join(&overlay.name).display());
         }
-        if let Some(overlay) = &slide.overlay {
-            println!("Overlay:  {}", overlay.display());
-        }
-        all_assessed &=
-            slide.outcome.as_ref().is_ok_and(|it| it.judgement.verdict() != Verdict::NotAssessed);
+        measured.iter().for_each(|(kept, manifest)| print_measurements(kept, manifest));
+        all_assessed &= outcome.judgement.verdict() != Verdict::NotAssessed;
     }
     all_assessed
+}
+
+fn print_measurements(Kept { outcome, folder }: &Kept, manifest: &Manifest) {
+    let Some(statistics) = &outcome.statistics else {
+        return println!(
+            "Not measured: {}",
+            printable(outcome.judgement.reason().unwrap_or_default())
+        );
+    };
+    println!("Measured: {}", folder.display());
+    let width = manifest.findings.iter().map(|finding| finding.name.len()).max().unwrap_or(0);
+    for Finding { name, .. } in &manifest.findings {
+        let Some(total) = outcome.findings.get(name) else { continue };
+        let density = statistics.densities.get(name).and_then(|it| it.tissue?.per_mm2);
+        let figures = [
+            total.count.map(|count| format!("{count:>7}    ")),
+            total.area_um2.map(|um2| format!("{:>7.2} mm²", um2 / 1e6)),
+            statistics
+                .shares
+                .get(name)
+                .map(|share| format!("{:>6.1} % of the tissue", share * 100.0)),
+            density.map(|per_mm2| format!("{per_mm2:>6.0} per mm² of tissue")),
+        ];
+        println!("  {name:width$}{}", String::from_iter(figures.into_iter().flatten()).trim_end());
+    }
 }
 
 fn dicom_files(count: usize) -> String {

@@ -108,7 +108,7 @@ fn check_url(text: &str, has_tls: bool) -> Result<(), &'static str> {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Route {
-    /// A bundle's folder, or `demo`.
+    /// A bundle's folder, `demo` or `demo-panels`.
     pub model: PathBuf,
     pub send_to: Vec<String>,
     /// Higher goes first.

@@ -9,11 +9,13 @@ use std::{fs, io, thread};
 
 use tempfile::TempDir;
 
+use crate::bundle::{Location, Manifest};
 use crate::config::Problem;
-use crate::findings::{Outcome, RESULT_FILE, ResultKind};
+use crate::dicom::Sha256;
+use crate::findings::{Outcome, RESULT_FILE};
 use crate::ledger::{LedgerError, Scope};
 use crate::net::{self, SendError, dimse};
-use crate::node::status::{SlideView, Status};
+use crate::node::status::{JobView, SlideView, Status};
 use crate::node::tokens::{self, TokenError};
 use crate::node::{Config, Node, NodeError, Prepared};
 use crate::runner::Step;
@@ -72,9 +74,20 @@ pub struct Trip {
 
 pub struct Returned {
     pub container_id: Option<String>,
-    /// Or why there is none.
-    pub outcome: Result<Outcome, String>,
-    pub overlay: Option<PathBuf>,
+    /// Or why there are none.
+    pub results: Result<Results, String>,
+}
+
+pub struct Results {
+    pub screened: Kept,
+    /// Absent if the bundle that measures did not take the slide.
+    pub measured: Option<(Kept, Manifest)>,
+}
+
+/// One bundle's result, with the folder that has its `result.json` and its pictures.
+pub struct Kept {
+    pub outcome: Outcome,
+    pub folder: PathBuf,
 }
 
 /// The node of a demo, left running with its console. Dropping it stops both, and deletes the
@@ -138,7 +151,7 @@ fn configuration(archive: &dimse::Acceptor, console_port: Option<u16>) -> String
         storage = {{ min_free_mb = 20 }}
         source = [{{ ae_title = "{ARCHIVE_TITLE}", address = "127.0.0.1" }}]
         destination = [{{ name = "archive", ae_title = "{ARCHIVE_TITLE}", address = "{archive}" }}]
-        route = [{{ model = "demo", send_to = ["archive"] }}]
+        route = [{{ model = "demo", send_to = ["archive"] }}, {{ model = "demo-panels", send_to = ["archive"] }}]
         {web}
         "#
     )
@@ -205,24 +218,38 @@ fn await_results(node: &Node, tell: &dyn Fn(News<'_>)) -> Result<Vec<SlideView>,
     }
 }
 
-/// Copies out what stays on a node: `result.json` and the picture.
 fn collect(view: &SlideView, run_folder: &Path) -> Result<Returned, DemoError> {
     let container_id = view.record.container_id.clone();
-    let results = view.current().find_map(|job| job.folder.as_ref());
-    let Some(results) = results.filter(|_| view.status == Status::Done) else {
-        let why = view.reason.clone().unwrap_or_default();
-        return Ok(Returned { container_id, outcome: Err(why), overlay: None });
-    };
-    let outcome = Outcome::read(results).map_err(at(results))?;
     let folder = run_folder.join(format!("slide-{}", view.record.id));
+    let result_of = |bundle: Location| {
+        let (manifest, text) = bundle.manifest().ok()?;
+        let is_own = |job: &&JobView| job.bundle_sha256 == Sha256::of(&text);
+        Some((view.current().find(is_own)?.folder.as_ref()?, manifest))
+    };
+    let Some((screened, _)) = result_of(Location::Demo).filter(|_| view.status == Status::Done)
+    else {
+        return Ok(Returned {
+            container_id,
+            results: Err(view.reason.clone().unwrap_or_default()),
+        });
+    };
+    let screened = keep(screened, folder.clone())?;
+    let measured = match result_of(Location::DemoPanels) {
+        Some((results, manifest)) => Some((keep(results, folder.join(&manifest.name))?, manifest)),
+        None => None,
+    };
+    Ok(Returned { container_id, results: Ok(Results { screened, measured }) })
+}
+
+/// Copies out what stays on a node: `result.json` and the pictures.
+fn keep(results: &Path, folder: PathBuf) -> Result<Kept, DemoError> {
+    let outcome = Outcome::read(results).map_err(at(results))?;
     fs::create_dir(&folder).map_err(at(&folder))?;
     let others = outcome.files.iter().filter(|file| file.dicom.is_none());
     for name in others.map(|file| file.name.as_str()).chain([RESULT_FILE]) {
         fs::copy(results.join(name), folder.join(name)).map_err(at(&folder))?;
     }
-    let overlay = outcome.files.iter().find(|file| file.kind == ResultKind::Overlay);
-    let overlay = overlay.map(|file| folder.join(&file.name));
-    Ok(Returned { container_id, outcome: Ok(outcome), overlay })
+    Ok(Kept { outcome, folder })
 }
 
 fn at(path: &Path) -> impl FnOnce(io::Error) -> DemoError + use<> {

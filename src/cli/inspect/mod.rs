@@ -23,7 +23,7 @@ pub struct Arguments {
     /// DICOM files, or folders to search to any depth
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Choose levels for the stages of this bundle: a folder, or `demo`
+    /// Choose levels for the stages of this bundle: a folder, `demo` or `demo-panels`
     #[arg(long, value_name = "DIR")]
     model: Option<PathBuf>,
     /// Choose a level for a stage of this spacing [default: 1]

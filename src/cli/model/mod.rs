@@ -40,7 +40,7 @@ enum Action {
 
 #[derive(Args)]
 struct Named {
-    /// A bundle's folder, or `demo` for the built-in demonstration
+    /// A bundle's folder, or a built-in demonstration: `demo` or `demo-panels`
     #[arg(value_name = "BUNDLE")]
     bundle: PathBuf,
 }

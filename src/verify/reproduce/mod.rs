@@ -220,14 +220,16 @@ fn predecessor(result: &Stored) -> Option<Reference> {
 fn find_bundle(wanted: &BundleName, means: &Means<'_>) -> Result<Bundle, ReproduceError> {
     let kept = means.ledger.as_ref().map(|ledger| ledger.folder().bundle(wanted.sha256));
     let named = means.bundle.clone().or(kept.filter(|path| path.exists()).map(Location::Folder));
-    let bundle = Bundle::load(named.as_ref().unwrap_or(&Location::Demo))?;
-    let (found, wanted) = (bundle.sha256(), wanted.clone());
-    match named {
-        _ if found == wanted.sha256 => Ok(bundle),
-        Some(location) => {
-            Err(ReproduceError::OtherBundle { location, found, wanted: wanted.into() })
+    let is_wanted =
+        |it: &Location| it.manifest().is_ok_and(|(_, text)| Sha256::of(&text) == wanted.sha256);
+    let location = named.or_else(|| Location::BUILT_IN.into_iter().find(is_wanted));
+    let location = location.ok_or_else(|| ReproduceError::NoBundle { wanted: wanted.clone() })?;
+    let bundle = Bundle::load(&location)?;
+    match bundle.sha256() {
+        found if found == wanted.sha256 => Ok(bundle),
+        found => {
+            Err(ReproduceError::OtherBundle { location, found, wanted: wanted.clone().into() })
         }
-        None => Err(ReproduceError::NoBundle { wanted }),
     }
 }
 

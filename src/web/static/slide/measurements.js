@@ -14,11 +14,11 @@ function mm2({ area_um2 }, all) {
 }
 
 const COLUMNS = {
-  area: { "mm²": mm2, "Of tissue": share },
+  area: { "mm²": mm2, Share: share },
   objects: { Count: (it) => words.number(it.count), "mm²": mm2 },
   points: {
     Count: (it) => words.number(it.count),
-    "Of cells": (it, all) => (all.some((one) => one.count) ? words.percent(it.count / all.reduce((sum, one) => sum + one.count, 0)) : NONE),
+    Share: (it, all) => (all.some((one) => one.count) ? words.percent(it.count / all.reduce((sum, one) => sum + one.count, 0)) : NONE),
   },
 };
 
