@@ -1,7 +1,11 @@
 """Workers that die, hang, crash or answer late."""
 
+import json
 import os
 import signal
+import time
+
+import pytest
 
 from cluster.stores import each_store, in_a_folder
 from node.pacs import send, verdict
@@ -17,6 +21,13 @@ def holder(pool, node):
 
 def files_with(mark, folder):
     return [path for path in folder.rglob("*") if path.is_file() and mark in path.read_bytes()]
+
+
+def finish_unnoticed(worker):
+    """Freezes a held worker, and lets its child finish. Returns the path of result.json."""
+    worker.send_signal(signal.SIGSTOP)
+    worker.let_go()
+    return wait_for(lambda: list(worker.scratch.rglob("result.json")), "its child to finish")[0]
 
 
 @each_store
@@ -50,9 +61,7 @@ def test_a_frozen_worker_loses_its_job_and_its_late_answer_is_dropped(pool, arch
     sleeper, node = pool.worker(held=True), pool.node(archive.port)
     send(node.port, new_slide().paths)
     node.await_analysis()
-    sleeper.send_signal(signal.SIGSTOP)
-    sleeper.let_go()
-    wait_for(lambda: list(sleeper.scratch.rglob("result.json")), "its child to finish")
+    finish_unnoticed(sleeper)
     pool.worker()
     node.settled()
     sleeper.send_signal(signal.SIGCONT)
@@ -90,6 +99,43 @@ def test_an_analysis_that_hangs_goes_to_another_worker(pool, archive, new_slide)
     pool.worker()
     node.settled()
     assert list(map(verdict, archive.reports())) == ["suspicious"]
+
+
+@in_a_folder
+def test_results_that_grow_are_progress(pool, archive, new_slide):
+    worker = pool.worker(held=True)
+    node = pool.node(archive.port, analysis={"stall_s": 3})
+    send(node.port, new_slide().paths)
+    (folder,) = wait_for(lambda: list(worker.scratch.rglob("results")), "the job to start")
+    with (folder / "growing").open("wb", buffering=0) as file:
+        for _ in range(50):
+            file.write(b"more")
+            time.sleep(0.1)
+    (folder / "growing").unlink()
+    worker.let_go()
+    node.settled()
+    assert not node.audit("analysis_failed")
+
+
+@in_a_folder
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"created": "2020-01-01T00:00:00Z"}, "not this job's"),
+        ({"files": [{"name": "../../../ledger.sqlite", "kind": "overlay"}]}, "is missing"),
+    ],
+    ids=["another job's", "a file outside"],
+)
+def test_results_that_are_not_the_jobs_do_not_count(pool, archive, new_slide, change, words):
+    worker, node = pool.worker(held=True), pool.node(archive.port)
+    send(node.port, new_slide().paths)
+    node.await_analysis()
+    path = finish_unnoticed(worker)
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    worker.send_signal(signal.SIGCONT)
+    node.settled()
+    (failure,) = node.audit("analysis_failed")
+    assert words in failure["detail"] and list(map(verdict, archive.reports())) == ["suspicious"]
 
 
 @in_a_folder
@@ -161,9 +207,7 @@ def test_the_answer_to_a_job_that_news_has_overtaken_is_dropped(pool, archive, n
     first, second = new_slide(levels=(1, 2)).paths
     send(node.port, [first])
     node.await_analysis()
-    worker.send_signal(signal.SIGSTOP)
-    worker.let_go()
-    wait_for(lambda: list(worker.scratch.rglob("result.json")), "its child to finish")
+    finish_unnoticed(worker)
     send(node.port, [second])
     worker.send_signal(signal.SIGCONT)
     (view,) = node.settled()

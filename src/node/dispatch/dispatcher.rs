@@ -14,23 +14,26 @@ use crate::node::claim::Claim;
 use crate::node::rules::{offering, retry};
 use crate::node::shared::Shared;
 
-/// Lets news gather, since each turn reads the whole queue.
-const PAUSE: Duration = Duration::from_millis(20);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 pub fn turn(dispatch: &Dispatch, shared: &Shared) -> Result<()> {
-    std::thread::sleep(PAUSE);
     dispatch.for_dispatcher.all();
     // A transaction that changes nothing writes nothing. The other threads have no need to wake.
-    let claims = shared.ledger().write(|tx| {
+    let (mut ledger, start) = (shared.ledger(), Instant::now());
+    let claims = ledger.write(|tx| {
         follow(dispatch, tx)?;
         let chosen = choose(dispatch, shared, tx)?.into_iter();
         chosen.map(|id| Claim::new(shared, tx, tx.job(id)?)).collect::<Result<Vec<_>>>()
     })?;
+    drop(ledger);
     for claim in claims {
         let offer = Uuid::new_v4();
         dispatch.board().offers.insert(offer, Offered::new(Arc::new(claim)));
         dispatch.for_packers.put(offer);
     }
+    // Each turn reads the whole queue. However long that is, receiving must get the ledger too.
+    std::thread::sleep((start.elapsed() * 5).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
     Ok(())
 }
 

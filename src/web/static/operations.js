@@ -40,7 +40,7 @@ export function operationsPage({ root, signal, showTrouble }) {
     showTrouble(state);
     if (!root.contains(figures)) {
       fill(root, h("h1.unseen", "Operations"), figures,
-        h("div.column", failures, underWay, skipped), h("div.column", state.cluster && workers, destinations, disk, node));
+        h("div.column", failures, underWay, skipped), h("div.column", destinations, disk, state.cluster && workers, node));
     }
     const count = (status) => state.slides[status] ?? 0;
     const moving = UNDER_WAY.reduce((sum, status) => sum + count(status), 0);
