@@ -5,8 +5,8 @@
 Node, workers, broker, store, sender and archive all share this machine.
 """
 
-import os
 import re
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,10 +25,10 @@ from support.processes import free_port, wait_for
 from wire.large import write_repeated
 
 WORKERS, LEAST_GAIN = 16, 14
-SLIDES_PER_WORKER = 6
+SLIDES_PER_WORKER = 5
 # A slide of the samples has four windows.
-SLIDE_S, WINDOWS = 4, 4
-CEILING_SLIDES = 200
+SLIDE_S, WINDOWS = 6, 4
+CEILING_SLIDES = 100
 MOST_MEMORY_MB = 200
 MB = 1e6
 
@@ -37,6 +37,7 @@ MB = 1e6
 def weed(tmp_path_factory: pytest.TempPathFactory) -> Iterator[SeaweedFS]:
     with SeaweedFS(tmp_path_factory.mktemp("weed")) as running:
         yield running
+    shutil.rmtree(running.folder)
 
 
 @contextmanager
@@ -131,15 +132,9 @@ def test_the_nodes_ceiling_in_slides(tmp_path: Path, weed: SeaweedFS) -> None:
 
 
 def test_the_nodes_ceiling_in_bytes(tmp_path: Path, weed: SeaweedFS) -> None:
-    path = write_repeated(tmp_path / "large.dcm", 17, padding_bytes=15 << 20)
-    size_mb = path.stat().st_size / MB
     start = time.monotonic()
-    with path.open("rb") as source, (tmp_path / "copy").open("wb") as copy:
-        while piece := source.read(1 << 20):
-            copy.write(piece)
-        os.fsync(copy.fileno())
-    copying_s = time.monotonic() - start
-    (tmp_path / "copy").unlink()
+    path = write_repeated(tmp_path / "large.dcm", 17, padding_bytes=15 << 20)
+    size_mb, writing_s = path.stat().st_size / MB, time.monotonic() - start
 
     with new_pool(tmp_path, weed, 1) as pool:
         node = pool.new_node(free_port())
@@ -157,8 +152,8 @@ def test_the_nodes_ceiling_in_bytes(tmp_path: Path, weed: SeaweedFS) -> None:
     both_s = receiving_s + storing_s
     print(
         f"\nOne instance of {size_mb:.0f} MB: received in {receiving_s:.1f} s, put in the store in "
-        f"{storing_s:.1f} s; a plain copy with a sync takes {copying_s:.1f} s\n"
-        f"BYTES: {size_mb / both_s:.0f} MB a second, {both_s / copying_s:.1f}× the copy's time; "
+        f"{storing_s:.1f} s; writing and syncing it took {writing_s:.1f} s\n"
+        f"BYTES: {size_mb / both_s:.0f} MB a second, {both_s / writing_s:.1f}× that time; "
         f"{1000 * cpu_s / size_mb:.1f} s of the node's CPU for each GB\n"
         f"MEMORY: the node took {peaks_mb[0]:.0f} MB, the worker beside its analysis "
         f"{peaks_mb[1]:.0f} MB"

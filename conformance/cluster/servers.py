@@ -162,7 +162,7 @@ class Bucket:
         """Those of unfinished multipart uploads too."""
         listings = (self.read(query) for query in ("?list-type=2", "?uploads"))
         found = (key for it in listings for key in ElementTree.fromstring(it).iterfind(".//{*}Key"))
-        return [str(key.text) for key in found]
+        return [str(key.text) for key in found if not is_probe(str(key.text))]
 
     def read(self, key: str) -> bytes:
         return request(self.server.port, "GET", f"/{self.name}/{key}")
@@ -182,7 +182,7 @@ class Folder:
 
     def listing(self) -> list[str]:
         found = (Path(at, name) for at, _, names in os.walk(self.path) for name in names)
-        return [str(path.relative_to(self.path)) for path in found]
+        return [str(path.relative_to(self.path)) for path in found if not is_probe(path.name)]
 
     def read(self, key: str) -> bytes:
         return (self.path / key).read_bytes()
@@ -192,6 +192,11 @@ class Folder:
 
     def recover(self) -> None:
         self.path.with_suffix(".away").rename(self.path)
+
+
+def is_probe(key: str) -> bool:
+    """A few bytes that come and go."""
+    return key.rpartition("/")[2].startswith("probe")
 
 
 def request(port: int, method: str, path: str) -> bytes:

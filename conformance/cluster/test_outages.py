@@ -109,13 +109,10 @@ def test_an_answer_that_the_store_has_altered_does_not_count(pool, archive, busy
 
 
 @each_store
-def test_the_node_is_killed_and_clears_what_came_meanwhile(pool, archive, busy):
+def test_the_node_is_killed_and_clears_what_it_left(pool, archive, busy):
     worker, node = busy
     node.kill()
-    worker.let_go()
-    wait_for(
-        lambda: sum(it.endswith("label.json") for it in pool.store.listing()) == 3, "an answer"
-    )
+    worker.await_log("job given up")
     worker.kill()
     left = set(pool.store.listing())
     node.start()
@@ -134,6 +131,33 @@ def test_a_half_written_file_is_swept_away(pool, archive, busy):
     wait_for(lambda: not late.parent.exists(), "the sweep")
     worker.let_go()
     assert_all_is_well(pool, node, archive)
+
+
+@in_a_folder
+def test_what_cannot_be_deleted_is_shown_and_stops_nothing(pool, archive, busy):
+    worker, node = busy
+    (home,) = pool.store.path.glob("fimbria/*")
+    assert node.stop() == 0
+    home.write_text("A file, where a folder is to be deleted.")
+    node.start()
+    worker.let_go()
+    node.settled(3)
+    assert home.name in wait_for(lambda: node.cluster()["leftovers"], "the warning")
+    home.unlink()
+    wait_for(lambda: not node.cluster()["leftovers"], "the warning to go")
+    assert_all_is_well(pool, node, archive)
+
+
+@in_a_folder
+def test_a_node_that_leaves_the_cluster_says_what_it_has_left_there(pool, archive, busy):
+    _, node = busy
+    (home,) = pool.store.path.glob("fimbria/*")
+    node.kill()
+    del node.config["cluster"]
+    node.configure(engine={"device": "cpu"})
+    assert f"{home} may still hold slides" in node.command("check").stdout
+    node.start().settled(3)
+    assert f"{home} may still hold slides" in node.log_text() and len(archive.reports()) == 3
 
 
 @in_a_folder

@@ -132,13 +132,21 @@ def test_check_names_what_is_wrong_with_a_login(guarded, pki, tmp_path):
 
 
 @in_a_folder
-def test_a_token_logs_in(pool, tmp_path):
+def test_a_token_logs_in_and_a_later_refusal_is_named(pool, tmp_path):
     with Broker(tmp_path / "other", "--auth", PASSWORD) as broker:
         (token := tmp_path / "token").write_text(PASSWORD)
         pool.settings["broker"] = broker.settings
         assert check(pool.new_worker())[0] == 1
         broker.settings["token_file"] = str(token)
-        assert check(pool.new_worker())[0] == 0
+        checked = pool.new_worker()
+        assert check(checked)[0] == 0
+        assert not checked.scratch.exists() and not list(pool.store.path.iterdir())
+
+        worker = pool.worker()
+        broker.kill()
+        broker.options = ("--auth", "synthetic-new-token")
+        broker.start()
+        wait_for(lambda: "authorization violation" in worker.log_text().lower(), "the cause", 60)
 
 
 def test_no_proxy_is_used_and_no_key_is_looked_for(pool):

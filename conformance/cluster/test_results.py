@@ -2,7 +2,11 @@
 
 import json
 import os
+import socket
+import sqlite3
 import subprocess
+import uuid
+from contextlib import closing
 
 import pytest
 
@@ -11,7 +15,7 @@ from node.harness import route
 from node.pacs import Archive, send, verdict
 from node.samples import CLEAR, small_bundle
 from support.needs import fimbria_binary
-from support.processes import wait_for
+from support.processes import LOOPBACK, wait_for
 from support.product import Result, environment
 
 
@@ -150,17 +154,46 @@ def test_two_nodes_share_a_pool_and_leave_each_others_things_alone(pool, archive
 
 
 @in_a_folder
-def test_a_copy_of_a_node_keeps_out_of_its_way(pool, archive, new_slide):
+def test_a_copy_of_a_running_node_leaves_its_things_alone(pool, archive, new_slide):
     worker = pool.worker(held=True)
     first, copy = pool.node(archive.port), pool.new_node(archive.port)
-    assert first.stop() == 0
-    subprocess.run(["cp", "-a", first.data, copy.data], check=True)
-    send(first.start().port, new_slide().paths)
+    copy.data.mkdir()
+    with (
+        closing(sqlite3.connect(first.data / "ledger.sqlite")) as ledger,
+        closing(sqlite3.connect(copy.data / "ledger.sqlite")) as copied,
+    ):
+        ledger.backup(copied)
+    send(first.port, new_slide().paths)
     first.await_analysis()
-    keys = pool.store.listing()
+    keys = set(pool.store.listing())
     with copy:
-        outage = wait_for(lambda: copy.cluster()["broker"]["outage"], "the copy to notice")
-    assert "a copy of" in outage["problem"] and pool.store.listing() == keys
-    worker.let_go()
-    first.settled()
-    assert len(worker.logged("job taken")) == 1
+        wait_for(lambda: "[null]" in pool.broker.log_text().replace('"', ""), "the copy to ask")
+        send(copy.port, new_slide(CLEAR).paths)
+        wait_for(lambda: len(pool.store.listing()) >= 2 * len(keys), "the copy's own job")
+        assert keys < set(pool.store.listing())
+        worker.let_go()
+        first.settled(), copy.settled()
+    assert sorted(map(verdict, archive.reports())) == ["not_suspicious", "suspicious"]
+    assert len(worker.logged("job taken")) == 2
+
+
+@in_a_folder
+def test_a_worker_of_another_version_is_shown_and_gets_nothing(pool, archive, new_slide):
+    node = pool.node(archive.port)
+    send(node.port, new_slide().paths)
+    sha256 = node.until(lambda view: view["jobs"])["jobs"][0]["bundle_sha256"]
+    presence = {
+        "id": str(uuid.uuid4()),
+        "name": "old",
+        "version": "0.0.1",
+        "bundles": [{"sha256": sha256, "name": "drawn", "engine": "tract", "device": "cpu"}],
+        "lease": {"secs": 3600, "nanos": 0},
+        "finished_jobs": 0,
+        "is_leaving": False,
+    }
+    text = json.dumps(presence)
+    with socket.create_connection((LOOPBACK, pool.broker.port)) as client:
+        message = f"CONNECT {{}}\r\nPUB fimbria.fimbria.workers {len(text)}\r\n{text}\r\n".encode()
+        wait_for(lambda: client.sendall(message) or node.workers(), "the worker to show")
+    node.until(lambda view: "No worker" in str(view["reason"]))
+    assert node.workers() == {"old": "unfit"} and not node.cluster()["offered_jobs"]

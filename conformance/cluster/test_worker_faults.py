@@ -10,6 +10,7 @@ import pytest
 from cluster.stores import each_store, in_a_folder
 from node.pacs import send, verdict
 from node.samples import CLEAR
+from support.edits import everywhere
 from support.processes import wait_for
 
 
@@ -92,13 +93,32 @@ def test_a_slow_job_stays_with_its_worker_and_costs_no_try(pool, archive, new_sl
 @in_a_folder
 def test_an_analysis_that_hangs_goes_to_another_worker(pool, archive, new_slide):
     stuck = pool.worker(held=True)
-    node = pool.node(archive.port, analysis={"stall_s": 2, "tries": 10})
+    node = pool.node(archive.port, analysis={"stall_s": 3})
     send(node.port, new_slide().paths)
-    (failure, *_) = wait_for(lambda: node.audit("analysis_failed"), "the hang to show")
-    assert "no progress" in failure["detail"] and failure["peer"]["name"] == stuck.name
-    pool.worker()
+    node.await_analysis()
+    heir = pool.worker()
     node.settled()
+    failure = node.audit("analysis_failed")[0]
+    assert "no progress" in failure["detail"] and failure["peer"]["name"] == stuck.name
+    assert [entry["peer"]["name"] for entry in node.audit("analysed")] == [heir.name]
     assert list(map(verdict, archive.reports())) == ["suspicious"]
+
+
+@in_a_folder
+def test_a_sick_worker_does_not_use_up_a_slides_tries(pool, archive, new_slide):
+    healthy, node = pool.worker(held=True), pool.node(archive.port, analysis={"tries": 2})
+    send(node.port, new_slide().paths)
+    node.await_analysis()
+    sick = pool.worker(held=True)
+    send(node.port, new_slide().paths)
+    node.await_analysis(2)
+    os.kill(sick.child(), signal.SIGKILL)
+    sick.let_go()
+    sick.await_log("taking no jobs")
+    wait_for(lambda: pool.broker.log_text().count("-NAK") > 2, "it to be turned away")
+    healthy.let_go()
+    node.settled(2)
+    assert [entry["peer"]["name"] for entry in node.audit("analysed")] == [healthy.name] * 2
 
 
 @in_a_folder
@@ -213,3 +233,18 @@ def test_the_answer_to_a_job_that_news_has_overtaken_is_dropped(pool, archive, n
     (view,) = node.settled()
     assert [job["id"] for job in view["jobs"]] == [2] and len(archive.reports()) == 1
     pool.await_empty_store()
+
+
+@in_a_folder
+def test_a_correction_in_mid_run_leaves_no_result_under_the_old_name(
+    pool, archive, new_slide, tmp_path
+):
+    worker, node, slide = pool.worker(held=True), pool.node(archive.port), new_slide()
+    send(node.port, slide.paths)
+    node.await_analysis()
+    finish_unnoticed(worker)
+    everywhere(PatientName="Synthetic^Corrected")(slide)
+    send(node.port, slide.save(tmp_path / "corrected").paths)
+    worker.send_signal(signal.SIGCONT)
+    node.settled()
+    assert {str(it.PatientName) for it in archive.stored()} == {"Synthetic^Corrected"}

@@ -31,7 +31,11 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let mut config = WorkerConfig::load(&arguments.config).map_err(Failure::usage)?;
     config.name = arguments.name.or(config.name);
     if arguments.check {
-        let findings = Worker::new(config).map_err(Failure::usage)?.check();
+        // Whoever runs a check must not come to own the service's folder.
+        let made = Some(config.scratch_dir.clone()).filter(|folder| !folder.exists());
+        let findings = Worker::new(config).map(|worker| worker.check());
+        made.map(std::fs::remove_dir);
+        let findings = findings.map_err(Failure::usage)?;
         return check::print(false, |report| {
             findings.into_iter().for_each(|(subject, it)| report(Check::new(subject, it)));
         });

@@ -2,12 +2,14 @@
 
 use std::path::Path;
 use std::sync::atomic::Ordering;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use async_nats::connection::State;
 use async_nats::jetstream::response::Response;
-use async_nats::{Client, ConnectErrorKind, ConnectOptions, Message, RequestErrorKind, jetstream};
+use async_nats::{
+    Client, ConnectErrorKind, ConnectOptions, Event, Message, RequestErrorKind, jetstream,
+};
 use futures_util::StreamExt;
 use serde::Serialize;
 use serde::de::IgnoredAny;
@@ -29,6 +31,15 @@ pub struct BrokerError {
     problem: String,
 }
 
+/// What comes of asking a node.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reply {
+    Ruled(Ruling),
+    /// The broker knows of no such node.
+    Absent,
+    Silent,
+}
+
 pub struct Broker {
     pub(super) pool: Name,
     pub(super) lease: Duration,
@@ -39,6 +50,8 @@ pub struct Broker {
     options: Mutex<ConnectOptions>,
     /// Once made, it reconnects and subscribes again by itself.
     client: OnceLock<Client>,
+    /// Why it last failed to reconnect.
+    refusal: Arc<Mutex<String>>,
 }
 
 impl Broker {
@@ -49,9 +62,20 @@ impl Broker {
     ) -> Result<Self, SetupError> {
         let (stated, lease) = (&settings.broker, settings.lease);
         let timeout = lease.min(LONGEST_TIMEOUT);
+        let refusal = Arc::<Mutex<String>>::default();
+        let noted = refusal.clone();
         let mut options = access::broker_login(stated, folder)?
             .name("fimbria")
             .ignore_discovered_servers()
+            .event_callback(move |event| {
+                match event {
+                    Event::ClientError(error) => *lock(&noted) = format!(" ({error})"),
+                    Event::ServerError(error) => *lock(&noted) = format!(" ({error})"),
+                    Event::Connected => lock(&noted).clear(),
+                    _ => {}
+                }
+                std::future::ready(())
+            })
             .connection_timeout(LONGEST_TIMEOUT)
             .request_timeout(Some(timeout))
             .ping_interval(timeout)
@@ -66,7 +90,7 @@ impl Broker {
         crate::net::install_ring();
         let (pool, urls) = (settings.pool.clone(), stated.urls.clone());
         let (options, client) = (options.into(), OnceLock::new());
-        Ok(Self { pool, lease, urls, timeout, runtime, options, client })
+        Ok(Self { pool, lease, urls, timeout, runtime, options, client, refusal })
     }
 
     pub fn address(&self) -> String {
@@ -112,15 +136,13 @@ impl Broker {
         })
     }
 
-    /// `None` if the node is not there, or does not answer.
-    pub fn report(&self, node: Uuid, report: &Report) -> Result<Option<Ruling>, BrokerError> {
-        let reply = self.ask(node, report)?;
-        Ok(reply.and_then(|reply| serde_json::from_slice(&reply.payload).ok()))
+    pub fn report(&self, node: Uuid, report: &Report) -> Result<Reply, BrokerError> {
+        self.ask(node, report)
     }
 
-    /// Whether a node of this identity is at work already.
-    pub fn has_node(&self, node: Uuid) -> Result<bool, BrokerError> {
-        Ok(self.ask(node, &())?.is_some())
+    /// To learn whether it is at work.
+    pub fn call_node(&self, node: Uuid) -> Result<Reply, BrokerError> {
+        self.ask(node, &())
     }
 
     /// Replies to each report for `node` from now on. `rule` must not block.
@@ -134,11 +156,11 @@ impl Broker {
         })
     }
 
-    fn ask(&self, node: Uuid, what: &impl Serialize) -> Result<Option<Message>, BrokerError> {
-        use RequestErrorKind::{NoResponders, TimedOut};
+    fn ask(&self, node: Uuid, what: &impl Serialize) -> Result<Reply, BrokerError> {
         self.call(async |client| match client.request(self.node_subject(node), json(what)?).await {
-            Ok(reply) => Ok(Some(reply)),
-            Err(error) if matches!(error.kind(), NoResponders | TimedOut) => Ok(None),
+            Ok(reply) => Ok(Reply::Ruled(serde_json::from_slice(&reply.payload)?)),
+            Err(error) if error.kind() == RequestErrorKind::NoResponders => Ok(Reply::Absent),
+            Err(error) if error.kind() == RequestErrorKind::TimedOut => Ok(Reply::Silent),
             Err(error) => Err(error.into()),
         })
     }
@@ -188,7 +210,7 @@ impl Broker {
         let options = lock(&self.options);
         match self.client.get() {
             Some(client) if self.is_connected() => return Ok(client),
-            Some(_) => return Err("the connection is lost, and is being tried again".into()),
+            Some(_) => return Err(format!("the connection is lost{}", lock(&self.refusal))),
             None => {}
         }
         match self.runtime.block_on(options.clone().connect(&self.urls)) {

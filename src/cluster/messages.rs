@@ -16,6 +16,7 @@ use crate::runner::{RunError, Step};
 /// A job in the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Offer {
+    /// New at each start.
     pub node: Uuid,
     /// New each time that the node puts the job in the store.
     pub id: Uuid,
@@ -50,7 +51,7 @@ pub enum News {
 #[serde(rename_all = "snake_case")]
 pub enum Ruling {
     Go,
-    /// Another worker is still at it.
+    /// Another worker is still at it, or should have the next try.
     Wait,
     /// The offer is closed.
     Drop,

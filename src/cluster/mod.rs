@@ -12,15 +12,18 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use access::SetupError;
-pub use broker::{Broker, BrokerError};
+pub use broker::{Broker, BrokerError, Reply};
 pub use messages::{Answer, Ending, News, Offer, Order, Presence, Report, Ruling, Stocked};
 pub use queue::{Queue, Ticket};
 pub use store::{Place, Store, StoreError};
 
 use crate::config;
 
-/// A job goes only to a worker of its node's version, so that both mean the same by it.
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// A job goes only to a worker of its node's version and codecs, so that any gives the same result.
+pub const VERSION: &str = match cfg!(feature = "jpeg-ls") {
+    true => concat!(env!("CARGO_PKG_VERSION"), "+jpeg-ls"),
+    false => env!("CARGO_PKG_VERSION"),
+};
 /// No sign of life is rarer than this, so that the console follows a job closely.
 pub const LONGEST_BEAT: Duration = Duration::from_secs(1);
 

@@ -109,5 +109,5 @@ impl Broker {
 }
 
 fn lane(bundle: Sha256) -> String {
-    format!("{}-{bundle}", VERSION.replace('.', "_"))
+    format!("{}-{bundle}", VERSION.replace(['.', '+'], "_"))
 }

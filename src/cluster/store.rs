@@ -59,6 +59,12 @@ impl Place {
     }
 }
 
+impl std::fmt::Display for Place {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
 pub struct Store {
     pool: Name,
     address: Arc<str>,
@@ -116,9 +122,19 @@ impl Store {
         Place(self.pool.to_string()).of(node)
     }
 
+    /// Of the node's home, for an operator.
+    pub fn address_of(&self, node: Uuid) -> String {
+        format!("{}/{}", self.address, self.home(node))
+    }
+
     /// Writes a few bytes, reads them and deletes them.
     pub fn probe(&self) -> Result<(), StoreError> {
-        let (place, bytes) = (self.home(Uuid::new_v4()), b"A test by Fimbria.");
+        let (id, bytes) = (Uuid::new_v4(), b"A test by Fimbria.");
+        let place = match self.backend {
+            Backend::Bucket(_) => self.home(id),
+            // Whoever runs a check must not come to own the pool's folder.
+            Backend::Folder(_) => Place(format!("{}.{id}", self.pool)),
+        };
         self.put(&place.join("probe"), bytes.to_vec()).wait()?;
         let read = self.get(&place.join("probe"), Sha256::of(bytes), bytes.len()).wait();
         self.remove(&place).and(read.map(drop))
@@ -186,7 +202,7 @@ impl Store {
         self.start(move |backend| async move {
             let object = match backend.open().await?.get(&key).await {
                 Err(object_store::Error::NotFound { .. }) => {
-                    Err("a file is missing. Do the node and its workers name the same store?")?
+                    Err("a file is missing, as if node and worker named different stores")?
                 }
                 Ok(object) if object.meta.size > max_bytes as u64 => Err(DAMAGED)?,
                 object => object?,

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hyper::Uri;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::ClientTls;
@@ -39,9 +38,6 @@ pub struct Broker {
     pub password_file: Option<PathBuf>,
     pub token_file: Option<PathBuf>,
     pub credentials_file: Option<PathBuf>,
-    /// Known only to be refused: the error for an unknown key would quote its line.
-    #[serde(rename = "password", alias = "token")]
-    secret: Option<IgnoredAny>,
 }
 
 /// A folder, or a bucket at a URL.
@@ -59,8 +55,6 @@ pub struct Store {
     clear_text: bool,
     pub access_key_id: Option<String>,
     pub secret_access_key_file: Option<PathBuf>,
-    #[serde(rename = "secret_access_key")]
-    secret: Option<IgnoredAny>,
     #[serde(rename = "timeout_s", deserialize_with = "positive_seconds", default = "secs::<60>")]
     pub timeout: Duration,
 }
@@ -76,10 +70,6 @@ impl Cluster {
 
 impl Broker {
     fn check(&self) -> Result<(), String> {
-        require(
-            self.secret.is_none(),
-            "a secret does not belong in this file: use password_file or token_file",
-        )?;
         require(!self.urls.is_empty(), "url is empty: name a server")?;
         let logins = [&self.password_file, &self.token_file, &self.credentials_file];
         require(
@@ -93,10 +83,6 @@ impl Broker {
 
 impl Store {
     fn check(&self) -> Result<(), String> {
-        require(
-            self.secret.is_none(),
-            "a secret does not belong in this file: use secret_access_key_file",
-        )?;
         let either = "give url and bucket for S3, or folder alone";
         if let Some(folder) = &self.folder {
             require(!folder.as_os_str().is_empty(), "folder is empty: name one")?;

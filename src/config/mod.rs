@@ -86,6 +86,21 @@ fn read<T>(file: &Path, parse: fn(&str, &Path) -> Result<T, Problem>) -> Result<
     read().map_err(|problem| ConfigError { file: file.into(), problem })
 }
 
+/// From `[cluster]` on, an error does not quote its line, where a secret may have been typed.
+fn from_toml<T: for<'de> Deserialize<'de>>(text: &str) -> Result<T, Problem> {
+    toml::from_str(text).map_err(|error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let number = before.split('\n').count();
+        let opens_cluster = |line: &str| {
+            line.trim_start_matches(['\u{feff}', '[', ' ', '\t']).starts_with("cluster")
+        };
+        match text.lines().take(number).any(opens_cluster) {
+            true => Problem::Rule(format!("line {number}: {}", error.message())),
+            false => Box::new(error).into(),
+        }
+    })
+}
+
 impl Config {
     pub fn load(file: &Path) -> Result<Self, ConfigError> {
         read(file, Self::parse)
@@ -93,7 +108,7 @@ impl Config {
 
     /// Relative paths start at `folder`.
     pub fn parse(text: &str, folder: &Path) -> Result<Self, Problem> {
-        let mut config: Self = toml::from_str(text).map_err(Box::new)?;
+        let mut config: Self = from_toml(text)?;
         config.folder = std::path::absolute(folder)?;
         config.text = text.into();
         rules::check(&config).map_err(Problem::Rule)?;

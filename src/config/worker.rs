@@ -32,7 +32,7 @@ impl WorkerConfig {
     }
 
     pub(super) fn parse(text: &str, folder: &Path) -> Result<Self, Problem> {
-        let config: Self = toml::from_str(text).map_err(Box::new)?;
+        let config: Self = super::from_toml(text)?;
         require(!config.scratch_dir.as_os_str().is_empty(), "scratch_dir is empty: name a folder")
             .and(require(!config.models.is_empty(), "models is empty: name a bundle"))
             .and(config.cluster.check())

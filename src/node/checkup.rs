@@ -8,10 +8,11 @@ use rustix::fs::Access;
 use serde::Serialize;
 
 use super::callers::Callers;
+use super::dispatch::Homes;
 use super::{Config, wiring};
 use crate::bundle::{Bundle, Location};
 use crate::cluster::{self, Presence};
-use crate::config::{self, Destination, Link};
+use crate::config::{Destination, Link};
 use crate::ledger::{DataFolder, Ledger, LedgerError};
 use crate::net::SendError;
 use crate::net::syslog::Collector;
@@ -50,7 +51,7 @@ pub fn run(config: &Config, mut report: impl FnMut(Check)) {
     }
     check("sources".into(), sources(config));
 
-    let workers = config.cluster.as_ref().map(|it| cluster(it, config.folder(), &mut check));
+    let workers = cluster(config, &mut check);
     let mut runner = Runner::new(config.analysis.stall);
     for (route, number) in config.routes.iter().zip(1..) {
         let finding = match &workers {
@@ -138,23 +139,26 @@ fn bundle(config: &Config, model: &Path, runner: &mut Runner) -> Finding {
     ))
 }
 
-/// Returns the workers that are heard within two beats.
-fn cluster(
-    settings: &config::Cluster,
-    folder: &Path,
-    check: &mut impl FnMut(String, Finding),
-) -> Vec<Presence> {
-    let (heard, all) = crossbeam_channel::unbounded();
-    match cluster::Link::new(settings, folder) {
-        Err(error) => check("cluster".into(), Err(error.to_string())),
-        Ok(link) => {
-            link.check().into_iter().for_each(|(part, finding)| check(part.into(), finding));
-            if link.broker.watch_workers(move |worker| drop(heard.send(worker))).is_ok() {
-                std::thread::sleep(2 * cluster::LONGEST_BEAT);
-            }
+/// Returns the workers that are heard within two beats, or nothing on one machine.
+fn cluster(config: &Config, check: &mut impl FnMut(String, Finding)) -> Option<Vec<Presence>> {
+    let link = config.cluster.as_ref().map(|it| cluster::Link::new(it, config.folder()));
+    let link = match link.transpose() {
+        Ok(link) => link,
+        Err(error) => {
+            check("cluster".into(), Err(error.to_string()));
+            return Some(Vec::new());
         }
+    };
+    let homes = Ledger::visit(&config.data_dir).and_then(|mut it| it.read(Homes::load));
+    for warning in homes.unwrap_or_default().warnings(link.as_ref().map(|it| &it.store)) {
+        check("former store".into(), Err(warning));
     }
-    BTreeMap::from_iter(all.try_iter().map(|it: Presence| (it.id, it))).into_values().collect()
+    let (link, (heard, all)) = (link?, crossbeam_channel::unbounded::<Presence>());
+    link.check().into_iter().for_each(|(part, finding)| check(part.into(), finding));
+    if link.broker.watch_workers(move |worker| drop(heard.send(worker))).is_ok() {
+        std::thread::sleep(2 * cluster::LONGEST_BEAT);
+    }
+    Some(BTreeMap::from_iter(all.try_iter().map(|it| (it.id, it))).into_values().collect())
 }
 
 fn bundle_on_workers(config: &Config, model: &Path, workers: &[Presence]) -> Finding {

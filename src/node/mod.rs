@@ -58,7 +58,7 @@ use callers::Callers;
 use courier::Courier;
 pub use desk::Desk;
 pub use dispatch::{ClusterView, WorkerState, WorkerView};
-use dispatch::{Dispatch, Hindrances};
+use dispatch::{Dispatch, Hindrances, Homes};
 use door::Door;
 use forwarder::Forwarder;
 use planner::Planner;
@@ -234,6 +234,9 @@ fn adopt(config: &Config, tx: &Tx<'_>) -> Result<(), LedgerError> {
     }
     worklist::adopt(tx)?;
     Hindrances::default().save(tx)?;
+    if config.cluster.is_none() {
+        Homes::begin(tx, None)?;
+    }
     // Whatever was wrong may be what the restart has put right.
     tx.end_pauses_after(tx.now)
 }
@@ -298,7 +301,9 @@ impl Drop for Node {
         (self.acceptor, self.stow) = (None, None);
         self.await_threads();
         if let Some(dispatch) = self.shared.dispatch.clone() {
-            self.last_task(move |shared| dispatch.wind_up(shared));
+            self.last_task(move |shared| {
+                dispatch.wind_up(shared).unwrap_or_else(|error| tracing::error!("{error}"))
+            });
         }
         if let Err(error) =
             self.shared.write(|tx| tx.audit(Event::new(EventKind::Stopped, "In good order.")))

@@ -161,7 +161,8 @@ impl SlideView {
                 let hindrance =
                     hindrances.get(job.bundle_sha256).filter(|_| status == Status::Queued);
                 let last_try = job.note.as_ref().map(|note| format!("At the last try, {note}."));
-                return Ok((status, hindrance.map(Into::into).or(last_try)));
+                let reasons = hindrance.map(Into::into).into_iter().chain(last_try);
+                return Ok((status, reasons.reduce(|first: String, last| first + " " + &last)));
             }
         }
         if let Some(delivery) = self.deliveries().find(|delivery| delivery.state.is_under_way()) {

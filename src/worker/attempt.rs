@@ -9,13 +9,14 @@ use uuid::Uuid;
 use super::Worker;
 use super::pulse::Pulse;
 use crate::cluster::parcel::{self, Label, ParcelError};
-use crate::cluster::{self, Answer, Ending, News, Order, Place, Ruling, StoreError, Ticket};
+use crate::cluster::{self, Answer, Ending, News, Order, Place, Reply, Ruling, StoreError, Ticket};
 use crate::dicom::Sha256;
 use crate::runner::{RunError, Step};
 use crate::sync::lock;
 
 const FETCHING: &str = "fetching";
 const UPLOADING: &str = "uploading";
+const CRASH: &str = "its last analysis crashed or hung";
 const FAULT: &str = "its last job met a fault of the machine, which the node's log names";
 
 #[derive(Clone)]
@@ -28,7 +29,6 @@ pub struct Attempt {
 pub enum Aftermath {
     Finished,
     Nothing,
-    Crashed,
     Setback(String),
 }
 
@@ -63,18 +63,20 @@ impl Attempt {
         let (pulse, offer) = (worker.pulse.clone(), self.ticket.offer);
         let broker = &pulse.link.broker;
         match pulse.report(self, News::Taking) {
-            Ok(Some(Ruling::Go)) => {}
-            Ok(Some(Ruling::Wait)) | Err(_) => {
+            Ok(Reply::Ruled(Ruling::Go)) => {}
+            Ok(Reply::Ruled(Ruling::Wait)) | Err(_) => {
                 broker.put_back(&self.ticket, Some(cluster::beat(offer.lease)));
                 return Aftermath::Nothing;
             }
             // A node that is away offers again what it wants, once it is back.
-            Ok(Some(Ruling::Drop) | None) => {
+            Ok(Reply::Ruled(Ruling::Drop) | Reply::Absent | Reply::Silent) => {
                 broker.remove(&self.ticket);
                 return Aftermath::Nothing;
             }
         }
         tracing::info!(offer = %offer.id, "job taken");
+        // What an earlier job left may be about another node's patient.
+        lock(&worker.printed).clear();
         pulse.hold(self, step(FETCHING, 0, 1));
 
         let (is_accepted, aftermath) = match self.answer(worker) {
@@ -121,7 +123,7 @@ impl Attempt {
         };
         let aftermath = match error {
             RunError::Fault(_) => Aftermath::Setback(FAULT.into()),
-            _ => Aftermath::Crashed,
+            _ => Aftermath::Setback(CRASH.into()),
         };
         Ok((self.upload(worker, Ending::Failed(error), &[])?, aftermath))
     }
@@ -156,18 +158,27 @@ impl Attempt {
         let answer = Answer { order: self.ticket.offer.order, ending, printed };
         let mut watcher = |done, total| pulse.tick(Some(step(UPLOADING, done, total)));
         let place = self.place(pulse).of(self.id);
-        Ok(parcel::send(&pulse.link.store, &place, answer, files, &mut watcher)?)
+        // An analysis is worth waiting a little for the store.
+        let (lease, since) = (self.ticket.offer.lease, Instant::now());
+        loop {
+            match parcel::send(&pulse.link.store, &place, &answer, files, &mut watcher) {
+                Err(ParcelError::Store(_)) if since.elapsed() < 2 * lease && pulse.tick(None) => {
+                    pulse.sleep(cluster::beat(lease));
+                }
+                sent => return Ok(sent?),
+            }
+        }
     }
 
     /// Returns whether the node has taken the news. The broker is waited for however long it is
-    /// away, the node for two leases.
+    /// away, the node for a lease.
     fn tell(&self, pulse: &Pulse, news: News) -> bool {
         let (lease, mut since) = (self.ticket.offer.lease, Instant::now());
         loop {
             match pulse.report(self, news.clone()) {
-                Ok(Some(ruling)) => return ruling == Ruling::Go,
-                Ok(None) if since.elapsed() > 2 * lease => return false,
-                Ok(None) => {}
+                Ok(Reply::Ruled(ruling)) => return ruling == Ruling::Go,
+                Ok(_) if since.elapsed() > lease => return false,
+                Ok(_) => {}
                 Err(_) => since = Instant::now(),
             }
             if pulse.is_stopping() {

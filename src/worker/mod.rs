@@ -147,7 +147,6 @@ impl Worker {
             Ok(Some(attempt)) => match attempt.run(self) {
                 Aftermath::Finished => self.rest = beat,
                 Aftermath::Nothing => {}
-                Aftermath::Crashed => self.is_fit = false,
                 Aftermath::Setback(trouble) => self.back_off(trouble),
             },
             Err(trouble) => {

@@ -5,7 +5,7 @@ use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use super::attempt::Attempt;
-use crate::cluster::{self, BrokerError, Link, News, Presence, Report, Ruling};
+use crate::cluster::{self, BrokerError, Link, News, Presence, Reply, Report, Ruling};
 use crate::config;
 use crate::runner::Step;
 use crate::sync::lock;
@@ -27,6 +27,8 @@ struct Held {
     attempt: Attempt,
     step: Step,
     moved: Instant,
+    /// When its node was last not known to be gone.
+    wanted: Instant,
     is_called_off: bool,
 }
 
@@ -62,14 +64,18 @@ impl Pulse {
             .map(|it| (it.attempt.clone(), it.step.clone()));
         let Some((attempt, step)) = held else { return };
         self.link.broker.keep_alive(&attempt.ticket);
-        if let Ok(Some(Ruling::Drop)) = self.report(&attempt, News::Working(step))
-            && let Some(held) = &mut lock(&self.state).held
+        let reply = self.report(&attempt, News::Working(step)).ok();
+        if let Some(held) = lock(&self.state).held.as_mut().filter(|it| it.attempt.id == attempt.id)
         {
-            held.is_called_off |= held.attempt.id == attempt.id;
+            if reply != Some(Reply::Absent) {
+                held.wanted = Instant::now();
+            }
+            held.is_called_off |= reply == Some(Reply::Ruled(Ruling::Drop))
+                || held.wanted.elapsed() > attempt.ticket.offer.lease;
         }
     }
 
-    pub fn report(&self, attempt: &Attempt, news: News) -> Result<Option<Ruling>, BrokerError> {
+    pub fn report(&self, attempt: &Attempt, news: News) -> Result<Reply, BrokerError> {
         let (offer, worker) = (attempt.ticket.offer, self.presence().name);
         self.link
             .broker
@@ -77,8 +83,13 @@ impl Pulse {
     }
 
     pub fn hold(&self, attempt: &Attempt, step: Step) {
-        let held =
-            Held { attempt: attempt.clone(), step, moved: Instant::now(), is_called_off: false };
+        let held = Held {
+            attempt: attempt.clone(),
+            step,
+            moved: Instant::now(),
+            wanted: Instant::now(),
+            is_called_off: false,
+        };
         lock(&self.state).held = Some(held);
         self.renew();
     }

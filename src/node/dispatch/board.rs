@@ -17,17 +17,20 @@ const LOST_WORKERS_SHOWN: Duration = Duration::from_secs(3600);
 pub struct Board<Job> {
     pub offers: BTreeMap<Uuid, Offered<Job>>,
     pub workers: BTreeMap<Uuid, Seen>,
-    /// Whether the broker has shown that no other node has this one's identity.
-    pub is_admitted: bool,
     /// Since when the broker has answered without a break.
     pub steady_since: Option<Instant>,
     pub broker_trouble: Option<Trouble>,
     pub store_trouble: Option<Trouble>,
+    /// A sentence on what can't be deleted from the store.
+    pub leftovers: Option<String>,
 }
 
 pub struct Offered<Job> {
     pub job: Job,
+    pub bundle: Sha256,
     pub stage: Stage,
+    /// Where the job has failed before. The fault may be that machine's.
+    failed_on: BTreeSet<Name>,
     /// By attempt. There are two when a worker that was given up for lost comes back.
     holders: BTreeMap<Uuid, Holder>,
     /// Attempts whose workers fell silent while all else was well.
@@ -84,10 +87,10 @@ impl<Job> Default for Board<Job> {
         Self {
             offers: BTreeMap::new(),
             workers: BTreeMap::new(),
-            is_admitted: false,
             steady_since: None,
             broker_trouble: None,
             store_trouble: None,
+            leftovers: None,
         }
     }
 }
@@ -95,6 +98,7 @@ impl<Job> Default for Board<Job> {
 impl<Job> Board<Job> {
     pub fn hear(&mut self, report: Report, now: Instant) -> (Ruling, Effect) {
         let Report { offer, attempt, worker, news } = report;
+        let is_shunned = self.offers.get(&offer).is_some_and(|it| self.shuns(it, &worker, now));
         let Some(offered) = self.offers.get_mut(&offer) else {
             return (Ruling::Drop, Effect::None);
         };
@@ -113,7 +117,7 @@ impl<Job> Board<Job> {
             (Ruling::Go, if was_held && !was_lost { Effect::None } else { Effect::Changed })
         };
         let answer = match news {
-            News::Taking if has_other_holder => return (Ruling::Wait, Effect::None),
+            News::Taking if has_other_holder || is_shunned => return (Ruling::Wait, Effect::None),
             News::Taking => return hold(worker, None),
             News::Working(step) => return hold(worker, Some(step)),
             News::Answered(sha256) => Ok(sha256),
@@ -125,6 +129,13 @@ impl<Job> Board<Job> {
         };
         offered.stage = Stage::Delivered(attempt);
         (Ruling::Go, Effect::Delivered(Delivered { offer, attempt, worker, order, answer }))
+    }
+
+    /// Whether the job should wait for a worker on which it has not failed yet.
+    fn shuns(&self, offered: &Offered<Job>, worker: &Name, now: Instant) -> bool {
+        let is_untried = |it: &Presence| !offered.failed_on.contains(&it.name);
+        offered.failed_on.contains(worker)
+            && self.ready_workers(now).any(|it| it.can_run(offered.bundle) && is_untried(it))
     }
 
     pub fn see(&mut self, presence: Presence, now: Instant) {
@@ -159,6 +170,10 @@ impl<Job> Board<Job> {
             {
                 offered.lost.extend(holder.is_proven.then_some((attempt, holder.worker)));
                 has_changed = true;
+                // The broker may wait longer than this node does before it hands the offer out again.
+                if let Stage::Open { published, .. } = &mut offered.stage {
+                    *published = None;
+                }
             }
         }
         has_changed
@@ -166,9 +181,9 @@ impl<Job> Board<Job> {
 }
 
 impl<Job> Offered<Job> {
-    pub fn new(job: Job) -> Self {
+    pub fn new(job: Job, bundle: Sha256, failed_on: BTreeSet<Name>) -> Self {
         let (holders, lost, ended) = Default::default();
-        Self { job, stage: Stage::Packing, holders, lost, ended }
+        Self { job, bundle, stage: Stage::Packing, failed_on, holders, lost, ended }
     }
 
     pub fn holder(&self) -> Option<&Name> {

@@ -13,6 +13,7 @@ use crate::ledger::{DueJob, Failures, JobId, JobState, Result, Tx};
 use crate::node::claim::Claim;
 use crate::node::rules::{offering, retry};
 use crate::node::shared::Shared;
+use crate::sync::lock;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -29,7 +30,11 @@ pub fn turn(dispatch: &Dispatch, shared: &Shared) -> Result<()> {
     drop(ledger);
     for claim in claims {
         let offer = Uuid::new_v4();
-        dispatch.board().offers.insert(offer, Offered::new(Arc::new(claim)));
+        let failed_on =
+            lock(&dispatch.histories).get(&claim.record.id).map(|it| it.failed_on.clone());
+        let bundle = claim.record.bundle_sha256;
+        let offered = Offered::new(Arc::new(claim), bundle, failed_on.unwrap_or_default());
+        dispatch.board().offers.insert(offer, offered);
         dispatch.for_packers.put(offer);
     }
     // Each turn reads the whole queue. However long that is, receiving must get the ledger too.
@@ -43,6 +48,7 @@ pub fn follow(dispatch: &Dispatch, tx: &Tx<'_>) -> Result<()> {
         let lost = Vec::from_iter(it.lost_workers().map(ToString::to_string));
         (*offer, it.job.clone(), it.stage, it.holder().map(ToString::to_string), lost)
     }));
+    lock(&dispatch.histories).retain(|id, _| tx.job(*id).is_ok_and(|it| it.state.is_unfinished()));
     // As after a restart, which is no fault of theirs.
     for job in tx.running_jobs()? {
         if !offers.iter().any(|(_, claim, ..)| claim.record.id == job.id) {
@@ -91,7 +97,7 @@ fn choose(dispatch: &Dispatch, shared: &Shared, tx: &Tx<'_>) -> Result<Vec<JobId
     let given_up = |job: &mut DueJob| retry::endangers_workers(job.interruptions);
     let mut chosen: Vec<_> = due.extract_if(.., given_up).map(|job| job.id).collect();
     if board.broker_trouble.is_none() && board.store_trouble.is_none() {
-        let offered: Vec<_> = board.offers.values().map(|it| it.job.record.bundle_sha256).collect();
+        let offered: Vec<_> = board.offers.values().map(|it| it.bundle).collect();
         let workers = Vec::from_iter(board.ready_workers(Instant::now()).map(|worker| {
             worker.bundles.iter().map(|it| it.sha256).filter(|it| worker.can_run(*it)).collect()
         }));

@@ -8,40 +8,44 @@
 
 mod board;
 mod dispatcher;
+mod homes;
 mod porters;
 mod sweeper;
 mod tender;
 mod view;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use uuid::Uuid;
 
+pub use homes::Homes;
 pub use view::{ClusterView, Hindrances, WorkerState, WorkerView};
 
 use super::claim::Claim;
 use super::shared::{Next, POLL, Shared};
 use super::{Node, NodeError};
 use crate::cluster::{self, Link, Place, Report, Ruling};
-use crate::config;
-use crate::ledger::{Result, SlideId, Time, Tx};
+use crate::config::{self, Name};
+use crate::ledger::{JobId, Result, SlideId, Time, Tx};
 use crate::runner::Step;
 use crate::sync::lock;
 use board::{Board, Delivered, Effect};
 
-/// Names the node's subjects and its part of the store, from one start to the next.
-const IDENTITY: &str = "cluster_identity";
 const PACKERS: usize = 4;
 const COLLECTORS: usize = 2;
 
 pub struct Dispatch {
     link: Link,
+    /// New at each start. It names the node's subjects and its part of the store.
     node: Uuid,
     lease: Duration,
     /// Never held while the ledger, the broker or the store is waited for.
     board: Mutex<Board<Arc<Claim>>>,
+    /// Of the unfinished jobs that have had a setback.
+    histories: Mutex<BTreeMap<JobId, History>>,
     for_dispatcher: Tray<()>,
     for_packers: Tray<Uuid>,
     for_tender: Tray<()>,
@@ -50,15 +54,23 @@ pub struct Dispatch {
     for_sweeper: Tray<Uuid>,
 }
 
+#[derive(Default)]
+struct History {
+    failed_on: BTreeSet<Name>,
+    /// Times that the store has failed it.
+    delays: u32,
+}
+
 impl Dispatch {
     pub fn new(settings: &config::Cluster, link: Link, tx: &Tx<'_>) -> Result<Arc<Self>> {
-        let node = tx.memo(IDENTITY)?.unwrap_or_else(Uuid::new_v4);
-        tx.set_memo(IDENTITY, &node)?;
+        let node = Uuid::new_v4();
+        Homes::begin(tx, Some((&link.store, node)))?;
         Ok(Arc::new(Self {
             link,
             node,
             lease: settings.lease,
             board: Mutex::default(),
+            histories: Mutex::default(),
             for_dispatcher: Tray::default(),
             for_packers: Tray::default(),
             for_tender: Tray::default(),
@@ -68,47 +80,46 @@ impl Dispatch {
     }
 
     pub fn hire(self: &Arc<Self>, node: &mut Node) -> Result<(), NodeError> {
-        type Turn = Box<dyn FnMut(&Arc<Dispatch>, &Shared) -> Result<()> + Send>;
-        let mut hire = |name, mut turn: Turn| {
-            let dispatch = self.clone();
-            node.hire(name, move |shared| turn(&dispatch, shared).map(|()| Next::Now))
-        };
         let (mut tender, mut sweeper) = (tender::Tender::default(), sweeper::Sweeper::default());
-        hire("dispatcher", Box::new(|it, shared| dispatcher::turn(it, shared)))?;
-        hire(
-            "tender",
-            Box::new(move |it, _| {
-                tender.turn(it);
-                Ok(())
-            }),
-        )?;
-        hire(
-            "sweeper",
-            Box::new(move |it, _| {
-                sweeper.turn(it);
-                Ok(())
-            }),
-        )?;
+        self.employ(node, "dispatcher", |it, shared| dispatcher::turn(it, shared))?;
+        self.employ(node, "sweeper", move |it, shared| sweeper.turn(it, shared))?;
+        self.employ(node, "tender", move |it, _| {
+            tender.turn(it);
+            Ok(())
+        })?;
         for _ in 0..PACKERS {
-            hire("packer", Box::new(|it, shared| porters::pack_next(it, shared)))?;
+            self.employ(node, "packer", |it, shared| porters::pack_next(it, shared))?;
         }
         for _ in 0..COLLECTORS {
-            hire("collector", Box::new(|it, shared| porters::collect_next(it, shared)))?;
+            self.employ(node, "collector", |it, shared| porters::collect_next(it, shared))?;
         }
         Ok(())
     }
 
+    /// Each turn does its own waiting.
+    fn employ(
+        self: &Arc<Self>,
+        node: &mut Node,
+        name: &'static str,
+        mut turn: impl FnMut(&Arc<Self>, &Shared) -> Result<()> + Send + 'static,
+    ) -> Result<(), NodeError> {
+        let dispatch = self.clone();
+        node.hire(name, move |shared| turn(&dispatch, shared).map(|()| Next::Now))
+    }
+
     /// Closes every offer, and takes the slides out of the store. For a node that has stopped.
-    pub fn wind_up(&self, shared: &Shared) {
+    pub fn wind_up(&self, shared: &Shared) -> Result<()> {
         let offers = std::mem::take(&mut self.board().offers);
-        let requeued =
-            shared.write(|tx| dispatcher::follow(self, tx).and(Hindrances::default().save(tx)));
-        requeued.unwrap_or_else(|error| tracing::error!("{error}"));
-        if self.board().is_admitted
-            && let Err(error) = self.link.store.remove(&self.home())
-        {
-            tracing::warn!(jobs = offers.len(), "{error}. The next start clears the store");
+        shared.write(|tx| dispatcher::follow(self, tx).and(Hindrances::default().save(tx)))?;
+        if offers.values().any(|offered| offered.holder().is_some()) {
+            // Their workers hear at their next beat that they can stop.
+            std::thread::sleep(self.beat() * 3 / 2);
         }
+        match self.link.store.remove(&self.home()) {
+            Ok(()) => shared.write(|tx| Homes::note_empty(tx, self.node))?,
+            Err(error) => tracing::warn!("{error}. The next start clears the store"),
+        }
+        Ok(())
     }
 
     /// Of each job that a worker holds.

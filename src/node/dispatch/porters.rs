@@ -11,6 +11,7 @@ use super::board::{Delivered, Stage};
 use super::{Dispatch, Part};
 use crate::cluster::parcel::{self, Label, ParcelError};
 use crate::cluster::{Answer, Ending, Order};
+use crate::config::Name;
 use crate::dicom::Sha256;
 use crate::disk;
 use crate::findings::Outcome;
@@ -20,6 +21,7 @@ use crate::node::claim::Claim;
 use crate::node::rules::retry;
 use crate::node::shared::{Shared, contain};
 use crate::runner::{self, RunError};
+use crate::sync::lock;
 
 /// For so many leases an answer waits for the store to come back. Then the job is done again.
 const LEASES_OF_PATIENCE: u32 = 4;
@@ -111,7 +113,7 @@ pub fn collect_next(dispatch: &Dispatch, shared: &Shared) -> Result<()> {
             }
         },
     };
-    conclude(dispatch, shared, *offer, &claim, ended, Some(&worker.to_string()))
+    conclude(dispatch, shared, *offer, &claim, ended, Some(worker))
 }
 
 fn collect(
@@ -178,17 +180,25 @@ fn conclude(
     offer: Uuid,
     claim: &Claim,
     ended: Result<(), Setback>,
-    worker: Option<&str>,
+    worker: Option<&Name>,
 ) -> Result<()> {
     let lost = dispatch.board().offers.get(&offer).map_or(0, |it| it.lost_workers().count());
     let interruptions = claim.record.failures.interruptions.saturating_add(lost as u32);
     let (id, failures) = (claim.record.id, Failures { interruptions, ..claim.record.failures });
     let entered = match ended {
         Ok(()) | Err(Setback::Run(RunError::CalledOff)) => Ok(()),
-        Err(Setback::Run(error)) => claim.fail(shared, failures, &error, worker),
+        Err(Setback::Run(error)) => {
+            lock(&dispatch.histories).entry(id).or_default().failed_on.extend(worker.cloned());
+            claim.fail(shared, failures, &error, worker.map(Name::to_string).as_deref())
+        }
         Err(Setback::Store(note)) => {
             tracing::warn!(slide = claim.slide.0, job = id.0, reason = note, "job put off");
-            let pause = dispatch.lease / 3;
+            let pause = {
+                let mut histories = lock(&dispatch.histories);
+                let delays = &mut histories.entry(id).or_default().delays;
+                *delays = delays.saturating_add(1);
+                retry::back_off(*delays, dispatch.lease / 3, retry::LONGEST_ANALYSIS_PAUSE)
+            };
             shared.write(|tx| tx.requeue_job(id, failures, tx.now.plus(pause), Some(&note)))
         }
     };

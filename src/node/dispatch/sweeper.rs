@@ -1,46 +1,78 @@
-//! Deletes from the node's part of the store all that belongs to no open offer, and finds out when
-//! a store that was down is back.
+//! Deletes from the store all of the node's that belongs to no open offer, and finds out when a
+//! store that was down is back.
 
 use std::time::Instant;
 
-use super::{Dispatch, Part};
-use crate::cluster::StoreError;
+use uuid::Uuid;
+
+use super::{Dispatch, Homes, Part};
+use crate::cluster::{Place, Reply};
+use crate::ledger::Result;
+use crate::node::shared::Shared;
 
 #[derive(Default)]
 pub struct Sweeper {
-    /// When the store was last looked at.
-    looked: Option<Instant>,
-    has_swept: bool,
+    /// When the store was last gone through.
+    swept: Option<Instant>,
 }
 
 impl Sweeper {
-    pub fn turn(&mut self, dispatch: &Dispatch) {
-        let closed = dispatch.for_sweeper.all();
-        let (is_admitted, is_down) = {
-            let board = dispatch.board();
-            (board.is_admitted, board.store_trouble.is_some())
-        };
-        let store = &dispatch.link.store;
-        let interval = if is_down || !self.has_swept { dispatch.beat() } else { dispatch.lease };
-        if self.looked.is_none_or(|time| time.elapsed() >= interval) {
-            let probed = if is_down || self.looked.is_none() { store.probe() } else { Ok(()) };
-            let swept = probed.and_then(|()| if is_admitted { sweep(dispatch) } else { Ok(()) });
-            self.has_swept = dispatch.note(Part::Store, swept) && is_admitted;
-            self.looked = Some(Instant::now());
-        } else if !is_down
-            && let Err(error) =
-                closed.iter().try_for_each(|it| store.remove(&dispatch.home().of(*it)))
-        {
-            dispatch.note(Part::Store, Err(error));
+    pub fn turn(&mut self, dispatch: &Dispatch, shared: &Shared) -> Result<()> {
+        let (closed, store) = (dispatch.for_sweeper.all(), &dispatch.link.store);
+        let is_down = dispatch.board().store_trouble.is_some();
+        let interval = if is_down { dispatch.beat() } else { dispatch.lease };
+        if self.swept.is_some_and(|time| time.elapsed() < interval) {
+            let remove = |offer: &Uuid| store.remove(&dispatch.home().of(*offer)).is_ok();
+            if is_down || closed.iter().all(remove) {
+                return Ok(());
+            }
         }
+        // Only the probe decides: one file that can't be deleted must stop no analysis.
+        let swept = if dispatch.note(Part::Store, store.probe()) {
+            sweep(dispatch, shared)
+        } else {
+            Ok(())
+        };
+        self.swept = Some(Instant::now());
+        swept
     }
 }
 
-/// Finds what an earlier start, an outage or a late worker has left. An offer is on the board
-/// before any of it is in the store.
-fn sweep(dispatch: &Dispatch) -> Result<(), StoreError> {
-    let (store, home) = (&dispatch.link.store, dispatch.home());
-    let mut found = store.list(&home)?;
-    found.retain(|offer| !dispatch.board().offers.contains_key(offer));
-    found.iter().try_for_each(|offer| store.remove(&home.of(*offer)))
+/// Finds what an earlier start, an outage or a late worker has left.
+fn sweep(dispatch: &Dispatch, shared: &Shared) -> Result<()> {
+    let (store, home, mut failures) = (&dispatch.link.store, dispatch.home(), Vec::new());
+    let mut remove = |place: Place| {
+        let removed = store.remove(&place);
+        removed.map_err(|error| failures.push(format!("{place} of {error}"))).is_ok()
+    };
+    let homes = shared.read(Homes::load)?;
+    for (node, was_empty) in homes.within(store).filter(|(node, _)| *node != dispatch.node) {
+        match dispatch.link.broker.call_node(node) {
+            Ok(Reply::Absent) if remove(store.home(node)) && !was_empty => {
+                shared.write(|tx| Homes::note_empty(tx, node))?;
+            }
+            // This ledger is a copy of that node's, which clears up for itself.
+            Ok(Reply::Ruled(_)) => shared.write(|tx| Homes::forget(tx, node))?,
+            _ => {}
+        }
+    }
+    // An offer is on the board before any of it is in the store.
+    match store.list(&home) {
+        Ok(mut found) => {
+            found.retain(|offer| !dispatch.board().offers.contains_key(offer));
+            for offer in found {
+                remove(home.of(offer));
+            }
+        }
+        Err(error) => failures.push(format!("{home} of {error}")),
+    }
+
+    let count = failures.len();
+    let leftovers = failures
+        .first()
+        .map(|it| format!("The files of {count} jobs can't be deleted, such as {it}"));
+    if std::mem::replace(&mut dispatch.board().leftovers, leftovers.clone()) != leftovers {
+        leftovers.inspect(|reason| tracing::warn!(reason, "slides stay in the store"));
+    }
+    Ok(())
 }

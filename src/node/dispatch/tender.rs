@@ -8,19 +8,9 @@ use super::board::Stage;
 use super::{Dispatch, Part};
 use crate::cluster::{BrokerError, Offer};
 
-#[derive(Debug, thiserror::Error)]
-enum Hitch {
-    #[error(transparent)]
-    Broker(#[from] BrokerError),
-    #[error(
-        "another node, whose ledger this one's is a copy of: stop it, or give this one another \
-         [cluster] pool"
-    )]
-    Twin,
-}
-
 #[derive(Default)]
 pub struct Tender {
+    takes_reports: bool,
     watches_workers: bool,
     /// When the broker was last asked, and on which connection.
     asked: Option<(Instant, u64)>,
@@ -33,7 +23,7 @@ impl Tender {
             return;
         }
         let start = Instant::now();
-        let tended = self.enter(dispatch).and_then(|()| Ok(publish(dispatch)?));
+        let tended = self.subscribe(dispatch).and_then(|()| publish(dispatch));
         let connection = dispatch.link.broker.connections();
         let before = self.asked.replace((start, connection));
         let is_unbroken = before
@@ -52,16 +42,12 @@ impl Tender {
         }
     }
 
-    /// A restored copy of the data folder would take the first node's things for its own.
-    fn enter(&mut self, dispatch: &Arc<Dispatch>) -> Result<(), Hitch> {
+    fn subscribe(&mut self, dispatch: &Arc<Dispatch>) -> Result<(), BrokerError> {
         let broker = &dispatch.link.broker;
-        if !dispatch.board().is_admitted {
-            if broker.has_node(dispatch.node)? {
-                return Err(Hitch::Twin);
-            }
+        if !self.takes_reports {
             let judge = dispatch.clone();
             broker.take_reports(dispatch.node, move |report| judge.rule(report))?;
-            dispatch.board().is_admitted = true;
+            self.takes_reports = true;
         }
         if !self.watches_workers {
             let watcher = dispatch.clone();
@@ -79,11 +65,11 @@ fn publish(dispatch: &Dispatch) -> Result<(), BrokerError> {
     let board = dispatch.board();
     for (id, offered) in board.offers.iter().filter(|(_, it)| it.holder().is_none()) {
         let Stage::Open { order, published } = offered.stage else { continue };
-        let bundle = offered.job.record.bundle_sha256;
+        let bundle = offered.bundle;
         // A broker that has lost half of its files may hold an offer that it never hands out.
         let is_stuck = published.is_some_and(|time| now - time > 2 * lease)
             && board.ready_workers(now).any(|it| it.offer.is_none() && it.can_run(bundle));
-        if is_stuck || !queued.contains(id) {
+        if published.is_none() || is_stuck || !queued.contains(id) {
             lacking.push((offered.job.record.id, bundle, Offer { node, id: *id, order, lease }));
         }
     }

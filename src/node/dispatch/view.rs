@@ -18,6 +18,8 @@ const HINDRANCES: &str = "cluster_hindrances";
 pub struct ClusterView {
     pub broker: PartView,
     pub store: PartView,
+    /// A sentence on what can't be deleted from the store.
+    pub leftovers: Option<String>,
     /// Jobs that are in the store or on their way there.
     pub offered_jobs: usize,
     pub workers: Vec<WorkerView>,
@@ -98,6 +100,7 @@ impl Dispatch {
                 address: self.link.store.address().into(),
                 outage: board.store_trouble.clone(),
             },
+            leftovers: board.leftovers.clone(),
             offered_jobs: board.offers.len(),
             workers,
             hindrances,
@@ -142,19 +145,25 @@ impl Hindrances {
     ) -> Result<Self> {
         let (board, now) = (dispatch.board(), Instant::now());
         if let Some(trouble) = board.broker_trouble.as_ref().or(board.store_trouble.as_ref()) {
-            let sentence =
-                format!("Jobs wait for {}.", trouble.problem.trim_end_matches(['.', '?']));
+            let sentence = format!("Jobs wait for {}.", trouble.problem);
             return Ok(Self(bundles.into_iter().map(|it| (it, sentence.clone())).collect()));
         }
         // The workers need a moment to be heard.
         let has_listened =
             board.steady_since.is_some_and(|time| now - time > cluster::LONGEST_BEAT);
         bundles.retain(|it| has_listened && !board.ready_workers(now).any(|by| by.can_run(*it)));
-        drop(board);
         let explain = |sha256| {
             let ((name, version), ours) = (tx.bundle_title(sha256)?, cluster::VERSION);
             let bundle = format!("{name} {version} (sha256 {:.12})", sha256.to_string());
-            Ok((sha256, format!("No worker of Fimbria {ours} is ready with the bundle {bundle}.")))
+            let there = board.workers.values().filter(|it| !it.is_lost(now)).map(|it| &it.presence);
+            let unfit = there
+                .filter(|it| it.can_run(sha256))
+                .find_map(|it| Some(format!(" Worker {}: {}.", it.name, it.trouble.as_ref()?)));
+            let why = unfit.unwrap_or_default();
+            Ok((
+                sha256,
+                format!("No worker of Fimbria {ours} is ready with the bundle {bundle}.{why}"),
+            ))
         };
         bundles.into_iter().map(explain).collect::<Result<_>>().map(Self)
     }

@@ -21,7 +21,7 @@ const FALTERS_ALLOWED: u32 = 6;
 const LOSSES_ALLOWED: u32 = 3;
 
 /// Doubles with each failure.
-fn back_off(failures: u32, first: Duration, longest: Duration) -> Duration {
+pub fn back_off(failures: u32, first: Duration, longest: Duration) -> Duration {
     first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(longest)
 }
 

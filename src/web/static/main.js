@@ -34,7 +34,7 @@ function go(path) {
 
 function showTrouble({ failure_count, destinations, disk, cluster }) {
   const down = destinations.filter((it) => it.outage).length;
-  const count = failure_count + down + (cluster?.hindrances.length ?? 0) + (disk.free_bytes < disk.min_free_bytes);
+  const count = failure_count + down + (cluster?.hindrances.length ?? 0) + !!cluster?.leftovers + (disk.free_bytes < disk.min_free_bytes);
   Object.assign(byId("trouble"), { hidden: !count, textContent: count, title: `${count} to look at` });
 }
 

@@ -88,7 +88,7 @@ function slides(title, rows, total, ifNone, actions) {
   ];
 }
 
-function workersCard({ broker, store, workers, hindrances }) {
+function workersCard({ broker, store, workers, hindrances, leftovers }) {
   const tones = { idle: "unflagged", busy: "waiting", unfit: "gap", lost: "flagged" };
   const ready = workers.filter(({ state }) => state === "idle" || state === "busy");
   const worker = ({ name, state, trouble, slide, finished_jobs, bundles }) =>
@@ -103,6 +103,7 @@ function workersCard({ broker, store, workers, hindrances }) {
   return [
     h("h2", "Workers", h("span.quiet", ` ${ready.length} ready`)),
     !broker.outage && !store.outage && hindrances.map((why) => h("div.entry", h("div.problem", why))),
+    leftovers && h("div.entry", h("div.problem", leftovers)),
     part("Broker", broker), part("Store", store), workers.map(worker),
   ];
 }

@@ -13,7 +13,10 @@ impl Scene {
     fn new() -> Self {
         let stage = Stage::Open { order: Sha256::of(b"order"), published: None };
         let mut scene = Self { board: Board::default(), now: Instant::now() };
-        scene.board.offers.insert(OFFER, Offered { stage, ..Offered::new(()) });
+        scene.board.offers.insert(
+            OFFER,
+            Offered { stage, ..Offered::new((), Sha256::of(b"bundle"), BTreeSet::new()) },
+        );
         assert_eq!(scene.say(1, News::Taking).0, Ruling::Go);
         scene.say(1, working());
         scene

@@ -1,0 +1,86 @@
+//! The places in a store that this node has used, which the ledger remembers so that none is left
+//! with slides in it. Each start has a new one: a restored copy of a node then never shares the
+//! original's.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::cluster::Store;
+use crate::ledger::{Result, Tx};
+
+const HOMES: &str = "cluster_homes";
+/// So many are swept though they were found empty, since a worker may write there late.
+const EMPTY_HOMES_KEPT: usize = 4;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Homes(Vec<Home>);
+
+#[derive(Serialize, Deserialize)]
+struct Home {
+    node: Uuid,
+    /// The store's address, the pool and the node.
+    address: String,
+    is_empty: bool,
+    /// Whether the operator has been told that it is out of reach.
+    is_told: bool,
+}
+
+impl Homes {
+    pub fn load(tx: &Tx<'_>) -> Result<Self> {
+        Ok(tx.memo(HOMES)?.unwrap_or_default())
+    }
+
+    /// At each start, with the new home if there is a cluster.
+    pub fn begin(tx: &Tx<'_>, new: Option<(&Store, Uuid)>) -> Result<()> {
+        let (mut homes, store) = (Self::load(tx)?, new.map(|(store, _)| store));
+        homes.warnings(store).for_each(|warning| tracing::warn!("{warning}"));
+        let mut empty = homes.0.iter().filter(|home| home.is_empty).count();
+        homes.0.retain_mut(|home| {
+            home.is_told |= !home.is_in(store);
+            let is_dropped = home.is_empty && empty > EMPTY_HOMES_KEPT;
+            empty -= usize::from(is_dropped);
+            !is_dropped
+        });
+        homes.0.extend(new.map(|(store, node)| Home {
+            node,
+            address: store.address_of(node),
+            is_empty: false,
+            is_told: false,
+        }));
+        tx.set_memo(HOMES, &homes)
+    }
+
+    pub fn note_empty(tx: &Tx<'_>, node: Uuid) -> Result<()> {
+        let mut homes = Self::load(tx)?;
+        homes.0.iter_mut().for_each(|home| home.is_empty |= home.node == node);
+        tx.set_memo(HOMES, &homes)
+    }
+
+    pub fn forget(tx: &Tx<'_>, node: Uuid) -> Result<()> {
+        let mut homes = Self::load(tx)?;
+        homes.0.retain(|home| home.node != node);
+        tx.set_memo(HOMES, &homes)
+    }
+
+    /// Each with whether it was last found empty.
+    pub fn within(&self, store: &Store) -> impl Iterator<Item = (Uuid, bool)> {
+        self.0.iter().filter(move |it| it.is_in(Some(store))).map(|it| (it.node, it.is_empty))
+    }
+
+    /// A sentence for each that may hold slides, and that the configuration no longer leads to.
+    pub fn warnings(&self, store: Option<&Store>) -> impl Iterator<Item = String> {
+        let strays =
+            self.0.iter().filter(move |it| !it.is_empty && !it.is_told && !it.is_in(store));
+        strays.map(|Home { address, .. }| {
+            format!(
+                "{address} may still hold slides, and this node no longer looks there. Delete it"
+            )
+        })
+    }
+}
+
+impl Home {
+    fn is_in(&self, store: Option<&Store>) -> bool {
+        store.is_some_and(|store| store.address_of(self.node) == self.address)
+    }
+}
