@@ -77,6 +77,8 @@ def test_from_annotated_slides_to_the_node(models, tmp_path):
     models("export", *data, "--run", "run", "--template", "template", "--bundle", bundle)
     manifest = tomllib.loads((bundle / "bundle.toml").read_text())
     assert manifest["known_answer"] and "weights_help" not in manifest
+    least = manifest["limits"]["min_area"]
+    assert least["finding"] == "organ" and least["area_um2"] < 10000 and manifest["tissue"]
     card = (bundle / "model-card.md").read_text()
     assert all(f"| {it} |" in card for names in classes.values() for it in names)
     # Millions of weights: EfficientNet-B3 has 10.1 below its head, and the rest is the decoder's.
@@ -84,8 +86,11 @@ def test_from_annotated_slides_to_the_node(models, tmp_path):
         tensors = onnx.load(bundle / f"{name}.onnx").graph.initializer
         assert 10.5 < sum(len(it.raw_data) for it in tensors) / 4e6 < 11.7, name
 
+    # The limits are this slide's own.
+    listed = (tmp_path / "slides.csv").read_text().splitlines()[1:]
+    (trained,) = (it for it, row in zip(slides, listed, strict=True) if row.endswith("train"))
     with Archive() as archive, Node(tmp_path / "node", bundle, archive.port) as node:
-        send(node.port, slides[0].paths)
+        send(node.port, trained.paths)
         node.settled()
         (report,) = archive.reports()
     assert verdict(report) == "measured"

@@ -38,9 +38,8 @@ def finish(
     with TemporaryDirectory() as scratch:
         # A copy leaves the bundle as it was, should anything fail.
         draft = Path(shutil.copytree(bundle, Path(scratch) / "bundle"))
-        unguarded = Manifest(draft)
-        unguarded.drop_guards()
-        lowest = panels.with_threshold(unguarded.document.unwrap(), _LOWEST_THRESHOLD)
+        lowest = panels.with_threshold(manifest.document.unwrap(), _LOWEST_THRESHOLD)
+        lowest = {key: it for key, it in lowest.items() if key not in panels.GUARDS}
         compared = panels.compare(program, draft, lowest, recipe, validation, Path(scratch) / "val")
         if unseen := [f"{n}: {why}" for it in compared for n, why in it.not_assessed.items()]:
             raise Refusal("\n".join(["validation slides were not assessed:", *unseen]))

@@ -49,9 +49,17 @@ class Manifest:
         self.drop_guards()
 
     def drop_guards(self) -> None:
-        """They were measured on other weights, or on other slides."""
-        for key in ("known_answer", "limits"):
-            self.document.pop(key, None)
+        """They were measured on other weights, or on other slides.
+
+        Calibration can't know which area a bundle that only measures can't do without, so that
+        one stays, to be measured anew.
+        """
+        self.document.pop("known_answer", None)
+        limits = self.document.get("limits", {})
+        if "verdict" in self.document or "min_area" not in limits:
+            self.document.pop("limits", None)
+        for key in set(limits) - {"min_area"}:
+            del limits[key]
 
     def save(self, folder: Path) -> None:
         with replacing(folder / FILE) as partial:

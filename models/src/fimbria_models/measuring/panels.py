@@ -21,6 +21,8 @@ from . import analysis, outputs
 from .detection import Dots, Flags
 from .outputs import Table
 
+#: The tables of a manifest that withhold results.
+GUARDS = ("known_answer", "limits")
 _TILE = 1024
 # A stage reads no level that is coarser than this many times its own spacing.
 _COARSEST = 1.1
@@ -117,7 +119,8 @@ def _for_pixels_of(manifest: Table, spacing_um: float) -> Table:
     if len(stages) == len(manifest["stage"]):
         return manifest
     findings = [it for it in manifest["finding"] if it["stage"] in [s["name"] for s in stages]]
-    rest = {key: it for key, it in manifest.items() if key not in ("known_answer", "limits")}
+    # The tissue types may be of a stage that is gone, and only the statistics need them.
+    rest = {key: it for key, it in manifest.items() if key not in (*GUARDS, "tissue")}
     return rest | {"stage": stages, "finding": findings}
 
 
