@@ -113,8 +113,8 @@ def test_figures_of_an_annotated_slide(models, panels, tmp_path, spacing_um):
     figures = json.loads((tmp_path / "out" / "figures.json").read_text())["panels"]
     gland = figures["tissue"]["regions"]["gland"]
     # 60 × 40 of the 60 × 60 annotated, and of the 60 × 80 found within the region of interest.
-    assert gland["accuracy"] == pytest.approx(2400 / 3600, abs=0.01)
-    assert gland["iou"] == pytest.approx(2400 / (3600 + 4800 - 2400), abs=0.01)
+    assert gland["accuracy"] == 2400 / 3600
+    assert gland["iou"] == 2400 / (3600 + 4800 - 2400)
     wide, narrow = figures["cells"]["nuclei"]
     assert (wide["detection"]["nuclei"], wide["detection"]["points"]) == (5, 5)
     assert (wide["detection"]["f1"], narrow["detection"]["f1"]) == (0.8, 0.6)
@@ -125,6 +125,21 @@ def test_figures_of_an_annotated_slide(models, panels, tmp_path, spacing_um):
     models(*command, "--bundle", panels, "--out", "strict", "--pixel-threshold", 0.95)
     strict = json.loads((tmp_path / "strict" / "figures.json").read_text())["panels"]["cells"]
     assert [strict["nuclei"][0]["detection"][key] for key in ("points", "f1")] == [0, 0]
+
+
+def test_ignored_nuclei_and_slides_that_were_not_assessed(models, panels, tmp_path):
+    write_slide(tmp_path / "A", drawn(0.5, NUCLEI[:2]), 0.5, codec="native", container_id="A")
+    blank = np.full((480, 720, 3), 255, np.uint8)
+    write_slide(tmp_path / "B", blank, 0.5, codec="native", container_id="B")
+    marks = [("round", shapely.Point(80, 80)), ("ignored", shapely.Point(170, 80))]
+    write_shapes(tmp_path / "a.geojson", [("roi", shapely.box(0, 0, 400, 400)), *marks])
+    listed = "slide,patient,split,annotations\nA,P,val,a.geojson\nB,Q,val,a.geojson\n"
+    (tmp_path / "list.csv").write_text(listed)
+    models("measure", "recipe.toml", "--data", "list.csv", "--bundle", panels, "--out", "out")
+    cells = json.loads((tmp_path / "out" / "figures.json").read_text())["panels"]["cells"]
+    wide = cells["nuclei"][0]
+    assert list(cells["not_assessed"]) == ["B"]
+    assert (wide["detection"]["f1"], wide["f1_of_all_images"]) == (1, 2 / 3)
 
 
 def test_points_are_placed_alike_in_any_orientation(models, panels, tmp_path):
@@ -155,6 +170,7 @@ def test_fields_too_coarse_for_the_cells_still_measure_their_own_panel(models, p
     models("measure", "recipe.toml", "--data", "data", "--bundle", panels, "--out", "out")
     figures = json.loads((tmp_path / "out" / "figures.json").read_text())["panels"]
     gland = figures["tissue"]["regions"]["gland"]
+    assert "This panel was not measured" in (tmp_path / "out" / "figures.md").read_text()
     assert [gland["accuracy"], gland["iou"]] == pytest.approx([1, 0.5], abs=0.01)
 
 

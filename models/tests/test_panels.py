@@ -15,7 +15,7 @@ from PIL import Image
 
 from drawn import slide
 from fimbria_models import recipe
-from fimbria_models.annotations.regions import Box, Region
+from fimbria_models.annotations.regions import Box, Region, rasterise_exactly
 from fimbria_models.cli import main
 from fimbria_models.data import cohort, holdout, panels
 from fimbria_models.data.slide_list import Row
@@ -26,7 +26,7 @@ from fimbria_models.exporting.manifest import Manifest
 from fimbria_models.labels import OUTSIDE, UNLABELLED
 from fimbria_models.program import Program
 from fimbria_models.recipe import Augmentation
-from fimbria_models.training import augment, schedule
+from fimbria_models.training import augment, run, schedule
 from fimbria_models.training.targets import Targets
 from fimbria_models.tuning import validation
 
@@ -106,6 +106,25 @@ def test_each_panel_sees_its_own_annotations_at_its_own_spacing(tmp_path, breast
     }
     for place, labels in expected.items():
         assert [label_at(it, *place) for it in samples.values()] == labels, place
+
+
+def test_an_ignored_region_hides_a_region_of_interest_whatever_its_size(tmp_path, breast, capsys):
+    drawn = [("tissue ROI", shapely.box(n, 0, n + 400, 400)) for n in (0, 1000)]
+    (sample,) = annotated(
+        tmp_path, breast, [*drawn, ("ignored", shapely.box(200, 0, 2000, 2000))]
+    ).values()
+    assert [label_at(sample, x, 200) for x in (100, 300, 1200)] == ["other", "ignored", "ignored"]
+    assert "ignored regions cover 1 of 'tissue_roi' whole" in capsys.readouterr().err
+
+
+def test_a_panels_pixel_is_inside_where_its_centre_is():
+    box, random = Box(-3, 4, 90, 70), np.random.default_rng(0)
+    assert rasterise_exactly(shapely.box(5, 5, 15, 15), box).sum() == 100
+    y, x = np.mgrid[4:74, -3:87] + 0.5
+    for _ in range(100):
+        tangle = shapely.Polygon(random.uniform(-200, 300, (9, 2)) * random.uniform(0.1, 1))
+        holed = shapely.make_valid(tangle, method="structure") - shapely.Point(30, 30).buffer(9)
+        assert (rasterise_exactly(holed, box) == shapely.intersects_xy(holed, x, y)).all()
 
 
 def test_a_nucleus_is_a_disc_whatever_the_patch_and_the_nearer_one_counts(tmp_path, breast):
@@ -300,6 +319,14 @@ def test_each_panel_holds_out_a_tenth_and_earlier_splits_stay(breast):
     assert more.items() >= splits.items() and Counter(more.values())["test"] == 30
 
 
+def test_each_panel_has_every_split_among_few_slides(breast):
+    for seed in range(200):
+        chosen = np.random.default_rng(seed).random((4, 20)) < 0.7
+        strata = [[f"p{n}" for n in row.nonzero()[0]] for row in chosen]
+        splits = holdout.assign(strata, {}, breast)
+        assert all({splits[it] for it in each} == {"train", "val", "test"} for each in strata)
+
+
 def test_tuning_fails_where_counts_of_points_move():
     def measured(*counts):
         slides = [
@@ -364,6 +391,14 @@ def test_a_network_learns_nuclei_from_a_table_of_points(dotted, tmp_path):
     assert main(["train", *dotted, "--run", str(tmp_path / "run"), "--device", "cpu"]) == 0
     history = json.loads((tmp_path / "run/cells/round-0/history.json").read_text())
     assert min(history[-1]["dice"].values()) > 0.7 and len(history[-1]["dice"]) == 2
+
+
+def test_a_patient_that_chose_the_weights_is_refused_for_testing(dotted, tmp_path):
+    plan = recipe.load(tmp_path / "recipe.toml")
+    run.claim(tmp_path / "run", plan, cohort.load([tmp_path], plan, Program(), ["train", "val"]))
+    (tmp_path / "index.csv").write_text((tmp_path / "index.csv").read_text().replace("val", "test"))
+    with pytest.raises(Refusal, match="its patient chose the weights"):
+        run.check(tmp_path / "run", plan, cohort.load([tmp_path], plan, Program(), ["test"]))
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,9 @@ from PIL import Image, ImageDraw
 from shapely import MultiPolygon, Polygon
 from shapely.geometry.base import BaseGeometry
 
+# Pillow draws an edge within this many pixels of its place.
+_DOUBT_PX = 2
+
 
 class Box(NamedTuple):
     """A rectangle of whole pixels, which may reach beyond the image."""
@@ -76,3 +79,18 @@ def rasterise(shape: BaseGeometry, box: Box) -> NDArray[np.bool_]:
             points = shapely.get_coordinates(ring) - (box.x, box.y)
             draw.polygon(np.floor(points).ravel().tolist(), fill=index == 0)
     return np.array(canvas)
+
+
+def rasterise_exactly(shape: BaseGeometry, box: Box) -> NDArray[np.bool_]:
+    """The pixels whose centres it covers, so that areas hold. Only those by an edge are tested."""
+    canvas = Image.new("1", (box.width + 2 * _DOUBT_PX, box.height + 2 * _DOUBT_PX))
+    for ring in shapely.get_rings(polygons(shape)):
+        points = shapely.get_coordinates(ring) - (box.x, box.y) + _DOUBT_PX
+        ImageDraw.Draw(canvas).line(np.floor(points).ravel().tolist(), fill=True)
+    edges, shifts = np.array(canvas), range(2 * _DOUBT_PX + 1)
+    edges = np.logical_or.reduce([edges[n : n + box.height] for n in shifts])
+    rows, columns = np.logical_or.reduce([edges[:, n : n + box.width] for n in shifts]).nonzero()
+    mask = rasterise(shape, box)
+    shapely.prepare(shape)
+    mask[rows, columns] = shapely.intersects_xy(shape, columns + box.x + 0.5, rows + box.y + 0.5)
+    return mask

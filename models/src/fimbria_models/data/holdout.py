@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from itertools import islice, product
 from pathlib import Path
 
 from ..annotations import reading
@@ -44,6 +45,12 @@ def assign(
     def lot(patient: str) -> bytes:
         return hashlib.sha256(f"{recipe.seed} {patient}".encode()).digest()
 
+    def is_spare(patient: str) -> bool:
+        """Whether each of its strata has another patient to train on."""
+        others = (set(slides) - {patient} for slides in strata if patient in slides)
+        has_more = all(any(splits[it] == "train" for it in each) for each in others)
+        return splits[patient] == "train" and has_more
+
     splits, test = dict(given), recipe.split.test
     shares: dict[Split, float] = {"test": test, "val": (1 - test) * recipe.split.val}
     for slides in sorted(strata, key=lambda it: (len(it), sorted(it))):
@@ -53,6 +60,11 @@ def assign(
             while waiting and sum(splits.get(it) == split for it in slides) < wanted:
                 splits[waiting.pop()] = split
         splits |= dict.fromkeys(waiting, "train")
+    # Smaller strata may have sent all of a larger one's patients to train.
+    for slides, split in product(strata, [it for it, share in shares.items() if share]):
+        if all(splits[it] != split for it in slides):
+            spare = (it for it in sorted(set(slides) - set(given), key=lot) if is_spare(it))
+            splits |= dict.fromkeys(islice(spare, 1), split)
     return splits
 
 

@@ -87,6 +87,9 @@ def _sample(row: Row, slide: Sample, own: list[Region], network: Network, recipe
     if network.roi == WHOLE_SLIDE:
         rois = [Region(OTHER, Box(0, 0, *slide.picture.size).shape())]
     own = [it for it in own if it.label != network.roi]
+    ignored = [it.shape for it in own if it.label == IGNORED]
+    if hidden := sum(any(shape.covers(roi.shape) for shape in ignored) for roi in rois):
+        print(f"{row}: ignored regions cover {hidden} of {network.roi!r} whole", file=sys.stderr)
     points: list[Region] = []
     if network.points:
         nuclei = [it for it in own if it.is_points or it.label in network.targets]

@@ -9,8 +9,8 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from ..annotations.regions import Box, Region, rasterise
-from ..labels import CONTROL, IGNORED, OTHER, OUTSIDE, UNLABELLED, Vocabulary
+from ..annotations.regions import Box, Region, rasterise, rasterise_exactly
+from ..labels import CONTROL, OTHER, OUTSIDE, UNLABELLED, Vocabulary
 from ..recipe import Split
 
 Bytes = NDArray[np.uint8]
@@ -99,27 +99,22 @@ class Sample:
         else:
             rest = np.uint8(codes[CONTROL] if self.control else UNLABELLED)
             labels = cut(np.broadcast_to(rest, self.picture.size[::-1]), box, OUTSIDE)
+        draw = rasterise_exactly if self.panel else rasterise
+        for roi in self.panel.rois if self.panel else ():
+            if roi.shape.intersects(box.shape()):
+                labels[draw(roi.shape, box) & (labels != OUTSIDE)] = codes[roi.label]
         # A correction lies over an annotation, and a small region over a large one.
-        near = [(self._areas[i], i) for i in sorted(self._index.query(box.shape()))]
-        near.sort(key=lambda it: (it[0].hard, -(it[0].drawn_area or it[0].shape.area)))
-        for region, index in near:
-            if index < len(self.regions):
-                kept = np.isin(labels, [OUTSIDE, *self.vocabulary.firmer.get(region.label, ())])
-            else:
-                # A region of interest hides no annotation, however far that reaches beyond it.
-                kept = ~np.isin(labels, [UNLABELLED, codes[IGNORED]])
-            labels[rasterise(region.shape, box) & ~kept] = codes[region.label]
+        near = (self.regions[index] for index in sorted(self._index.query(box.shape())))
+        for region in sorted(near, key=lambda it: (it.hard, -(it.drawn_area or it.shape.area))):
+            kept = np.isin(labels, [OUTSIDE, *self.vocabulary.firmer.get(region.label, ())])
+            labels[draw(region.shape, box) & ~kept] = codes[region.label]
         if self.panel and self.panel.points:
             self.panel.stamp(labels, box, codes)
         return labels
 
     @cached_property
-    def _areas(self) -> tuple[Region, ...]:
-        return (*self.regions, *(self.panel.rois if self.panel else ()))
-
-    @cached_property
     def _index(self) -> shapely.STRtree:
-        return shapely.STRtree([region.shape for region in self._areas])
+        return shapely.STRtree([region.shape for region in self.regions])
 
 
 def cut(array: Bytes, box: Box, fill: int) -> Bytes:

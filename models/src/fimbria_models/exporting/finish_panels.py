@@ -65,6 +65,8 @@ def finish(
 def _set_threshold(manifest: Manifest, panel: Compared) -> tuple[str, Compared]:
     """One for all of a stage's classes. Returns a sentence, and what the stage then finds."""
     assert panel.network.points is not None
+    if not panel.seen:
+        raise Refusal(f"nothing of the val split is annotated for {panel.network.name!r}")
     name, within_um = panel.network.name, panel.network.points.match_um[0]
     findings = [it for it in manifest.document.get("finding", []) if it["stage"] == name]
     matches = Matches.pooled([panel_figures.matches(it, within_um) for it in panel.seen])

@@ -1,7 +1,7 @@
 """The panels' figures, and the tables that show them. A figure of nothing is None."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class Nuclei:
     within_um: float
     detection: Detection
     f1_interval: tuple[float, float] | None
+    #: With the nuclei of the images that were not assessed as missed.
+    f1_of_all_images: float | None
     classes: dict[str, Detection]
     mean_average_precision: float | None
 
@@ -67,7 +69,7 @@ def summarise(compared: Compared) -> PanelFigures:
         patients=len({it.patient for it in seen}),
         regions=regions,
         mean_iou=_mean(it.iou for it in regions.values() if it.pixels),
-        nuclei=[_nuclei(seen, network.classes, within_um) for within_um in distances],
+        nuclei=[_nuclei(compared, within_um) for within_um in distances],
         not_assessed=compared.not_assessed,
     )
 
@@ -87,6 +89,8 @@ def tables(name: str, figures: PanelFigures) -> str:
     lines = [f"### {name}", "", f"{figures.images} images of {figures.patients} patients."]
     if figures.not_assessed:
         lines[-1] += f" **{len(figures.not_assessed)} more were not assessed.**"
+    if not figures.images:
+        lines[-1] += " **This panel was not measured.**"
     if figures.regions:
         lines += _head("Class", "Pixels", "Pixel accuracy", "IoU")
         lines += [_row(key, it.pixels, it.accuracy, it.iou) for key, it in figures.regions.items()]
@@ -97,17 +101,23 @@ def tables(name: str, figures: PanelFigures) -> str:
         for key, each in {"Any class": nuclei.detection, **nuclei.classes}.items():
             lines.append(_row(key, *vars(each).values()))
         lines.append(_row("Mean of the classes", *[""] * 5, nuclei.mean_average_precision))
+        if figures.not_assessed:
+            title = "Any class, with those not assessed as missed"
+            lines.append(_row(title, *[""] * 4, nuclei.f1_of_all_images, ""))
     return "\n".join(lines)
 
 
-def _nuclei(seen: Sequence[Seen], classes: list[str], within_um: float) -> Nuclei:
+def _nuclei(compared: Compared, within_um: float) -> Nuclei:
+    seen, classes = compared.seen, compared.network.classes
     blind = [matches(it, within_um) for it in seen]
     by_class = {
         name: _detection([matches(it, within_um, index) for it in seen])
         for index, name in enumerate(classes[1:], 1)
     }
     mean = _mean(it.average_precision for it in by_class.values())
-    return Nuclei(within_um, _detection(blind), _interval(seen, blind), by_class, mean)
+    pooled = Matches.pooled(blind)
+    of_all = replace(pooled, nuclei=pooled.nuclei + compared.unseen_nuclei).f1
+    return Nuclei(within_um, _detection(blind), _interval(seen, blind), of_all, by_class, mean)
 
 
 def _detection(each: Sequence[Matches]) -> Detection:

@@ -11,10 +11,10 @@ import shapely
 import tomlkit
 
 from ..annotations.regions import Box
-from ..data.sample import Sample
+from ..data.sample import Panel, Sample
 from ..data.slides import SlidePicture
 from ..errors import Refusal
-from ..labels import OTHER
+from ..labels import IGNORED, OTHER
 from ..program import Program
 from ..recipe import Network, Recipe
 from . import analysis, outputs
@@ -46,6 +46,8 @@ class Compared:
     network: Network
     seen: list[Seen]
     not_assessed: dict[str, str]
+    #: The annotated nuclei on those.
+    unseen_nuclei: int
 
 
 def compare(
@@ -76,17 +78,19 @@ def compare(
         results |= dict(zip(group, analysed, strict=True))
     compared = []
     for network in networks:
-        one = Compared(network, [], {})
+        seen, not_assessed, unseen_nuclei = [], {}, 0
         for sample in (it for it in samples if it.panel and it.panel.name == network.name):
             folder, result = results[sample]
             if result["verdict"] == "not_assessed":
-                one.not_assessed[sample.name] = result["reason"]
+                not_assessed[sample.name] = result["reason"]
+                unseen_nuclei += sum(
+                    it.is_points and it.label != IGNORED for it in sample.annotations
+                )
                 continue
             observe = _nuclei if network.points else _regions
             findings = _findings(manifest, network)
-            one.seen.append(observe(sample, network, findings, folder, result))
-        if one.seen or one.not_assessed:
-            compared.append(one)
+            seen.append(observe(sample, network, findings, folder, result))
+        compared.append(Compared(network, seen, not_assessed, unseen_nuclei))
     return compared
 
 
@@ -163,7 +167,7 @@ def _regions(
 def _nuclei(
     sample: Sample, network: Network, findings: list[Table], folder: Path, result: Table
 ) -> Seen:
-    assert sample.panel is not None
+    assert sample.panel is not None and network.points is not None
     spacing_um, classes = sample.panel.spacing_um, network.classes
     class_of = {label: classes.index(names[0]) for label, names in network.targets.items()}
     marks = [it for it in sample.panel.points if class_of.get(it.label)]
@@ -173,6 +177,7 @@ def _nuclei(
         np.ones(len(marks)),
     )
     found = outputs.points(folder, result, findings, classes)
+    found = found.where(~_claims_ignored(found, sample.panel, network.points.match_um[0]))
     # Only where every nucleus is annotated can a detection be called false.
     complete = [sample.vocabulary.codes[label] for label in (OTHER, *network.targets)]
     judged: list[Flags] = [np.zeros(len(it.xy_um), bool) for it in (found, true)]
@@ -184,6 +189,18 @@ def _nuclei(
             inside = (x >= 0) & (x < tile.width) & (y >= 0) & (y < tile.height)
             flags[inside] = annotated[y[inside], x[inside]]
     return Seen(sample.patient, found=found.where(judged[0]), true=true.where(judged[1]))
+
+
+def _claims_ignored(found: Dots, panel: Panel, within_um: float) -> Flags:
+    """A point whose nearest nucleus is ignored is neither right nor false."""
+    claimants, claimed = shapely.STRtree([it.shape for it in panel.points]).query_nearest(
+        shapely.points(found.xy_um / panel.spacing_um),
+        within_um / panel.spacing_um,
+        all_matches=False,
+    )
+    claims = np.zeros(len(found.xy_um), bool)
+    claims[claimants] = np.array([it.label == IGNORED for it in panel.points], bool)[claimed]
+    return claims
 
 
 def _tiles(sample: Sample) -> Iterator[Box]:

@@ -77,15 +77,19 @@ class Round:
 def claim(run: Path, recipe: Recipe, samples: Sequence[Sample]) -> None:
     """Notes the recipe and the patients that train this run, as far as they agree with its past."""
     trained = {sample.patient for sample in samples if sample.split == "train"}
+    validated = {sample.patient for sample in samples if sample.split == "val"}
     data = _training_data(recipe, samples)
     if any(run.glob("*/round-*/*.pt")) and (run / _FILE).exists():
         trained |= check(run, recipe, samples)
-        data = json.loads((run / _FILE).read_bytes()).get("data", data)
+        earlier = json.loads((run / _FILE).read_bytes())
+        data = earlier.get("data", data)
+        validated |= set(earlier.get("validated", []))
     record = {
         "format": _FORMAT,
         "recipe": _settings(recipe),
         "data": data,
         "patients": sorted(trained),
+        "validated": sorted(validated),
     }
     with replacing(run / _FILE) as partial:
         partial.write_text(json.dumps(record, indent=1) + "\n")
@@ -111,6 +115,8 @@ def check(run: Path, recipe: Recipe, samples: Sequence[Sample]) -> set[str]:
             raise Refusal(
                 f"{sample.name} is in {sample.split}, and {run} has trained on its patient"
             )
+        if sample.split == "test" and sample.patient in record.get("validated", []):
+            raise Refusal(f"{sample.name} is in test, and its patient chose the weights of {run}")
     data = _training_data(recipe, samples)
     if data and record.get("data", data) != data:
         print(
