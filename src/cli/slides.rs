@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::output::{self, local_time, printable};
 use super::serve::ConfigFile;
 use super::{Failure, audit};
-use crate::findings::Verdict;
+use crate::findings::{Verdict, probability_text};
 use crate::ledger::{Entry, Ledger, LedgerError, SlideId};
 use crate::node::Config;
 use crate::node::requests::{self, Request, RequestError};
@@ -189,7 +189,7 @@ fn verdicts(view: &SlideView) -> String {
 }
 
 fn verdict(job: &JobView) -> String {
-    let score = job.score.map(|score| format!(" {score:.3}")).unwrap_or_default();
+    let score = job.score.map(|score| format!(" {}", probability_text(score))).unwrap_or_default();
     job.verdict.map(|verdict| format!("{verdict}{score}")).unwrap_or_default()
 }
 

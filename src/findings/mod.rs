@@ -27,7 +27,7 @@ pub use provenance::{
     AnalysedLevel, EngineUsed, Model, ModelStage, Provenance, Reference, Source, Timings,
 };
 pub use statistics::{Densities, Density, Statistics};
-pub use verdict::{Judgement, Verdict};
+pub use verdict::{Judgement, Verdict, probability_text};
 
 /// The pixels of one area or finding of objects, on its stage's grid.
 pub struct FindingLayers {

@@ -56,3 +56,9 @@ fn only_full_coverage_clears_a_slide() {
     assert_eq!(Judgement::new(None, &[], &full()).verdict(), Measured);
     assert_eq!(Judgement::new(None, &[], &coverage(&[Unseen], &[])).verdict(), NotAssessed);
 }
+
+#[test]
+fn a_score_under_a_threshold_is_not_printed_as_reaching_it() {
+    let texts = [0.2996, 0.3, 0.57, 0.999999, 1.0].map(probability_text);
+    assert_eq!(texts, ["0.299", "0.300", "0.570", "0.999", "1.000"]);
+}

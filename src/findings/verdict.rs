@@ -18,6 +18,9 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    pub const EACH: [Self; 4] =
+        [Self::Suspicious, Self::NotSuspicious, Self::NotAssessed, Self::Measured];
+
     /// As `result.json` spells it.
     pub fn word(self) -> &'static str {
         match self {
@@ -77,12 +80,16 @@ impl Judgement {
         self.score
     }
 
-    /// To three decimals, rounded down, so that a score under the threshold never seems to reach it.
     pub fn score_text(&self) -> Option<String> {
-        self.score.map(|score| format!("{:.3}", ((score * 1e6).round() / 1e3).floor() / 1e3))
+        self.score.map(probability_text)
     }
 
     pub fn threshold(&self) -> Option<f64> {
         self.threshold
     }
+}
+
+/// To three decimals, rounded down, so that one under a threshold never seems to reach it.
+pub fn probability_text(probability: f64) -> String {
+    format!("{:.3}", ((probability * 1e6).round() / 1e3).floor() / 1e3)
 }

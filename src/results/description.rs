@@ -2,7 +2,7 @@
 
 use super::Inputs;
 use crate::bundle::Finding;
-use crate::findings::{Object, Verdict};
+use crate::findings::{Object, Verdict, probability_text};
 
 const MAX_BYTES: usize = 64;
 const CUT_MARK: &str = "~";
@@ -70,10 +70,9 @@ pub fn of_density(points: &Finding, area: &Finding) -> String {
     (1..=MAX_BYTES).rev().map(line).find(|line| line.len() <= MAX_BYTES).unwrap_or_default()
 }
 
-/// Such as `p 0.812, 31400 µm²`. The probability is rounded down, like the score.
+/// Such as `p 0.812, 31400 µm²`.
 pub fn of_object(object: &Object) -> String {
-    let probability = ((object.probability * 1e6).round() / 1e3).floor() / 1e3;
-    format!("p {probability:.3}, {:.0} µm²", object.area_um2)
+    format!("p {}, {:.0} µm²", probability_text(object.probability), object.area_um2)
 }
 
 /// Such as `S26-104-A1: suspicious, aberrant mask, demo 1.0.0`.

@@ -13,6 +13,7 @@ use super::Shared;
 use super::error::ApiError;
 use super::results::download;
 use super::user::User;
+use crate::findings::probability_text;
 use crate::ledger::{self, CaseFilter, CaseId, CaseOrder, Event, EventKind, Tx};
 use crate::node::worklist::{Gap, ListedCase, ListedSlide, Patient, Shelf};
 use crate::spreadsheet;
@@ -163,7 +164,7 @@ fn row(case: ListedCase) -> impl Iterator<Item = String> {
     let Patient { name, id, issuer, birth_date } = case.patient;
     let texts = [case.accession_number, Some(case.study_uid), name, id, issuer, birth_date]
         .map(|text| spreadsheet::text(&text.unwrap_or_default()).into_owned());
-    let score = case.score.map(|score| format!("{score:.3}")).unwrap_or_default();
+    let score = case.score.map(probability_text).unwrap_or_default();
     let gaps = [NotAssessed, PartlyRead, Held, Failed, Dismissed, Waiting, Skipped]
         .map(|gap| case.gaps.get(&gap).copied().unwrap_or(0));
     let counts = [
