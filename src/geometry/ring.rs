@@ -12,8 +12,17 @@ type Arc = (usize, usize);
 
 /// Whether it turns from the X axis toward the Y axis.
 pub fn has_positive_area(points: impl Iterator<Item = (f64, f64)> + Clone) -> bool {
+    signed_area(points) > 0.0
+}
+
+/// What it encloses, whichever way it turns.
+pub fn area(points: impl Iterator<Item = (f64, f64)> + Clone) -> f64 {
+    signed_area(points).abs()
+}
+
+fn signed_area(points: impl Iterator<Item = (f64, f64)> + Clone) -> f64 {
     let edges = points.clone().zip(points.cycle().skip(1));
-    edges.map(|(from, to)| (from.0 - to.0) * (from.1 + to.1)).sum::<f64>() > 0.0
+    edges.map(|(from, to)| (from.0 - to.0) * (from.1 + to.1)).sum::<f64>() / 2.0
 }
 
 /// Douglas and Peucker's method, but a ring that does not touch itself stays so, and keeps its

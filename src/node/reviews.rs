@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::stored::{self, CornerUm, StoredResult};
 use crate::findings::Verdict;
+use crate::geometry::ring;
 use crate::ledger::{Decision, Event, EventKind, JobId, JobRecord, JobState, LedgerError};
 use crate::ledger::{Review, Tx};
 
@@ -97,9 +98,7 @@ pub fn hard_examples(
 /// An outline has no holes, so that of a ring would teach its lumen as the ring's class.
 fn is_solid(outline: &[CornerUm], area_um2: f64) -> bool {
     const MAX_ENCLOSED_RATIO: f64 = 1.1;
-    let edges = outline.iter().zip(outline.iter().skip(1));
-    let twice_um2: f64 = edges.map(|(a, b)| a.0 * b.1 - b.0 * a.1).sum();
-    twice_um2.abs() / 2.0 <= MAX_ENCLOSED_RATIO * area_um2
+    ring::area(outline.iter().map(|&CornerUm(x, y)| (x, y))) <= MAX_ENCLOSED_RATIO * area_um2
 }
 
 pub fn feature_collection(features: &[Value]) -> Value {

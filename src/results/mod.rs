@@ -77,7 +77,7 @@ pub fn write(inputs: &Inputs<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> 
             Some(level) => annotations::outlines::write(common, level, folder).map(Vec::from_iter),
             None => Ok(Vec::new()),
         },
-        &|| exchange::write(inputs, folder).map(Vec::from_iter),
+        &|| exchange::write(inputs, folder),
         &|| {
             let both =
                 |tissue| [overlay::write(inputs, tissue, folder), overview::write(tissue, folder)];

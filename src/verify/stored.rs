@@ -49,9 +49,6 @@ pub mod sentence {
     pub const REPLACES: &str = "This replaces the slide's earlier results of ";
 }
 
-const VERDICTS: [Verdict; 4] =
-    [Verdict::Suspicious, Verdict::NotSuspicious, Verdict::NotAssessed, Verdict::Measured];
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -266,7 +263,7 @@ pub fn finding_of(group: &Item) -> Option<&str> {
 fn reported_verdict(root: &Item) -> Result<Verdict, ReadError> {
     let stated_in = |container: Option<&Item>| {
         let word = container?.child(concept::VERDICT)?.code(tags::CONCEPT_CODE_SEQUENCE)?;
-        VERDICTS.into_iter().find(|verdict| verdict.word().eq_ignore_ascii_case(word))
+        Verdict::EACH.into_iter().find(|verdict| verdict.word().eq_ignore_ascii_case(word))
     };
     let verdict = stated_in(root.child(concept::EVALUATIONS)).ok_or(ReadError::Lacks("verdict"))?;
     match stated_in(groups(root).0) {
@@ -279,5 +276,9 @@ fn reported_verdict(root: &Item) -> Result<Verdict, ReadError> {
 pub fn described_verdict(root: &Item) -> Option<Verdict> {
     let description = root.text(tags::SERIES_DESCRIPTION)?;
     let place = |verdict| Some((description.rfind(&format!(": {verdict}, "))?, verdict));
-    VERDICTS.into_iter().filter_map(place).max_by_key(|(at, _)| *at).map(|(_, verdict)| verdict)
+    Verdict::EACH
+        .into_iter()
+        .filter_map(place)
+        .max_by_key(|(at, _)| *at)
+        .map(|(_, verdict)| verdict)
 }

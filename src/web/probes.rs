@@ -62,9 +62,7 @@ fn measure(app: &App, tx: &Tx<'_>) -> Result<Registry, ApiError> {
         (word, count)
     });
     gauges.by("status", "slides", "Slides by status", by_status);
-    let verdicts =
-        [Verdict::Suspicious, Verdict::NotSuspicious, Verdict::NotAssessed, Verdict::Measured];
-    let by_verdict = verdicts.map(Verdict::word).map(|word| {
+    let by_verdict = Verdict::EACH.map(Verdict::word).map(|word| {
         let own = counts.iter().filter(|((_, verdict), _)| verdict.as_deref() == Some(word));
         (word.to_owned(), own.map(|(_, count)| count).sum())
     });

@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use super::service::{Service, Span};
+use super::service::Service;
+use super::span::Span;
 use super::{UNSEEN, unseen, with_progress};
 use crate::cli::Failure;
 use crate::cli::output::{self, printable};

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use super::service::Span;
+use super::span::Span;
 use crate::cli::Failure;
 use crate::ledger::Ledger;
 use crate::verify::export::{self, ExportError, Form};

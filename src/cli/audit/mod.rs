@@ -5,6 +5,7 @@ mod explain;
 mod export;
 mod reproduce;
 mod service;
+mod span;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

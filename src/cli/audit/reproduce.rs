@@ -1,16 +1,15 @@
 //! `fimbria audit reproduce`.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
 
 use super::service::Service;
 use super::{UNSEEN, explain, unseen, with_progress};
-use crate::bundle::Location;
 use crate::cli::serve::ConfigFile;
-use crate::cli::{Failure, output};
+use crate::cli::{Failure, input, output};
 use crate::config::Link;
 use crate::engine::Settings;
 use crate::ledger::{Ledger, LedgerError};
@@ -41,9 +40,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, config: &ConfigFile) -> Result<ExitCode, Failure> {
     let Arguments { file, model, slide, out, json, settings, service } = arguments;
     let result = explain::read(&file)?;
-    for path in &slide {
-        path.metadata().map_err(|cause| Failure::usage(format!("{}: {cause}", path.display())))?;
-    }
+    input::require_paths(&slide)?;
     if let Some(out) = out.as_ref().filter(|out| out.exists()) {
         return Err(Failure::usage(format!("{} exists: name a new folder", out.display())));
     }
@@ -57,7 +54,7 @@ pub fn run(arguments: Arguments, config: &ConfigFile) -> Result<ExitCode, Failur
         service.is_named() || only.is_some_and(|it| matches!(it.link, Link::Stow { .. }));
     let archive = has_archive.then(|| service.peer(config.as_ref())).transpose()?;
     let means = Means {
-        bundle: model.map(|model| Location::named(&model, Path::new(""))),
+        bundle: model.as_deref().map(input::location),
         slide_paths: &slide,
         ledger: ledger.as_mut(),
         archive: archive.as_ref(),

@@ -1,15 +1,13 @@
-//! The options that name an archive's DICOMweb service, and a period.
+//! The options that name an archive's DICOMweb service.
 
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use jiff::tz::TimeZone;
 
 use crate::cli::Failure;
 use crate::config::{self, Config, Destination, Link};
 use crate::net::dicomweb::Peer;
 use crate::net::{ClientTls, Token};
-use crate::verify::{Dates, Period};
 
 #[derive(Args)]
 #[command(next_help_heading = "The archive")]
@@ -99,26 +97,4 @@ fn peer(
     let tls =
         tls.map(|it| ClientTls::configured(it, folder).map_err(Failure::usage)).transpose()?;
     Ok(Peer { token, tls, ..Peer::new(url) })
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "The period")]
-pub struct Span {
-    /// Its first day, month or year: 2026-05-01, 2026-05 or 2026
-    #[arg(long, value_name = "DATE")]
-    from: Option<Dates>,
-    /// Its last, which is included
-    #[arg(long, value_name = "DATE")]
-    to: Option<Dates>,
-    /// In which days and months start, such as Europe/Amsterdam or UTC [default: this machine's]
-    #[arg(long, value_name = "ZONE", value_parser = TimeZone::get)]
-    time_zone: Option<TimeZone>,
-}
-
-impl Span {
-    pub fn period(self) -> Result<Period, Failure> {
-        let zone =
-            self.time_zone.unwrap_or_else(|| TimeZone::try_system().unwrap_or(TimeZone::UTC));
-        Period::new(self.from, self.to, zone).map_err(Failure::usage)
-    }
 }

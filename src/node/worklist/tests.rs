@@ -48,10 +48,9 @@ fn slide(verdict: Option<Verdict>, gap: Option<Gap>) -> ListedSlide {
 #[test]
 fn only_a_finished_analysis_of_every_slide_puts_a_case_among_those_with_none_flagged() {
     let clear = slide(Some(Verdict::NotSuspicious), None);
-    let verdicts =
-        [Verdict::Suspicious, Verdict::NotSuspicious, Verdict::NotAssessed, Verdict::Measured];
+
     for status in Status::value_variants() {
-        for verdict in verdicts.map(Some).into_iter().chain([None]) {
+        for verdict in Verdict::EACH.map(Some).into_iter().chain([None]) {
             let results = Vec::from_iter(verdict.map(summary));
             let other = slide(verdict, gap(*status, false, &results));
             let is_over = matches!(status, Status::Delivering | Status::Done | Status::Refused);

@@ -6,10 +6,10 @@ mod listing;
 pub mod lost;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::str::FromStr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{io, panic, thread};
 
 use serde::Serialize;
 
@@ -20,6 +20,7 @@ use crate::analysis::{OnProgress, Progress};
 use crate::findings::Verdict;
 use crate::ledger::{Ledger, LedgerError, SlideId};
 use crate::net::dicomweb::{AskError, Listed, Peer};
+use crate::sync::in_parallel;
 use issued::{Issued, Owed, Reckoning};
 
 const REQUESTS_AT_ONCE: usize = 4;
@@ -292,12 +293,5 @@ fn check_all(
             });
         }
     };
-    Ok(thread::scope(|threads| {
-        let workers =
-            Vec::from_iter((0..REQUESTS_AT_ONCE).map(|it| threads.spawn(move || work(it))));
-        workers
-            .into_iter()
-            .flat_map(|it| it.join().unwrap_or_else(|it| panic::resume_unwind(it)))
-            .collect()
-    }))
+    Ok(in_parallel(0..REQUESTS_AT_ONCE, work).into_iter().flatten().collect())
 }

@@ -4,6 +4,7 @@ use dicom_dictionary_std::tags;
 
 use super::{Difference, tolerance};
 use crate::bundle::Manifest;
+use crate::geometry::ring;
 use crate::verify::Stored;
 use crate::verify::stored::{self, concept};
 use crate::verify::tree::Item;
@@ -146,8 +147,7 @@ impl<'a> Outlined<'a> {
 
     /// Holes included.
     fn enclosed_um2(&self) -> f64 {
-        let edges = self.points_mm.iter().zip(self.points_mm.iter().cycle().skip(1));
-        edges.map(|([ax, ay], [bx, by])| (bx - ax) * (ay + by)).sum::<f64>().abs() / 2.0 * 1e6
+        ring::area(self.points_mm.iter().map(|&[x, y]| (x, y))) * 1e6
     }
 
     fn changed_to(&self, now: &Self, rules: &Rules) -> Difference {

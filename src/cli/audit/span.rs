@@ -1,0 +1,29 @@
+//! The options that name a period.
+
+use clap::Args;
+use jiff::tz::TimeZone;
+
+use crate::cli::Failure;
+use crate::verify::{Dates, Period};
+
+#[derive(Args)]
+#[command(next_help_heading = "The period")]
+pub struct Span {
+    /// Its first day, month or year: 2026-05-01, 2026-05 or 2026
+    #[arg(long, value_name = "DATE")]
+    from: Option<Dates>,
+    /// Its last, which is included
+    #[arg(long, value_name = "DATE")]
+    to: Option<Dates>,
+    /// In which days and months start, such as Europe/Amsterdam or UTC [default: this machine's]
+    #[arg(long, value_name = "ZONE", value_parser = TimeZone::get)]
+    time_zone: Option<TimeZone>,
+}
+
+impl Span {
+    pub fn period(self) -> Result<Period, Failure> {
+        let zone =
+            self.time_zone.unwrap_or_else(|| TimeZone::try_system().unwrap_or(TimeZone::UTC));
+        Period::new(self.from, self.to, zone).map_err(Failure::usage)
+    }
+}
