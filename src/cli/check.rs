@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::Failure;
 use super::output::{self, printable};
-use super::serve::ConfigFile;
+use super::site::ConfigFile;
 use crate::node::checkup::{self, Check};
 
 #[derive(Args)]

@@ -9,8 +9,7 @@ use std::sync::Arc;
 use clap::{Args, Subcommand};
 
 use super::Failure;
-use super::serve::ConfigFile;
-use super::slides::operator;
+use super::site::{ConfigFile, operator};
 use crate::bundle::{Bundle, Location};
 use crate::ledger::{Event, EventKind, JobRecord, Ledger, LedgerError, SlideRecord, Tx};
 use crate::node::reviews::{self, ReviewError};

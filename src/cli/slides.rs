@@ -9,11 +9,11 @@ use clap::{Args, Subcommand};
 use serde::Serialize;
 
 use super::output::{self, local_time, printable};
-use super::serve::ConfigFile;
+use super::site::{ConfigFile, operator};
 use super::{Failure, audit};
+use crate::config::Config;
 use crate::findings::{Verdict, probability_text};
 use crate::ledger::{Entry, Ledger, LedgerError, SlideId};
-use crate::node::Config;
 use crate::node::requests::{self, Request, RequestError};
 use crate::node::status::{JobView, SlideView, Status, Totals};
 
@@ -131,15 +131,6 @@ fn ask(
     print(json, &answers, |out| {
         answers.iter().try_for_each(|(slide, answer)| writeln!(out, "Slide {slide}: {answer}"))
     })
-}
-
-/// The name is only what the environment says. The number is the system's word.
-pub(super) fn operator() -> String {
-    let uid = rustix::process::getuid().as_raw();
-    match std::env::var("SUDO_USER").or(std::env::var("USER")) {
-        Ok(name) => format!("{name} (uid {uid})"),
-        Err(_) => format!("uid {uid}"),
-    }
 }
 
 fn print(

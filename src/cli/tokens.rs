@@ -6,8 +6,7 @@ use clap::{Args, Subcommand};
 
 use super::Failure;
 use super::output::{self, local_time, printable};
-use super::serve::ConfigFile;
-use super::slides::operator;
+use super::site::{ConfigFile, operator};
 use crate::ledger::{Ledger, LedgerError, Scope, TokenRecord};
 use crate::node::tokens;
 

@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use super::{Failure, check, serve};
+use super::daemon::Daemon;
+use super::{Failure, check};
 use crate::config::{Name, WorkerConfig};
 use crate::node::checkup::Check;
 use crate::worker::Worker;
@@ -40,14 +41,14 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
             findings.into_iter().for_each(|(subject, it)| report(Check::new(subject, it)));
         });
     }
-    let mut service = serve::Service::begin(config.log)?;
+    let mut daemon = Daemon::begin(config.log)?;
     let worker = Worker::new(config).map_err(Failure::usage)?;
-    service.has_loaded();
-    let handle = service.handle();
+    daemon.has_loaded();
+    let handle = daemon.handle();
     let running = worker.start(move || handle.close())?;
-    service.await_stop();
+    daemon.await_stop();
     drop(running);
-    if service.handle().is_closed() {
+    if daemon.handle().is_closed() {
         return Err("an internal error, which standard error describes".into());
     }
     Ok(ExitCode::SUCCESS)

@@ -10,7 +10,7 @@ use super::span::Span;
 use super::{UNSEEN, unseen, with_progress};
 use crate::cli::Failure;
 use crate::cli::output::{self, printable};
-use crate::cli::serve::ConfigFile;
+use crate::cli::site::ConfigFile;
 use crate::ledger::Ledger;
 use crate::verify::archive::{
     self, Audit, AuditError, BundleChoice, Checked, Conclusion, Scope, State,

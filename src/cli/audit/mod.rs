@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::Failure;
 use super::output::{self, local_time, printable};
-use super::serve::ConfigFile;
+use super::site::ConfigFile;
 use crate::analysis::OnProgress;
 use crate::ledger::{Entry, Head, Ledger};
 pub(super) use service::Service;

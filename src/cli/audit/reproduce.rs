@@ -8,7 +8,7 @@ use clap::Args;
 
 use super::service::Service;
 use super::{UNSEEN, explain, unseen, with_progress};
-use crate::cli::serve::ConfigFile;
+use crate::cli::site::ConfigFile;
 use crate::cli::{Failure, input, output};
 use crate::config::Link;
 use crate::engine::Settings;
