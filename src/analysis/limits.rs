@@ -5,9 +5,8 @@ use std::io;
 use std::path::Path;
 
 use super::gauge::Reading;
-use super::objects::rounded;
 use super::outline::Tracer;
-use super::{Analysis, Sources};
+use super::{Analysis, Sources, rounded};
 use crate::bundle::{AreaLimit, Channel, Limits, Manifest};
 use crate::findings::{
     BLOCK_PIXELS, BLOCK_SIDE, Block, Cause, Layer, LimitsReport, Object, OutsidePatch,

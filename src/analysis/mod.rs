@@ -165,3 +165,8 @@ pub fn analyse(
     analysis.timings.objects_s = started.elapsed().as_secs_f64();
     Ok(analysis)
 }
+
+/// To the six decimals that results state.
+fn rounded(value: f64) -> f64 {
+    (value * 1e6).round() / 1e6
+}

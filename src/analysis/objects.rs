@@ -9,7 +9,7 @@ use super::components::{Component, Label, Labeller, Sweep};
 use super::outline::Tracer;
 use super::planes::{FindingPlane, Planes};
 use super::runs::RunLayer;
-use super::{Analysis, AnalysisError, Progress, Resources, Sources};
+use super::{Analysis, AnalysisError, Progress, Resources, Sources, rounded};
 use crate::bundle::{Finding, Manifest};
 use crate::findings::{BLOCK_PIXELS, FindingLayers, FindingTotal, Layer, Object};
 use crate::geometry::{MatrixPoint, Placement, SlidePointMm};
@@ -216,9 +216,4 @@ impl Finder<'_> {
             (self.bands.done.fetch_add(1, Relaxed) + 1, self.bands.total.load(Relaxed));
         (self.resources.progress)(Progress { step: "objects", done, total });
     }
-}
-
-/// To the six decimals that results state.
-pub fn rounded(value: f64) -> f64 {
-    (value * 1e6).round() / 1e6
 }

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 
-use super::Analysis;
-use super::objects::rounded;
 use super::planes::Planes;
+use super::{Analysis, rounded};
 use crate::bundle::{Finding, FindingKind, Manifest};
 use crate::findings::{
     BLOCK_SIDE, Block, Densities, Density, FindingLayers, FindingPoints, Layer, Statistics,

@@ -11,8 +11,8 @@ use rustix::fs::Mode;
 use super::Failure;
 use super::audit::Service;
 use super::output::{local_time, printable};
-use crate::ledger::{Break, Event, EventKind, Holding, Ledger, LedgerError, Loss, Restore};
 use super::site::{ConfigFile, operator};
+use crate::ledger::{Break, Event, EventKind, Holding, Ledger, LedgerError, Loss, Restore};
 use crate::node::recovery::{self, Recovered};
 use crate::verify::archive::lost::Search;
 
