@@ -10,14 +10,14 @@ use std::{fs, io, thread};
 use tempfile::TempDir;
 
 use crate::bundle::{Location, Manifest};
-use crate::config::Problem;
+use crate::config::{Config, Problem};
 use crate::dicom::Sha256;
 use crate::findings::{Outcome, RESULT_FILE};
 use crate::ledger::{LedgerError, Scope};
 use crate::net::{self, SendError, dimse};
 use crate::node::status::{JobView, SlideView, Status};
 use crate::node::tokens::{self, TokenError};
-use crate::node::{Config, Node, NodeError, Prepared};
+use crate::node::{Node, NodeError, Prepared};
 use crate::runner::Step;
 use crate::web::{self, Console};
 

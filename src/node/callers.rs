@@ -5,8 +5,8 @@ use std::io;
 use std::net::{IpAddr, ToSocketAddrs};
 use std::sync::Mutex;
 
-use super::{Config, NodeError, wiring};
-use crate::config::{AeTitle, Hosts, Link};
+use super::{NodeError, wiring};
+use crate::config::{AeTitle, Config, Hosts, Link};
 use crate::net::{Caller, Credentials, Token};
 use crate::sync::lock;
 

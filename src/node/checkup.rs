@@ -9,10 +9,10 @@ use serde::Serialize;
 
 use super::callers::Callers;
 use super::dispatch::Homes;
-use super::{Config, wiring};
+use super::wiring;
 use crate::bundle::{Bundle, Location};
 use crate::cluster::{self, Presence};
-use crate::config::{Destination, Link};
+use crate::config::{Config, Destination, Link};
 use crate::ledger::{DataFolder, Ledger, LedgerError};
 use crate::net::SendError;
 use crate::net::syslog::Collector;

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use super::shared::Shared;
-use super::{ClusterView, Config, worklist};
+use super::{ClusterView, worklist};
 use crate::bundle::{BundleError, Manifest};
+use crate::config::Config;
 use crate::dicom::Sha256;
 use crate::ledger::{DataFolder, Ledger, LedgerError, SlideId, Tx};
 use crate::runner::Step;

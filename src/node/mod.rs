@@ -47,7 +47,7 @@ use std::time::{Duration, Instant};
 
 use crate::bundle::BundleError;
 use crate::cluster::{Link, SetupError};
-pub use crate::config::Config;
+use crate::config::Config;
 use crate::dicom::Sha256;
 use crate::ledger::{Event, EventKind, Ledger, LedgerError, Outage, SlideId, Tx};
 use crate::net::{TlsError, dimse, stow};

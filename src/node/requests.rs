@@ -2,8 +2,9 @@
 //! within a second, and a stopped one when it starts.
 
 use super::grouping::is_level;
+use super::plan;
 use super::rules::choice;
-use super::{Config, plan};
+use crate::config::Config;
 use crate::findings::Verdict;
 use crate::ledger::{Delivery, DeliveryState, Event, EventKind, JobState, LedgerError, SlideId};
 use crate::ledger::{Outage, SlideState, Task, Tx};

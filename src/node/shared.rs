@@ -4,10 +4,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
-use super::Config;
 use super::dispatch::Dispatch;
 use super::shelf::Shelf;
 use super::transfers::Transfers;
+use crate::config::Config;
 use crate::ledger::{DataFolder, Ledger, LedgerError, SlideId, Tx};
 use crate::runner::Step;
 use crate::sync::lock;

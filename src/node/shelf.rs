@@ -4,9 +4,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::NodeError;
 use super::rules::routing::LoadedRoute;
-use super::{Config, NodeError};
 use crate::bundle::{Bundle, BundleError, Location, Manifest};
+use crate::config::Config;
 use crate::dicom::Sha256;
 use crate::ledger::{DataFolder, Event, EventKind, LedgerError, Tx};
 

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Config;
 use super::dispatch::Hindrances;
+use crate::config::Config;
 use crate::dicom::Sha256;
 use crate::findings::Verdict;
 use crate::ledger::{Cause, Delivery, DeliveryState, JobId, JobRecord, JobState, Result};

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Config, NodeError};
-use crate::config::{self, Destination, Link, SyslogTransport};
+use super::NodeError;
+use crate::config::{self, Config, Destination, Link, SyslogTransport};
 use crate::ledger::Party;
 use crate::net::{self, ClientTls, Outcome, SendError, ServerTls, Token};
 use crate::net::{dicomweb, dimse, stow, syslog};
