@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from support import networks
 from support.bundles import write_bundle
 from support.drawing import CLEAR
 from support.needs import REPOSITORY, SAMPLE_SLIDE, fimbria_binary
-from support.product import Result, analyze, fimbria
+from support.product import Result, analyze, environment, fimbria
 from support.slides import write_slide
 
 
@@ -197,3 +198,15 @@ def test_demo_sends_the_users_slide_and_can_be_run_again(tmp_path, tmp_path_fact
         assert_demo_returned_results(done, tmp_path, own.options.patient_id)
         assert "Not measured: No level is fine enough" in done.stdout
     assert all(path.exists() for path in own.paths)
+
+
+def test_a_reader_that_leaves_does_not_end_the_batch(
+    suspicious_slide, clear_slide, bundle, tmp_path
+):
+    reading, writing = os.pipe()
+    os.close(reading)
+    slides = (suspicious_slide.folder, clear_slide.folder)
+    command = [fimbria_binary(), "analyze", *slides, "--model", bundle, "--out", tmp_path / "out"]
+    done = subprocess.run(command, stdout=writing, env=environment(tmp_path))
+    os.close(writing)
+    assert (done.returncode, len(list(tmp_path.glob("out/*/result.json")))) == (0, 2)

@@ -64,7 +64,10 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
             ended.as_ref().is_ok_and(|outcome| outcome.judgement.verdict() != Verdict::NotAssessed);
         match ended {
             Ok(outcome) => {
-                println!("{}", printable(&format!("{}: {}", folder.display(), outcome.summary())))
+                print_line!(
+                    "{}",
+                    printable(&format!("{}: {}", folder.display(), outcome.summary()))
+                )
             }
             Err(cause) => eprintln!("error: {}: {cause}", folder.display()),
         }

@@ -41,9 +41,9 @@ pub fn back_up(arguments: BackupArguments) -> Result<ExitCode, Failure> {
     }
     let copied = ledger.back_up(&std::path::absolute(&folder)?, verify)?;
     let (folder, new_mb) = (folder.display(), copied.new_bytes.div_ceil(1_000_000));
-    println!("Backed up to {folder}, with {new_mb} MB of new files.");
+    print_line!("Backed up to {folder}, with {new_mb} MB of new files.");
     if let Ok(head) = &copied.head {
-        println!("The audit log's head is {head}");
+        print_line!("The audit log's head is {head}");
     }
     Ok(report(&copied.losses, copied.head.err()))
 }
@@ -109,18 +109,22 @@ pub fn restore(arguments: RestoreArguments) -> Result<ExitCode, Failure> {
     std::fs::write(&list, lines).map_err(|cause| format!("{}: {cause}", list.display()))?;
     restore.finish()?;
 
-    println!("Restored {} as it was at {}.", config.data_dir.display(), local_time(taken));
+    print_line!("Restored {} as it was at {}.", config.data_dir.display(), local_time(taken));
     if !without_archive {
-        println!("Reports from after the backup, which new ones will supersede: {lost_reports}.");
+        print_line!(
+            "Reports from after the backup, which new ones will supersede: {lost_reports}."
+        );
     }
     if !held.is_empty() {
         let slides = Vec::from_iter(held.iter().map(ToString::to_string)).join(", ");
-        println!("Slides that have such a report, and are held until they come again: {slides}.");
+        print_line!(
+            "Slides that have such a report, and are held until they come again: {slides}."
+        );
     }
     if !revoked_tokens.is_empty() {
-        println!("Tokens to make anew: {}.", printable(&revoked_tokens.join(", ")));
+        print_line!("Tokens to make anew: {}.", printable(&revoked_tokens.join(", ")));
     }
-    println!(
+    print_line!(
         "Start the node. Then have each source send again the slides that it has stored since {}, \
          and the series in {}.",
         local_time(taken.minus(SENDING_DELAY)),

@@ -29,7 +29,7 @@ pub fn print(json: bool, run: impl FnOnce(&mut dyn FnMut(Check))) -> Result<Exit
     run(&mut |check| {
         if !json {
             let mark = if check.ok { "ok" } else { "PROBLEM" };
-            println!(
+            print_line!(
                 "{mark:8} {}: {}",
                 printable(&check.subject),
                 printable(&check.detail.replace('\n', " "))

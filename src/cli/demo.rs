@@ -75,11 +75,11 @@ pub fn run(Arguments { path, out, serve, port }: Arguments) -> Result<ExitCode, 
     bar.finish_and_clear();
     let trip = trip?;
     let all_assessed = print(&trip);
-    println!("\n{}", if path.is_some() { ABOUT_OWN_SLIDES } else { ABOUT_THE_SAMPLE });
+    print_line!("\n{}", if path.is_some() { ABOUT_OWN_SLIDES } else { ABOUT_THE_SAMPLE });
     if let Some(serving) = trip.serving {
         let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
-        println!("\nThe console is open. This link logs you in:\n\n  {}\n", serving.link);
-        println!("Press Ctrl-C to stop.");
+        print_line!("\nThe console is open. This link logs you in:\n\n  {}\n", serving.link);
+        print_line!("Press Ctrl-C to stop.");
         signals.forever().next();
     }
     Ok(if all_assessed && all_readable && !refused.get() {
@@ -105,21 +105,24 @@ fn find_files(path: &Path) -> Result<(Vec<PathBuf>, bool), Failure> {
 
 /// Returns whether every slide was screened. One that is too coarse for cells is no failure.
 fn print(trip: &Trip) -> bool {
-    println!("The archive received {}: {}", dicom_files(trip.received), trip.archive.display());
+    print_line!("The archive received {}: {}", dicom_files(trip.received), trip.archive.display());
     let mut all_assessed = true;
     for slide in &trip.slides {
-        println!("\nSlide:    {}", printable(slide.container_id.as_deref().unwrap_or("unnamed")));
+        print_line!(
+            "\nSlide:    {}",
+            printable(slide.container_id.as_deref().unwrap_or("unnamed"))
+        );
         let Results { screened: Kept { outcome, folder }, measured } = match &slide.results {
             Ok(results) => results,
             Err(why) => {
-                println!("No result: {}", printable(why));
+                print_line!("No result: {}", printable(why));
                 all_assessed = false;
                 continue;
             }
         };
-        println!("Verdict:  {}", printable(&outcome.summary()));
+        print_line!("Verdict:  {}", printable(&outcome.summary()));
         if let Some(overlay) = outcome.files.iter().find(|file| file.kind == ResultKind::Overlay) {
-            println!("Overlay:  {}", folder.join(&overlay.name).display());
+            print_line!("Overlay:  {}", folder.join(&overlay.name).display());
         }
         measured.iter().for_each(|(kept, manifest)| print_measurements(kept, manifest));
         all_assessed &= outcome.judgement.verdict() != Verdict::NotAssessed;
@@ -129,12 +132,12 @@ fn print(trip: &Trip) -> bool {
 
 fn print_measurements(Kept { outcome, folder }: &Kept, manifest: &Manifest) {
     let Some(statistics) = &outcome.statistics else {
-        return println!(
+        return print_line!(
             "Not measured: {}",
             printable(outcome.judgement.reason().unwrap_or_default())
         );
     };
-    println!("Measured: {}", folder.display());
+    print_line!("Measured: {}", folder.display());
     let width = manifest.findings.iter().map(|finding| finding.name.len()).max().unwrap_or(0);
     for Finding { name, .. } in &manifest.findings {
         let Some(total) = outcome.findings.get(name) else { continue };
@@ -148,7 +151,10 @@ fn print_measurements(Kept { outcome, folder }: &Kept, manifest: &Manifest) {
                 .map(|share| format!("{:>6.1} % of the tissue", share * 100.0)),
             density.map(|per_mm2| format!("{per_mm2:>6.0} per mm² of tissue")),
         ];
-        println!("  {name:width$}{}", String::from_iter(figures.into_iter().flatten()).trim_end());
+        print_line!(
+            "  {name:width$}{}",
+            String::from_iter(figures.into_iter().flatten()).trim_end()
+        );
     }
 }
 

@@ -35,7 +35,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let vocabulary = Vocabulary { positive, negative };
     let evaluation = Evaluation::of(&labels, &results, vocabulary, seed).map_err(Failure::usage)?;
     evaluation.write(&out)?;
-    println!("{}", evaluation.summary().join("\n"));
-    println!("See {} and {}.", out.join(PAGE_FILE).display(), out.join(JSON_FILE).display());
+    print_line!("{}", evaluation.summary().join("\n"));
+    print_line!("See {} and {}.", out.join(PAGE_FILE).display(), out.join(JSON_FILE).display());
     Ok(ExitCode::SUCCESS)
 }

@@ -1,5 +1,16 @@
 //! Arguments, progress, exit codes and wiring. Each command has a file with `Arguments` and `run`.
 
+/// `println!`, but a reader that has seen enough, such as `head`, does not end the command.
+macro_rules! print_line {
+    ($($text:tt)*) => {{
+        use std::io::Write as _;
+        let line = format!($($text)*);
+        if let Err(cause) = $crate::cli::output::to_stdout(|out| writeln!(out, "{line}")) {
+            panic!("standard output: {cause}");
+        }
+    }};
+}
+
 mod analyze;
 mod audit;
 mod backup;

@@ -78,7 +78,7 @@ pub fn run(Arguments { file, command }: Arguments) -> Result<ExitCode, Failure> 
     index.finish()?;
     let event = Event::new(EventKind::Exported, format!("The hard examples of {files} results."));
     ledger.write(|tx| tx.audit(Event { user: Some(operator()), ..event }))?;
-    println!("Wrote {files} GeoJSON files and {}", out.join(INDEX_FILE).display());
+    print_line!("Wrote {files} GeoJSON files and {}", out.join(INDEX_FILE).display());
     Ok(ExitCode::SUCCESS)
 }
 

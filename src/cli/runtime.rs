@@ -46,7 +46,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         install(options)?;
     }
     let library = runtime::find().ok_or(EngineError::NotInstalled)?;
-    println!("Using ONNX Runtime {} at {}", runtime::version_of(&library)?, library.display());
+    print_line!("Using ONNX Runtime {} at {}", runtime::version_of(&library)?, library.display());
     Ok(ExitCode::SUCCESS)
 }
 
@@ -61,10 +61,10 @@ fn install(Install { gpu, system, from, python }: Install) -> Result<(), Failure
             .map_err(|error| format!("{error}. What was installed before is unchanged"))?;
     if runtime::find().is_some_and(|used| used != installed) {
         let (installed, variable) = (installed.display(), runtime::LIBRARY_VARIABLE);
-        println!("Installed {installed}, but {variable} and a user's own take precedence.");
+        print_line!("Installed {installed}, but {variable} and a user's own take precedence.");
     }
     if !system && rustix::process::geteuid().is_root() {
-        println!("This one is root's own. A service needs one that is installed with --system.");
+        print_line!("This one is root's own. A service needs one that is installed with --system.");
     }
     Ok(())
 }

@@ -48,7 +48,7 @@ pub fn run(Arguments { file, command }: Arguments) -> Result<ExitCode, Failure> 
     match command {
         Command::Add { name, metrics } => {
             let scope = if metrics { Scope::Metrics } else { Scope::Console };
-            println!("{}", ledger.write(|tx| tokens::make(tx, &name, scope, &operator()))?);
+            print_line!("{}", ledger.write(|tx| tokens::make(tx, &name, scope, &operator()))?);
             eprintln!("This is the token of {}. It can't be shown again.", printable(name.trim()));
             if config.web.is_none() {
                 eprintln!("The configuration has no [web] section, so there is no console yet.");
@@ -68,7 +68,7 @@ pub fn run(Arguments { file, command }: Arguments) -> Result<ExitCode, Failure> 
         }
         Command::Revoke { name } => {
             ledger.write(|tx| tokens::revoke(tx, &name, &operator()))?;
-            println!("The token of {} is revoked.", printable(name.trim()));
+            print_line!("The token of {} is revoked.", printable(name.trim()));
         }
     }
     Ok(ExitCode::SUCCESS)

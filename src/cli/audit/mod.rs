@@ -74,7 +74,7 @@ pub fn run(Arguments { file, command }: Arguments) -> Result<ExitCode, Failure> 
             let mut ledger = ledger()?;
             output::to_stdout(|out| log(out, &mut ledger, after.into(), json))?
         }
-        Command::Head => println!("{}", ledger()?.read(|tx| tx.audit_head())?),
+        Command::Head => print_line!("{}", ledger()?.read(|tx| tx.audit_head())?),
         Command::Verify { head, json } => verify(&mut ledger()?, head, json)?,
     }
     Ok(ExitCode::SUCCESS)
@@ -88,9 +88,9 @@ fn verify(ledger: &mut Ledger, known: Option<Head>, json: bool) -> Result<(), Fa
         let answer = json!({ "head": head, "break": broken, "anchored": known.is_some() });
         output::to_stdout(|out| output::json(out, &answer))?;
     } else if let Ok(last) = chain {
-        println!("The {} entries form an unbroken chain, up to {last}", last.sequence);
+        print_line!("The {} entries form an unbroken chain, up to {last}", last.sequence);
         if known.is_none() {
-            println!(
+            print_line!(
                 "Only --head, kept elsewhere, can show that the whole ledger was not rewritten."
             );
         }

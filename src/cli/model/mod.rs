@@ -82,7 +82,7 @@ fn slides_in(paths: &[PathBuf]) -> Result<Vec<Slide>, Failure> {
 }
 
 fn say(line: &str) {
-    println!("{}", printable(line));
+    print_line!("{}", printable(line));
 }
 
 fn warn(line: &str) {
