@@ -60,6 +60,7 @@ def add_to(code: str, amount: float) -> Callable[[Dataset], None]:
     def edit(report: Dataset) -> None:
         (measured,) = next(content_items(report, code)).MeasuredValueSequence
         measured.NumericValue = f"{float(measured.NumericValue) + amount:.6f}"
+        measured.FloatingPointValue = float(measured.NumericValue)
 
     return edit
 

@@ -93,8 +93,23 @@ def scale_last(code, factor):
     def edit(report):
         (value,) = list(content_items(report, code))[-1].MeasuredValueSequence
         value.NumericValue = f"{float(value.NumericValue) * factor:.6f}"
+        value.FloatingPointValue = float(value.NumericValue)
 
     return edit
+
+
+def mistake_type(dataset):
+    """The first point goes to the last group."""
+    groups = dataset.AnnotationGroupSequence
+    taken = []
+    repoint(lambda rows: (taken.append(rows[:1]), rows[1:])[1])(dataset)
+    groups.reverse()
+    repoint(lambda rows: np.vstack([rows, *taken]))(dataset)
+
+
+def call_clear(dataset):
+    dataset.ContentDescription = "NOT SUSPICIOUS"
+    dataset.AnnotationGroupSequence[1].AnnotationGroupDescription = "The slide is not suspicious."
 
 
 def change_unit(report):
@@ -113,12 +128,13 @@ TOLERATED = {
         repoint(lambda rows: rows[::-1] + np.array([0.0009, -0.0009, -0.01])),
         [f"{COUNT} differ slightly, 0 are only"],
     ),
-    "a point lost": (POINTS, repoint(lambda rows: rows[1:]), ["1 only in the new run"]),
+    "a point of another type": (POINTS, mistake_type, ["1 are only in", "1 only in the new run"]),
     "figures a little off": (
         REPORT,
         together(
             add_to("POINT_COUNT", 1),
-            *(scale_last(it, 1.03) for it in ("TISSUE_SHARE", "DENSITY", "DENSITY_WITHIN")),
+            scale_last("DENSITY", 1.009),
+            *(scale_last(it, 1.03) for it in ("TISSUE_SHARE", "DENSITY_WITHIN")),
         ),
         ["Share", "Count: Drawn cell1", "Density: Drawn cell8", "cell8 in Drawn tissue5"],
     ),
@@ -134,7 +150,9 @@ NOT_TOLERATED = {
         repoint(lambda rows: rows - np.array([0, 0, 0.03])),
         [f"{COUNT} are only"],
     ),
-    "points lost": (POINTS, repoint(lambda rows: rows[3:]), ["3 only in the new run"]),
+    "a sure point lost": (POINTS, repoint(lambda rows: rows[1:]), ["does not explain 1"]),
+    "another verdict": (POINTS, call_clear, ["Content Description", "measured and not suspicious"]),
+    "a count 3 % off": (REPORT, scale_last("POINT_COUNT", 1.03), ["Count: Drawn cell8"]),
     "points doubled": (POINTS, repoint(lambda rows: np.vstack([rows, rows[:3]])), ["3 are only"]),
     "a group lost": (
         POINTS,
@@ -169,6 +187,18 @@ def test_what_differs_is_said(case, measured, tmp_path):
     for difference, words in zip(answer["differences"], said, strict=True):
         assert words in f"{difference['what']}: {difference['detail']}"
         assert difference["tolerated"] == (case in TOLERATED)
+
+
+def test_a_figure_that_readers_would_read_differently_is_a_fault(measured, tmp_path):
+    """highdicom takes the Floating Point Value, and viewers the Numeric Value."""
+
+    def edit(report):
+        next(content_items(report, "DENSITY")).MeasuredValueSequence[0].FloatingPointValue = 0.0
+
+    edited(edit)(measured[0] / REPORT, tmp_path / REPORT)
+    for command in (["explain"], ["reproduce", *measured[1]]):
+        done = fimbria("audit", *command, tmp_path / REPORT)
+        assert done.returncode == 1 and "it has been altered" in done.stderr, done.stderr
 
 
 @pytest.mark.parametrize("name", [REPORT, "summary.dcm"])

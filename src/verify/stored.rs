@@ -32,6 +32,7 @@ pub mod concept {
     pub const VERDICT: &str = "VERDICT";
     pub const SCORE: &str = "SCORE";
     pub const THRESHOLD: &str = "THRESHOLD";
+    pub const POINT_COUNT: &str = "POINT_COUNT";
     pub const TYPED_AREA: &str = "TYPED_AREA";
     pub const TOTAL_AREA: &str = "TOTAL_AREA";
     pub const TISSUE_SHARE: &str = "TISSUE_SHARE";
@@ -117,6 +118,8 @@ pub enum ReadError {
     Newer(i64),
     #[error("it has been altered: it gives the verdict both as {0} and as {1}")]
     TwoVerdicts(Verdict, Verdict),
+    #[error("it has been altered: it gives {0:?} both as {1} and as {2}")]
+    TwoValues(String, f64, f64),
 }
 
 /// An instance of the slide that a result names.
@@ -163,6 +166,7 @@ impl Stored {
         } else if matches!((kind, &pixels), (Kind::Segmentation | Kind::Summary, Pixels::Absent)) {
             return Err(ReadError::Lacks("Pixel Data"));
         }
+        require_one_value_each(&root)?;
         Ok(Self {
             kind,
             sop_instance_uid: required(tags::SOP_INSTANCE_UID, "SOP Instance UID")?.into(),
@@ -258,6 +262,26 @@ pub fn point_groups(root: &Item) -> impl Iterator<Item = &Item> {
 
 pub fn finding_of(group: &Item) -> Option<&str> {
     group.child(concept::FINDING)?.code(tags::CONCEPT_CODE_SEQUENCE)
+}
+
+/// A NUM item may state its value in three ways, and readers differ in which they take.
+fn require_one_value_each(item: &Item) -> Result<(), ReadError> {
+    /// Well above the rounding of a decimal string.
+    const ROUNDING: f64 = 1e-7;
+    for value in item.items(tags::MEASURED_VALUE_SEQUENCE) {
+        let shown = item.measured().unwrap_or(f64::NAN);
+        let denominator = value.number(tags::RATIONAL_DENOMINATOR_VALUE).unwrap_or(1.0);
+        let ratio = value.number(tags::RATIONAL_NUMERATOR_VALUE).map(|it| it / denominator);
+        let mut all = [tags::NUMERIC_VALUE, tags::FLOATING_POINT_VALUE]
+            .into_iter()
+            .flat_map(|tag| value.numbers(tag))
+            .chain(ratio);
+        let agrees = |other: f64| (other - shown).abs() <= ROUNDING * shown.abs().max(1.0);
+        if let Some(other) = all.find(|it| !agrees(*it)) {
+            return Err(ReadError::TwoValues(item.concept_meaning().into(), shown, other));
+        }
+    }
+    item.children().iter().try_for_each(require_one_value_each)
 }
 
 fn reported_verdict(root: &Item) -> Result<Verdict, ReadError> {

@@ -111,10 +111,18 @@ fn statements(result: &Stored) -> Statements {
         let own = if result.kind == Kind::Points { stored::POINT } else { stored::POLYGON };
         state(format!("Annotation group {number}"), (shape != own).then(|| shape.into()));
     }
+    // A score follows the verdict, and has a tolerance in the report.
+    let headline = root.text(tags::CONTENT_DESCRIPTION).and_then(|it| it.split(", score ").next());
+    state("Content Description".into(), headline.map(Into::into));
     let comments = result.comments();
-    let verdict =
-        comments.split_once(sentence::VERDICT).and_then(|(_, rest)| rest.split('.').next());
-    state("Verdict in the comments".into(), verdict.map(Into::into));
+    let groups = root.items(tags::ANNOTATION_GROUP_SEQUENCE).iter();
+    let described =
+        groups.map(|it| it.text(tags::ANNOTATION_GROUP_DESCRIPTION).unwrap_or_default());
+    let verdicts = BTreeSet::from_iter(described.chain([comments]).map(|text| {
+        let rest = text.split_once(sentence::VERDICT).map(|(_, rest)| rest);
+        rest.and_then(|rest| rest.split('.').next()).unwrap_or(ABSENT)
+    }));
+    state("Verdict in the comments".into(), Some(Vec::from_iter(verdicts).join(" and ")));
     state(
         "What was not read, in the comments".into(),
         comments.contains(sentence::NOT_READ).then(|| PRESENT.into()),

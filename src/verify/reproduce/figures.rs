@@ -48,10 +48,12 @@ fn is_tolerated(item: &Item, was: f64, is: f64, again: &Item) -> bool {
         stored::figures(again)
             .find(|it| it.concept() == Some(name) && stored::finding_of(it) == finding)
     };
+    let are_few = |floor| tolerance::are_few((was - is).abs(), was.max(is), floor);
     let floor = match item.concept().unwrap_or_default() {
         concept::SCORE => return (was - is).abs() <= tolerance::PROBABILITY,
         concept::TISSUE_SHARE => tolerance::SHARE_STEP_PERCENT,
-        concept::DENSITY => one_point_in(figure(concept::TYPED_AREA, None)),
+        concept::POINT_COUNT => return are_few(1.0),
+        concept::DENSITY => return are_few(one_point_in(figure(concept::TYPED_AREA, None))),
         concept::DENSITY_WITHIN => {
             let site =
                 item.child(concept::SITE).and_then(|it| it.code(tags::CONCEPT_CODE_SEQUENCE));

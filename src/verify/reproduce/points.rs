@@ -1,18 +1,55 @@
 //! Pairs the points of two sets of annotations, group by group.
 
+use std::cmp::Ordering;
+
 use dicom_dictionary_std::tags;
 
 use super::outlines::measured;
 use super::{Difference, tolerance};
-use crate::bundle::{FindingKind, Manifest};
+use crate::bundle::{Finding, FindingKind, Manifest, Stage};
 use crate::verify::stored::{self, concept};
 use crate::verify::tree::Item;
+
+/// Points are sorted by lanes of this height and then by X, so near ones lie in a few stretches.
+const LANE_UM: f64 = 8.0;
 
 #[derive(Clone, Copy, PartialEq)]
 struct Point {
     x_um: f64,
     y_um: f64,
     probability: f64,
+}
+
+impl Point {
+    fn lane(&self) -> f64 {
+        (self.y_um / LANE_UM).floor()
+    }
+
+    fn shift_um(&self, other: &Self) -> f64 {
+        (self.x_um - other.x_um).abs().max((self.y_um - other.y_um).abs())
+    }
+
+    /// The indices of those within reach that are about as probable.
+    fn likes(self, sorted: &[Self], reach_um: f64) -> impl Iterator<Item = usize> {
+        let lanes = (reach_um / LANE_UM).ceil() as i32;
+        let near = (-lanes..=lanes).flat_map(move |step| {
+            let lane = self.lane() + f64::from(step);
+            let before = |x_um| sorted.partition_point(|it| (it.lane(), it.x_um) < (lane, x_um));
+            before(self.x_um - reach_um)..before(self.x_um + reach_um)
+        });
+        near.filter(move |&index| {
+            self.shift_um(&sorted[index]) <= reach_um
+                && (sorted[index].probability - self.probability).abs() <= tolerance::PROBABILITY
+        })
+    }
+}
+
+/// One finding's points in the result, and in the new run.
+struct Both<'a> {
+    label: &'a str,
+    finding: &'a Finding,
+    stage: &'a Stage,
+    runs: [Vec<Point>; 2],
 }
 
 pub fn differences(first: &Item, again: &Item, manifest: &Manifest) -> Vec<Difference> {
@@ -23,18 +60,26 @@ pub fn differences(first: &Item, again: &Item, manifest: &Manifest) -> Vec<Diffe
         pairs.push((was, Some(was), place.map(|place| unpaired.remove(place))));
     }
     pairs.extend(unpaired.into_iter().map(|is| (is, None, Some(is))));
-    let differing = pairs.into_iter().filter_map(|(group, was, is)| {
+
+    let (mut all, mut differences) = (Vec::new(), Vec::new());
+    for (group, was, is) in pairs {
         let [label, code, ..] = identity(group).map(Option::unwrap_or_default);
-        let (detail, tolerated) = match [was, is].map(|it| it.map_or(Ok(Vec::new()), points)) {
-            [Ok(was), Ok(is)] => match reach_um(code, manifest) {
-                Some(reach_um) => compare(was, is, reach_um)?,
-                None => (format!("the bundle has no points with the code {code:?}"), false),
-            },
-            [Err(fault), _] | [_, Err(fault)] => (fault.into(), false),
-        };
-        Some(Difference { what: format!("Points of {label}"), detail, tolerated })
-    });
-    differing.collect()
+        let finding = manifest.findings_of(FindingKind::Points).find(|it| it.code.value == code);
+        let rules = finding.and_then(|finding| Some((finding, manifest.stage(&finding.stage)?)));
+        match ([was, is].map(|it| it.map_or(Ok(Vec::new()), points)), rules) {
+            ([Ok(was), Ok(is)], Some((finding, stage))) => {
+                all.push(Both { label, finding, stage, runs: [was, is] });
+            }
+            ([Err(fault), _] | [_, Err(fault)], _) => differences.push(of(label, fault, false)),
+            _ => differences.push(of(label, "the bundle has no points with their code", false)),
+        }
+    }
+    differences.extend(all.iter().filter_map(|both| both.difference(&all)));
+    differences
+}
+
+fn of(label: &str, detail: &str, tolerated: bool) -> Difference {
+    Difference { what: format!("Points of {label}"), detail: detail.into(), tolerated }
 }
 
 /// What a viewer shows a group as.
@@ -48,11 +93,7 @@ fn identity(group: &Item) -> [Option<&str>; 4] {
     ]
 }
 
-fn reach_um(code: &str, manifest: &Manifest) -> Option<f64> {
-    let finding = manifest.findings_of(FindingKind::Points).find(|it| it.code.value == code)?;
-    Some(tolerance::shift_um(manifest.stage(&finding.stage)?.spacing_um))
-}
-
+/// Sorted.
 fn points(group: &Item) -> Result<Vec<Point>, &'static str> {
     let values = group.numbers(tags::POINT_COORDINATES_DATA);
     let probabilities = measured(group, concept::PROBABILITY);
@@ -71,47 +112,51 @@ fn points(group: &Item) -> Result<Vec<Point>, &'static str> {
         y_um: y_mm * 1e3,
         probability,
     };
-    Ok(values.as_chunks().0.iter().zip(probabilities).map(point).collect())
+    let mut points = Vec::from_iter(values.as_chunks().0.iter().zip(probabilities).map(point));
+    let key = |it: &Point| [it.lane(), it.x_um, it.y_um, it.probability];
+    points.sort_unstable_by(|a, b| key(a).partial_cmp(&key(b)).unwrap_or(Ordering::Equal));
+    Ok(points)
 }
 
-/// What differs, and whether that is tolerated.
-fn compare(mut was: Vec<Point>, mut is: Vec<Point>, reach_um: f64) -> Option<(String, bool)> {
-    // A point's partner then lies in one of three short stretches.
-    let lane = |point: &Point| (point.y_um / reach_um).floor();
-    for points in [&mut was, &mut is] {
-        points.sort_unstable_by(|a, b| {
-            let key = |it: &Point| [lane(it), it.x_um, it.y_um, it.probability];
-            key(a).partial_cmp(&key(b)).unwrap_or(std::cmp::Ordering::Equal)
-        });
-    }
-    if was == is {
-        return None;
-    }
-    let mut is_taken = vec![false; is.len()];
-    let (mut paired, mut changed) = (0, 0);
-    for point in &was {
-        let shift_um = |it: &Point| (it.x_um - point.x_um).abs().max((it.y_um - point.y_um).abs());
-        let near = [-1.0, 0.0, 1.0].into_iter().flat_map(|step| {
-            let before =
-                |x_um| is.partition_point(|it| (lane(it), it.x_um) < (lane(point) + step, x_um));
-            before(point.x_um - reach_um)..before(point.x_um + reach_um)
-        });
-        let fitting = near.filter(|&index| {
-            !is_taken[index]
-                && shift_um(&is[index]) <= reach_um
-                && (is[index].probability - point.probability).abs() <= tolerance::PROBABILITY
-        });
-        if let Some(index) = fitting.min_by(|&a, &b| shift_um(&is[a]).total_cmp(&shift_um(&is[b])))
-        {
-            is_taken[index] = true;
-            (paired, changed) = (paired + 1, changed + usize::from(is[index] != *point));
+impl Both<'_> {
+    fn difference(&self, all: &[Self]) -> Option<Difference> {
+        let [was, is] = &self.runs;
+        if was == is {
+            return None;
         }
+        let reach_um = tolerance::shift_um(self.stage.spacing_um);
+        let (mut is_taken, mut lost, mut changed) = (vec![false; is.len()], Vec::new(), 0);
+        for point in was {
+            let free = point.likes(is, reach_um).filter(|index| !is_taken[*index]);
+            match free.min_by(|&a, &b| point.shift_um(&is[a]).total_cmp(&point.shift_um(&is[b]))) {
+                Some(index) => {
+                    is_taken[index] = true;
+                    changed += usize::from(is[index] != *point);
+                }
+                None => lost.push(point),
+            }
+        }
+        let gained = Vec::from_iter(is.iter().zip(is_taken).filter(|it| !it.1).map(|it| it.0));
+        let unexplained = lost.iter().filter(|it| !self.is_close_call(it, all, 1)).count()
+            + gained.iter().filter(|it| !self.is_close_call(it, all, 0)).count();
+        let [then, now, lost, gained] = [was.len(), is.len(), lost.len(), gained.len()];
+        let detail = format!(
+            "{then} in the result, {now} now. {changed} differ slightly, {lost} are only in the \
+             result, and {gained} only in the new run. Rounding does not explain {unexplained}"
+        );
+        let at_gate = self.stage.within.as_ref().map_or(0, |_| then / tolerance::ONE_AT_A_GATE_IN);
+        let tolerated = unexplained <= at_gate
+            && tolerance::are_few(lost.max(gained) as f64, then.max(now) as f64, 1.0);
+        Some(of(self.label, &detail, tolerated))
     }
-    let (lost, gained) = (was.len() - paired, is.len() - paired);
-    let detail = format!(
-        "{} in the result, {} now. {changed} differ slightly, {lost} are only in the result, and {gained} only in the new run",
-        was.len(),
-        is.len()
-    );
-    Some((detail, tolerance::are_few(lost.max(gained), was.len().max(is.len()))))
+
+    /// Whether it only just passes its threshold, or the other run has its nucleus under another
+    /// class or at a neighbouring peak.
+    fn is_close_call(&self, point: &Point, all: &[Self], other_run: usize) -> bool {
+        let Finding { pixel_threshold, min_distance_um, .. } = self.finding;
+        let reach_um = min_distance_um.unwrap_or(0.0) + tolerance::shift_um(self.stage.spacing_um);
+        let mut rivals = all.iter().filter(|it| it.stage.name == self.stage.name);
+        pixel_threshold.is_some_and(|it| (point.probability - it).abs() <= tolerance::PROBABILITY)
+            || rivals.any(|it| point.likes(&it.runs[other_run], reach_um).next().is_some())
+    }
 }

@@ -14,6 +14,8 @@ pub const SHARE_STEP_PERCENT: f64 = 1.5e-4;
 const SHARE: f64 = 0.05;
 /// Of a finding's points, those that may have no partner in the other run.
 const UNPAIRED_SHARE: f64 = 0.01;
+/// Where a gate's edge moves, sure points come and go with nothing in their object to show why.
+pub const ONE_AT_A_GATE_IN: usize = 10_000;
 
 /// How far a point, or a side of an outline's bounds, may move.
 pub fn shift_um(spacing_um: f64) -> f64 {
@@ -22,8 +24,9 @@ pub fn shift_um(spacing_um: f64) -> f64 {
     EDGE_PX as f64 * spacing_um + ROUNDING_UM
 }
 
-pub fn are_few(unpaired: usize, all: usize) -> bool {
-    unpaired as f64 <= (UNPAIRED_SHARE * all as f64).max(1.0)
+/// For points, and the figures that only count them. `floor` is allowed however few there are.
+pub fn are_few(change: f64, all: f64, floor: f64) -> bool {
+    change <= floor.max(UNPAIRED_SHARE * all)
 }
 
 /// `floor` is what is allowed however small they are.

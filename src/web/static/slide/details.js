@@ -55,7 +55,8 @@ function choice(job, isShown, showResult) {
     h("div.quiet", words.capital(job.state), job.trial && ", a trial", job.reviewed > 0 && `, ${job.reviewed} reviewed`, " · ", words.time(job.finished)));
 }
 
-function coverage({ coverage, findings, provenance }, hasTab) {
+/** A count of zero from a slide that was not assessed would read as an all-clear. */
+function coverage({ judgement, coverage, findings, provenance }, hasTab) {
   const total = ([name, { count, area_um2 }]) =>
     [words.capital(name), area_um2 == null ? words.count(count, "point") : [count != null && `${words.count(count, "object")}, `, words.area(area_um2)]];
   const unlisted = coverage.gap_count - coverage.gaps.length;
@@ -63,7 +64,7 @@ function coverage({ coverage, findings, provenance }, hasTab) {
     facts([
       ["Tissue", `${words.number(coverage.tissue_mm2, 1)} mm², ${coverage.full ? "all analysed" : "not all analysed"}`],
       coverage.limits && ["Outside limits", `${words.number(coverage.limits.outside_mm2, 2)} mm²`],
-      ...(coverage.stages.length && !hasTab ? Object.entries(findings).map(total) : []),
+      ...(judgement.verdict !== "not_assessed" && !hasTab ? Object.entries(findings).map(total) : []),
     ]),
     coverage.gaps.slice(0, 3).map((gap) => h("p.problem", gap)),
     coverage.gap_count > 3 &&

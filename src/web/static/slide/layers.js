@@ -35,6 +35,7 @@ export class Layers {
         return this.#markRow(kind, meaning, h("i.swatch", { style: { background } }));
       }),
       groups.map((group) => this.#group(group, layers)),
+      groups.length > 0 && !result.coverage.full && h("p.problem", "The figures are of the part that was analysed."),
     ];
     this.element.hidden = !rows.flat().some(Boolean);
     this.element.classList.toggle("long", groups.length > 1);

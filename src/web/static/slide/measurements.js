@@ -60,7 +60,7 @@ function densities(cells, areas, all, hasTissue) {
     return h("tbody", h("tr", h("th", { scope: "rowgroup", colspan: row.length }, label(cell))), h("tr", row.map(figure)));
   };
   return h("section",
-    h("h3", "Cells per mm², within each type of tissue"),
+    h("h3", "Cells per mm², within each area"),
     h("div.wide",
       h("table.densities", { "aria-label": "Cell densities" },
         h("thead", h("tr", heads.map((head) => h("th", { scope: "col" }, head)))),
