@@ -17,7 +17,7 @@ import pytest
 
 from bench.worklist import cpu_ms
 from cluster.pool import ClusterNode, Pool, build_slow_network
-from cluster.servers import Broker, SeaweedFS
+from cluster.servers import Broker, Bucket, Folder, SeaweedFS
 from node.harness import NEVER_S, Json
 from node.samples import small_bundle, small_slide
 from support.dcmtk import storescp, storescu
@@ -41,10 +41,12 @@ def weed(tmp_path_factory: pytest.TempPathFactory) -> Iterator[SeaweedFS]:
 
 
 @contextmanager
-def new_pool(folder: Path, weed: SeaweedFS, workers: int, slide_s: float = 0) -> Iterator[Pool]:
+def new_pool(
+    folder: Path, store: Bucket | Folder, workers: int, slide_s: float = 0
+) -> Iterator[Pool]:
     """With the default lease. Its workers are ready."""
     with Broker(folder / "broker") as broker:
-        parts = weed.new_bucket(), small_bundle(folder / "bundle"), build_slow_network(folder)
+        parts = store, small_bundle(folder / "bundle"), build_slow_network(folder)
         with Pool(folder, broker, *parts) as pool:
             del pool.settings["lease_s"]
             pool.variables["NETWORK_TIME_S"] = str(slide_s / WINDOWS)
@@ -108,7 +110,7 @@ def test_the_gain_from_16_workers(tmp_path: Path, weed: SeaweedFS) -> None:
     print(f"\nEach slide takes {SLIDE_S} s of simulated network time")
     for workers in (1, WORKERS):
         folder, slides = tmp_path / str(workers), workers * SLIDES_PER_WORKER
-        with new_pool(folder, weed, workers, SLIDE_S) as pool:
+        with new_pool(folder, weed.new_bucket(), workers, SLIDE_S) as pool:
             taken_s = analyse(folder, pool, write_slides(folder / "slides", slides), slides)[
                 "rest_s"
             ]
@@ -120,7 +122,7 @@ def test_the_gain_from_16_workers(tmp_path: Path, weed: SeaweedFS) -> None:
 
 def test_the_nodes_ceiling_in_slides(tmp_path: Path, weed: SeaweedFS) -> None:
     paths = write_slides(tmp_path / "slides", CEILING_SLIDES, levels=(1, 2, 4, 8))
-    with new_pool(tmp_path, weed, 8) as pool:
+    with new_pool(tmp_path, weed.new_bucket(), 8) as pool:
         taken = analyse(tmp_path, pool, paths, CEILING_SLIDES)
     rate = CEILING_SLIDES / (taken["receiving_s"] + taken["rest_s"])
     print(
@@ -131,12 +133,13 @@ def test_the_nodes_ceiling_in_slides(tmp_path: Path, weed: SeaweedFS) -> None:
     )
 
 
-def test_the_nodes_ceiling_in_bytes(tmp_path: Path, weed: SeaweedFS) -> None:
+def test_the_nodes_ceiling_in_bytes(tmp_path: Path) -> None:
+    """Through a folder: on one machine, an S3 server would take most of the processor."""
     start = time.monotonic()
     path = write_repeated(tmp_path / "large.dcm", 17, padding_bytes=15 << 20)
     size_mb, writing_s = path.stat().st_size / MB, time.monotonic() - start
 
-    with new_pool(tmp_path, weed, 1) as pool:
+    with new_pool(tmp_path, Folder(tmp_path / "store"), 1) as pool:
         node = pool.new_node(free_port())
         receiving_s, cpu_s = receive(node, [path])
         path.unlink()
