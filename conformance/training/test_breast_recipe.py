@@ -12,6 +12,7 @@ from support.needs import REPOSITORY
 from support.product import Result, fimbria
 from support.slides import write_slide
 from training.files import tissue, write_shapes
+from training.imagenet import need_imagenet_weights
 
 MODELS = REPOSITORY / "models"
 FULL_SIZE = ("tissue", "cells")
@@ -45,6 +46,7 @@ def test_the_bundle_without_weights_says_how_to_get_them():
 
 
 def test_from_annotated_slides_to_the_node(models, tmp_path):
+    need_imagenet_weights()
     classes = shortened(tmp_path)
     # Skin stands in for breast. Nothing here depends on what two steps of training can learn.
     shapes = [("organ", shapely.box(0, 0, 192, 256))]

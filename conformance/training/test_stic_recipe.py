@@ -12,6 +12,7 @@ from support.needs import REPOSITORY
 from support.product import Result, fimbria
 from support.slides import write_slide
 from training.files import STIC_RECIPE, tissue, write_asap, write_qupath
+from training.imagenet import need_imagenet_weights
 
 # Skin stands in for tubes. Nothing here depends on what two steps of training can learn.
 BOXES = {
@@ -31,6 +32,7 @@ SHORT = "schedule = { patch = 128, batch = 2, iterations = 2, epochs = 1, valida
 
 
 def test_from_annotated_slides_to_the_node(models, tmp_path):
+    need_imagenet_weights()
     slides = [
         write_slide(
             tmp_path / "slides" / str(n),
