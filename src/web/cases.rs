@@ -16,7 +16,7 @@ use super::user::User;
 use crate::findings::probability_text;
 use crate::ledger::{self, CaseFilter, CaseId, CaseOrder, Event, EventKind, Tx};
 use crate::node::worklist::{Gap, ListedCase, ListedSlide, Patient, Shelf};
-use crate::spreadsheet;
+use crate::spreadsheet::{self, Sheet};
 
 const USUAL_PAGE: u32 = 50;
 const LARGEST_PAGE: u32 = 200;
@@ -110,21 +110,20 @@ pub async fn export(
     Json(asked): Json<Search>,
 ) -> Result<Response, ApiError> {
     app.blocking(move |app| {
-        // Without a byte order mark, Excel takes UTF-8 for the local code page.
-        let mut table = csv::Writer::from_writer("\u{feff}".as_bytes().to_vec());
-        table.write_record(COLUMNS).map_err(ApiError::internal)?;
+        let mut bytes = Vec::new();
+        let mut sheet = Sheet::begin(&mut bytes, &COLUMNS).map_err(ApiError::internal)?;
         let count = app.desk.read_listed(|tx| {
             let ids =
                 tx.find_cases(&asked.filter(tx), asked.show.bit(), asked.order, (0, u32::MAX))?;
             for id in &ids {
                 let Some(case) = tx.listed_case(*id)? else { continue };
-                table.write_record(row(case)).map_err(ApiError::internal)?;
+                sheet.row(&Vec::from_iter(row(case))).map_err(ApiError::internal)?;
             }
             Ok::<_, ApiError>(ids.len())
         })?;
         let detail = format!("A worklist of {count} cases, with their patients.");
         user.audit(app, Event::new(EventKind::Exported, detail))?;
-        let bytes = table.into_inner().map_err(ApiError::internal)?;
+        sheet.finish().map_err(ApiError::internal)?;
         Ok((download("worklist.csv"), bytes).into_response())
     })
     .await
