@@ -158,6 +158,17 @@ def test_inspect_says_which_level_would_be_used_or_why_none(tmp_path):
     assert re.search(r"fine enough|too coarse", fimbria("inspect", tmp_path).stdout)
 
 
+@pytest.mark.parametrize("stain, exit_code", [("H&E", 0), ("p53", 1)])
+def test_inspect_foretells_whether_a_bundle_takes_the_stain(stain, exit_code, tmp_path):
+    slide = write_slide(tmp_path / "slide", CLEAR.render(1.0), 1.0, stains=(stain,))
+    bundle = write_bundle(tmp_path / "bundle", top={"stains": ["H&E"]})
+    done = fimbria("inspect", slide.folder, "--model", bundle)
+    run = analyze(slide.folder, bundle, tmp_path / "out")
+    assert done.returncode == run.exit_code == exit_code
+    assert (run.only()["reason"] or "level 0 would be analysed.") in done.stdout
+    assert fimbria("inspect", slide.folder).returncode == 0
+
+
 def assert_demo_returned_results(done, folder, patient_id):
     assert done.returncode == 0, done.stderr
     assert re.search("suspicious", done.stdout, re.IGNORECASE)

@@ -270,7 +270,7 @@ def test_calibrating_again_keeps_what_its_owner_chose(guarded, tmp_path):
     slide("p53", skimage.data.immunohistochemistry(), stains=("p53",)).save(tmp_path / "p53")
     manifest.write_text(f'stains = ["H&E"]\n{chosen}')
     refused = fimbria("model", "calibrate", bundle, tmp_path / "p53")
-    assert refused.returncode == 2 and "Its stain is p53" in refused.stderr
+    assert refused.returncode == 2 and "its stain as p53" in refused.stderr
     assert manifest.read_text().endswith(chosen)
 
     done = fimbria("model", "calibrate", bundle, SAMPLE_SLIDE, tmp_path / "p53")

@@ -156,6 +156,10 @@ def test_show_explains_a_bundle_even_without_weights():
     ]
     assert shown.returncode == 0 and all(fact in shown.stdout for fact in facts)
 
+    assert "No all-clear if" in shown.stdout
+    measuring = fimbria("model", "show", "demo-panels").stdout
+    assert "Not assessed if" in measuring and "clear" not in measuring.split("\nLimits")[1]
+
     shown, verified = (fimbria("model", command, STIC) for command in ("show", "verify"))
     assert shown.returncode == 0 and "STIC or STIL" in shown.stdout
     assert "CAN'T BE USED: it has no weights" in shown.stdout

@@ -28,6 +28,7 @@ pub struct Sources {
 
 impl Sources {
     pub fn open(slide: &Slide, manifest: &Manifest) -> Result<Self, Unusable> {
+        slide.check_stain(&manifest.stains)?;
         let mut sources = Self { distinct: Vec::new(), by_stage: HashMap::new() };
         for stage in &manifest.stages {
             let twin = (manifest.stages.iter())

@@ -11,7 +11,6 @@ use crate::bundle::Bundle;
 use crate::dicom::Sha256;
 use crate::engine::{Engine, NetworkError, Settings};
 use crate::findings::{EngineUsed, Outcome};
-use crate::slide::{Slide, stains_fit};
 
 /// A bundle with its networks loaded on a device. It serves any number of jobs, one at a time.
 pub struct Analyser {
@@ -59,9 +58,9 @@ impl Analyser {
         let (slide, manifest) = (job.slide()?, self.bundle.manifest());
         let mut record = Record::begin(job, &slide, &self.bundle, folder)?;
         progress(Progress { step: "opening", done: 0, total: 1 });
-        let sources = match self.open(&slide) {
+        let sources = match Sources::open(&slide, manifest) {
             Ok(sources) => sources,
-            Err(reason) => return Ok(record.not_assessed(reason)?),
+            Err(reason) => return Ok(record.not_assessed(reason.to_string())?),
         };
 
         let resources = Resources { threads: self.threads, scratch: folder, progress };
@@ -94,18 +93,5 @@ impl Analyser {
             }
             Err(refusal) => Ok(record.not_assessed(refusal.to_string())?),
         }
-    }
-
-    /// The slide's pixels, or a sentence on why this bundle can't assess them.
-    fn open(&self, slide: &Slide) -> Result<Sources, String> {
-        let (manifest, stains) = (self.bundle.manifest(), &slide.header().stains);
-        if !stains_fit(&manifest.stains, stains) {
-            return Err(format!(
-                "The slide's header gives its stain as {}, and the bundle is for {}.",
-                stains.join(" and "),
-                manifest.stains.join(" or ")
-            ));
-        }
-        Sources::open(slide, manifest).map_err(|unusable| unusable.to_string())
     }
 }

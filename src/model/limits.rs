@@ -6,7 +6,7 @@ use super::{ModelError, name_of};
 use crate::analysis::{self, OnProgress, Progress, Reading, Regions, Resources, Sources};
 use crate::bundle::{AreaLimit, Channel, ColorLimit, Finding, FindingKind, Limits, Manifest};
 use crate::engine::Engine;
-use crate::slide::{Slide, stains_fit};
+use crate::slide::Slide;
 use crate::sync::in_parallel;
 
 /// Training slides have ink, folds and blur of their own, so the lowest readings can't be the limit.
@@ -97,10 +97,6 @@ fn survey_all(
     progress: OnProgress<'_>,
 ) -> Vec<Result<[Regions; 3], String>> {
     let survey = |slide: &Slide| {
-        let stains = &slide.header().stains;
-        if !stains_fit(&manifest.stains, stains) {
-            return Err(format!("Its stain is {}.", stains.join(" and ")));
-        }
         let sources = Sources::open(slide, manifest).map_err(|reason| reason.to_string())?;
         let stage = manifest.gauged_stage().ok_or("The bundle has no stage.")?;
         Ok(Regions::survey(&sources, &stage.name))

@@ -86,6 +86,19 @@ impl Slide {
         patients_agree(self.instances.iter().map(|instance| &instance.header))
     }
 
+    /// Whether a bundle for these stains takes the slide.
+    pub fn check_stain(&self, meant: &[String]) -> Result<(), Unusable> {
+        let stated = &self.header().stains;
+        if stains_fit(meant, stated) {
+            return Ok(());
+        }
+        Err(Unusable(format!(
+            "The slide's header gives its stain as {}, and the bundle is for {}.",
+            stated.join(" and "),
+            meant.join(" or ")
+        )))
+    }
+
     /// Coarsest first.
     fn fine_enough(&self, stage_spacing_um: f64) -> impl Iterator<Item = &Level> {
         let limit_um = stage_spacing_um * MAX_UPSAMPLING * level::ROUNDING;

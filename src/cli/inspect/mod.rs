@@ -13,7 +13,7 @@ use super::output::{self, printable};
 use super::{Failure, input};
 use crate::geometry::SpacingUm;
 use crate::slide::{Colour, LevelReader};
-use report::Report;
+use report::{Report, View};
 
 /// That of the demonstration bundle, and of the paper's networks.
 const DEFAULT_SPACING_UM: f64 = 1.0;
@@ -47,9 +47,9 @@ fn spacing(text: &str) -> Result<f64, &'static str> {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     input::require_paths(&arguments.paths)?;
-    let views = views(&arguments)?;
+    let (views, stains) = needs(&arguments)?;
     let scan = input::scan(&arguments.paths)?;
-    let report = Report::new(&scan, &views);
+    let report = Report::new(&scan, &views, &stains);
     output::to_stdout(|out| match arguments.json {
         true => output::json(out, &report),
         false => report.lines().iter().try_for_each(|line| writeln!(out, "{}", printable(line))),
@@ -80,14 +80,15 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     Ok(if report.is_sound() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// The spacing and colour that each stage reads. Never empty.
-fn views(arguments: &Arguments) -> Result<Vec<(f64, Colour)>, Failure> {
+/// What each stage reads, which is never empty, and the stains that the bundle is for.
+fn needs(arguments: &Arguments) -> Result<(Vec<View>, Vec<String>), Failure> {
     let Some(model) = &arguments.model else {
-        return Ok(vec![(arguments.spacing_um.unwrap_or(DEFAULT_SPACING_UM), Colour::AsScanned)]);
+        let spacing_um = arguments.spacing_um.unwrap_or(DEFAULT_SPACING_UM);
+        return Ok((vec![(spacing_um, Colour::AsScanned)], Vec::new()));
     };
     let bundle = input::bundle(model)?;
     let mut views: Vec<_> =
         bundle.stages().map(|(stage, _)| (stage.spacing_um, Colour::of_stage(stage.icc))).collect();
     views.dedup();
-    Ok(views)
+    Ok((views, bundle.manifest().stains.clone()))
 }

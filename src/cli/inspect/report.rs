@@ -7,6 +7,9 @@ use crate::dicom::transfer_syntax_name;
 use crate::geometry::Grid;
 use crate::slide::{Colour, Level, Scan, Slide, Wholeness};
 
+/// The spacing in µm, and the colour, that a stage reads.
+pub type View = (f64, Colour);
+
 #[derive(Serialize)]
 pub struct Report<'a> {
     slides: Vec<SlideReport<'a>>,
@@ -57,10 +60,11 @@ struct Choice {
 }
 
 impl<'a> SlideReport<'a> {
-    fn new(slide: &'a Slide, views: &[(f64, Colour)]) -> Self {
+    fn new(slide: &'a Slide, views: &[View], stains: &[String]) -> Self {
         let header = slide.header();
-        let choice = |&(stage_spacing_um, colour): &(f64, Colour)| match slide
-            .open(stage_spacing_um, colour)
+        let choice = |&(stage_spacing_um, colour): &View| match slide
+            .check_stain(stains)
+            .and_then(|()| slide.open(stage_spacing_um, colour))
         {
             Ok(reader) => Choice {
                 stage_spacing_um,
@@ -170,14 +174,18 @@ impl<'a> LevelReport<'a> {
 }
 
 impl<'a> Report<'a> {
-    /// `views` has the spacing and colour that each stage reads.
-    pub fn new(scan: &'a Scan, views: &[(f64, Colour)]) -> Self {
+    /// `stains` are those that the bundle is for.
+    pub fn new(scan: &'a Scan, views: &[View], stains: &[String]) -> Self {
         let unreadable = scan.unreadable.iter().map(|(path, cause)| Unreadable {
             path: path.display().to_string(),
             reason: cause.to_string(),
         });
         Self {
-            slides: scan.slides.iter().map(|slide| SlideReport::new(slide, views)).collect(),
+            slides: scan
+                .slides
+                .iter()
+                .map(|slide| SlideReport::new(slide, views, stains))
+                .collect(),
             unreadable: unreadable.collect(),
             skipped: scan.skipped,
         }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::Args;
 
 use super::{Failure, progress, sample, say, show, slides_in, warn};
-use crate::bundle::{Bundle, Location};
+use crate::bundle::{Bundle, Location, Manifest};
 use crate::engine::{Engine, Settings};
 use crate::model::answer;
 use crate::model::limits::{self, Calibration};
@@ -40,7 +40,7 @@ pub fn run(Arguments { bundle: folder, slides, settings }: Arguments) -> Result<
         let calibration =
             progress::counted(|bar| limits::calibrate(manifest, &engine, &slides, threads, bar))?;
         let calibration = calibration.map_err(Failure::usage)?;
-        print(&calibration);
+        print(manifest, &calibration);
         draft.set_limits(&calibration.limits);
     }
     draft.save(&folder)?;
@@ -52,10 +52,11 @@ pub fn run(Arguments { bundle: folder, slides, settings }: Arguments) -> Result<
     Ok(ExitCode::SUCCESS)
 }
 
-fn print(Calibration { limits, slides, judged_mm2, withheld, warnings }: &Calibration) {
+fn print(manifest: &Manifest, calibration: &Calibration) {
+    let Calibration { limits, slides, judged_mm2, withheld, warnings } = calibration;
     warnings.iter().for_each(|warning| warn(warning));
     say(&format!("Limits, from {judged_mm2:.1} mm² of tissue on {slides} slides:"));
-    show::limits(limits).iter().for_each(|line| say(&format!("  {line}")));
+    show::limits(manifest, limits).iter().for_each(|line| say(&format!("  {line}")));
     let passing = slides - withheld.len();
     say(&format!("{passing} of these {slides} slides keep the limits on colour and sharpness."));
     withheld.iter().take(MAX_LISTED_SLIDES).for_each(|line| say(&format!("  {line}")));

@@ -25,7 +25,7 @@ pub fn run(Arguments { request, settings }: Arguments) -> Result<ExitCode, Failu
         "  Read {out}/bundle.toml. Thresholds belong to weights: choose them with `fimbria evaluate`."
     ));
     say(
-        "  Give it limits with `fimbria model calibrate` and its training slides. Without them, a blurred or immunostained slide may be cleared.",
+        "  Give it limits with `fimbria model calibrate` and its training slides. Without them, a blurred or immunostained slide would go unnoticed.",
     );
     Ok(ExitCode::SUCCESS)
 }

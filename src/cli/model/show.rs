@@ -11,8 +11,8 @@ use crate::dicom::Sha256;
 
 pub const NO_ANSWER: &str =
     "None, so a faulty device would go unnoticed. `fimbria model calibrate` adds one.";
-pub const NO_LIMITS: &str = "None on colour or sharpness, so a blurred or immunostained slide may be \
-     cleared. `fimbria model calibrate` takes them from training slides.";
+pub const NO_LIMITS: &str = "None on colour or sharpness, so a blurred or immunostained slide would go \
+     unnoticed. `fimbria model calibrate` takes them from training slides.";
 
 pub fn run(location: &Location) -> Result<ExitCode, Failure> {
     let (manifest, text) = (location.manifest())
@@ -33,7 +33,7 @@ pub fn run(location: &Location) -> Result<ExitCode, Failure> {
     let answer = manifest.known_answer.as_ref();
     let answer = answer.map(|pin| format!("{}, with a tolerance of {}", pin.file, pin.tolerance));
     add("Known answer", vec![answer.unwrap_or(NO_ANSWER.into())]);
-    add("Limits", limits(&manifest.limits.clone().unwrap_or_default()));
+    add("Limits", limits(&manifest, &manifest.limits.clone().unwrap_or_default()));
     let state = match Bundle::load(location) {
         Ok(_) => "They match their hashes. `fimbria model verify` runs the networks.".into(),
         Err(error) => format!("The bundle CAN'T BE USED: {}", error.problem),
@@ -96,19 +96,20 @@ fn verdict(manifest: &Manifest) -> Vec<String> {
     std::iter::once(first).chain(also).collect()
 }
 
-pub fn limits(limits: &Limits) -> Vec<String> {
+pub fn limits(manifest: &Manifest, limits: &Limits) -> Vec<String> {
+    let withheld = if manifest.verdict.is_some() { "No all-clear" } else { "Not assessed" };
     let color =
         limits.color.map(|it| format!("Colour: {} leads by {} or more", it.channel, it.min_lead));
     let sharpness = limits.min_sharpness.map(|least| format!("Sharpness: {least} or more"));
     let allowance = match limits.judges_regions() {
         true => format!(
-            "No all-clear if over {} mm², or over {} of the judged area, lies outside",
+            "{withheld} if over {} mm², or over {} of the judged area, lies outside",
             limits.max_outside_mm2, limits.max_outside_share
         ),
         false => NO_LIMITS.into(),
     };
     let area = limits.min_area.iter();
     let area =
-        area.map(|it| format!("No all-clear with under {} µm² of {}", it.area_um2, it.finding));
+        area.map(|it| format!("{withheld} with under {} µm² of {}", it.area_um2, it.finding));
     color.into_iter().chain(sharpness).chain([allowance]).chain(area).collect()
 }
