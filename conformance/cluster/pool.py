@@ -12,11 +12,11 @@ from typing import Any, Self
 import tomlkit
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from cluster.servers import Broker, Bucket, Daemon, Folder
+from cluster.servers import Broker, Bucket, Folder
 from console.client import Console
 from node.harness import Json
 from support.needs import fimbria_binary, onnxruntime_library, tool
-from support.processes import wait_for
+from support.processes import Daemon, wait_for
 from support.product import environment
 
 # Short, so that a lost worker is soon noticed. No test relies on a lease not running out.
@@ -41,7 +41,7 @@ class Worker(Daemon):
 
     def start(self) -> Self:
         """Does not wait for it."""
-        self.launch([fimbria_binary(), "worker", "--config", self.config_path], self.env)
+        self.spawn([fimbria_binary(), "worker", "--config", self.config_path], self.env)
         return self
 
     def logged(self, message: str) -> list[Json]:

@@ -3,9 +3,6 @@
 import json
 import os
 import shutil
-import signal
-import subprocess
-from collections.abc import Sequence
 from contextlib import closing
 from http.client import HTTPConnection
 from itertools import count
@@ -14,63 +11,10 @@ from typing import Any, Self
 from xml.etree import ElementTree
 
 from support.needs import conda_tool, loopback_only, tool
-from support.processes import LOOPBACK, free_port, is_listening, wait_for
+from support.processes import LOOPBACK, Daemon, free_port, is_listening, wait_for
 from wire.certificates import Pki
 
 ACCESS_KEY_ID, SECRET_ACCESS_KEY = "synthetic-key-id", "synthetic-secret-key"
-
-
-class Daemon:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.log_path = folder / "log"
-        self.process: subprocess.Popen[bytes] | None = None
-        folder.mkdir(parents=True, exist_ok=True)
-        self.log_path.touch()
-
-    def launch(self, command: Sequence[object], env: dict[str, str] | None = None) -> None:
-        with self.log_path.open("ab") as log:
-            self.process = subprocess.Popen(
-                list(map(str, command)), env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
-
-    @property
-    def pid(self) -> int:
-        assert self.process
-        return self.process.pid
-
-    def is_running(self) -> bool:
-        """Fails if it has ended unasked."""
-        assert self.process and self.process.poll() is None, self.log_text()[-3000:]
-        return True
-
-    def send_signal(self, number: signal.Signals) -> None:
-        os.kill(self.pid, number)
-
-    def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
-        assert self.process
-        process, self.process = self.process, None
-        process.send_signal(how)
-        try:
-            return process.wait(60)
-        finally:
-            process.kill()
-
-    def kill(self) -> None:
-        if self.process:
-            self.stop(signal.SIGKILL)
-
-    def log_text(self) -> str:
-        return self.log_path.read_text(errors="replace")
-
-    def start(self) -> Self:
-        raise NotImplementedError
-
-    def __enter__(self) -> Self:
-        return self.start()
-
-    def __exit__(self, *_: object) -> None:
-        self.kill()
 
 
 class Broker(Daemon):
@@ -85,7 +29,7 @@ class Broker(Daemon):
 
     def start(self) -> Self:
         place = ("--addr", LOOPBACK, "--port", self.port, "--store_dir", self.files)
-        self.launch([tool("nats-server", "nats-server"), "--jetstream", *place, *self.options])
+        self.spawn([tool("nats-server", "nats-server"), "--jetstream", *place, *self.options])
         wait_for(lambda: self.is_running() and is_listening(self.port), "the broker")
         return self
 
@@ -136,7 +80,7 @@ class SeaweedFS(Daemon):
     def start(self) -> Self:
         loopback_only()
         options = (f"-{name}={value}" for name, value in self.options.items())
-        self.launch([conda_tool("weed"), f"-logdir={self.folder}", "server", *options])
+        self.spawn([conda_tool("weed"), f"-logdir={self.folder}", "server", *options])
         wait_for(lambda: self.is_running() and is_listening(self.port), "SeaweedFS")
         return self
 

@@ -8,7 +8,6 @@ A keyword adds keys to a table of the configuration, or replaces a list of table
 """
 
 import json
-import signal
 import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,7 +16,7 @@ from typing import Any, Self
 import tomlkit
 
 from support.needs import fimbria_binary
-from support.processes import LOOPBACK, free_port, wait_for
+from support.processes import LOOPBACK, Daemon, free_port, wait_for
 from support.product import environment, fimbria
 
 Json = dict[str, Any]
@@ -35,15 +34,13 @@ def route(model: Path | str, send_to: Sequence[str] = ("pacs",), **keys: object)
     return {"model": str(model), "send_to": list(send_to), **keys}
 
 
-class Node:
+class Node(Daemon):
     def __init__(self, folder: Path, model: Path | str, archive_port: int, **tables: Any) -> None:
-        self.folder = folder
+        super().__init__(folder)
         self.port = free_port()
         self.config_path = folder / "fimbria.toml"
-        self.log_path = folder / "node.log"
         # Stands before `fimbria serve` on the command line.
         self.launcher: list[str] = []
-        self.process: subprocess.Popen[bytes] | None = None
         timers = {"settle_s": 0.2, "quiet_s": NEVER_S, "deadline_s": NEVER_S}
         self.config: Json = {
             "data_dir": "data",
@@ -57,8 +54,6 @@ class Node:
             "destination": [destination(archive_port)],
             "route": [route(model)],
         }
-        folder.mkdir(parents=True, exist_ok=True)
-        self.log_path.touch()
         self.configure(**tables)
 
     def configure(self, **tables: Any) -> None:
@@ -72,23 +67,10 @@ class Node:
     def data(self) -> Path:
         return self.folder / str(self.config["data_dir"])
 
-    @property
-    def pid(self) -> int:
-        assert self.process
-        return self.process.pid
-
     def launch(self) -> subprocess.Popen[bytes]:
         """Does not wait for the node to listen."""
         command = [*self.launcher, fimbria_binary(), "serve", "--config", self.config_path]
-        with self.log_path.open("ab") as log:
-            self.process = subprocess.Popen(
-                list(map(str, command)),
-                env=environment(self.folder / "home"),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
-        return self.process
+        return self.spawn(command, environment(self.folder / "home"))
 
     def start(self) -> Self:
         before = self.log_text().count("listening")
@@ -100,30 +82,14 @@ class Node:
         assert process.poll() is None, self.log_text()[-2000:]
         return self
 
-    def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
-        """Returns the exit code."""
-        assert self.process
-        process, self.process = self.process, None
-        process.send_signal(how)
-        try:
-            return process.wait(60)
-        finally:
-            process.kill()
-
-    def kill(self) -> None:
-        self.stop(signal.SIGKILL)
-
     def restart(self, **tables: Any) -> None:
         assert self.stop() == 0
         self.configure(**tables)
         self.start()
 
-    def __enter__(self) -> Self:
-        return self.start()
-
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, *failure: object) -> None:
         code = self.stop() if self.process else 0
-        if failure:
+        if any(failure):
             print(f"--- {self.log_path}\n{self.log_text()[-6000:]}")
         else:
             assert code == 0 and "panicked at" not in self.log_text(), self.log_text()[-6000:]
@@ -137,9 +103,6 @@ class Node:
             except OSError:  # The thread has ended.
                 continue
         return found
-
-    def log_text(self) -> str:
-        return self.log_path.read_text(errors="replace")
 
     def logged(self, message: str) -> list[Json]:
         lines = self.log_text().split("\n")[:-1]

@@ -1,12 +1,14 @@
 """Servers that live as long as a `with` block."""
 
+import os
+import signal
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 LOOPBACK = "127.0.0.1"
 
@@ -67,3 +69,62 @@ def server(
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()
+
+
+class Daemon:
+    """A server that a test may stop and start again."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.log_path = folder / "log"
+        self.process: subprocess.Popen[bytes] | None = None
+        folder.mkdir(parents=True, exist_ok=True)
+        self.log_path.touch()
+
+    def spawn(
+        self, command: Sequence[object], env: Mapping[str, str] | None = None
+    ) -> subprocess.Popen[bytes]:
+        with self.log_path.open("ab") as log:
+            self.process = subprocess.Popen(
+                list(map(str, command)), env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        return self.process
+
+    @property
+    def pid(self) -> int:
+        assert self.process
+        return self.process.pid
+
+    def is_running(self) -> bool:
+        """Fails if it has ended unasked."""
+        assert self.process and self.process.poll() is None, self.log_text()[-3000:]
+        return True
+
+    def send_signal(self, number: signal.Signals) -> None:
+        os.kill(self.pid, number)
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
+        """Returns the exit code."""
+        assert self.process
+        process, self.process = self.process, None
+        process.send_signal(how)
+        try:
+            return process.wait(60)
+        finally:
+            process.kill()
+
+    def kill(self) -> None:
+        if self.process:
+            self.stop(signal.SIGKILL)
+
+    def log_text(self) -> str:
+        return self.log_path.read_text(errors="replace")
+
+    def start(self) -> Self:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
