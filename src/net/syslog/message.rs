@@ -159,16 +159,9 @@ fn element(name: &str, attributes: &[(&str, &str)], content: &str) -> String {
 
 /// XML 1.0 has no way to write most control characters.
 fn escaped(text: &str) -> String {
-    let mut xml = String::new();
-    for character in text.chars().take(MAX_VALUE_CHARS) {
-        match character {
-            '&' => xml.push_str("&amp;"),
-            '<' => xml.push_str("&lt;"),
-            '>' => xml.push_str("&gt;"),
-            '"' => xml.push_str("&quot;"),
-            '\0'..='\u{1f}' | '\u{fffe}' | '\u{ffff}' => xml.push(char::REPLACEMENT_CHARACTER),
-            _ => xml.push(character),
-        }
-    }
-    xml
+    let legal = text.chars().take(MAX_VALUE_CHARS).map(|character| match character {
+        '\0'..='\u{1f}' | '\u{fffe}' | '\u{ffff}' => char::REPLACEMENT_CHARACTER,
+        _ => character,
+    });
+    quick_xml::escape::escape(String::from_iter(legal)).into_owned()
 }
