@@ -13,6 +13,7 @@ from support import networks
 from support.bundles import write_bundle
 from support.drawing import CLEAR
 from support.needs import DEMO_BUNDLE, REPOSITORY
+from support.panels import nearest_level
 from support.product import analyze, fimbria
 from support.slides import build_slide
 
@@ -95,6 +96,18 @@ def test_import_fills_the_stic_bundle(importing, tmp_path):
     assert [stage.get("mean") for stage in made["stage"]] == [None, [0.485, 0.456, 0.406]]
     assert "without weights" not in (tmp_path / "made" / "bundle.toml").read_text()
     assert fimbria("model", "verify", tmp_path / "made").returncode == 0
+
+
+def test_import_keeps_the_least_organ_of_the_breast_panels(importing, tmp_path):
+    template = STIC.with_name("breast-panels")
+    model = manifest_of(template)
+    files = {
+        stage["name"]: nearest_level(networks.RED, range(20, 20 * len(stage["classes"]), 20))
+        for stage in model["stage"]
+    }
+    done = importing("--like", template, "--scaling", "unit", **files)
+    assert done.returncode == 0 and "fimbria evaluate" not in done.stdout, done.stderr
+    assert manifest_of(tmp_path / "made")["limits"]["min_area"] == model["limits"]["min_area"]
 
 
 def test_one_logit_gets_a_sigmoid(importing, tmp_path):

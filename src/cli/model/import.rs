@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use clap::Args;
 
 use super::{Failure, sample, say};
+use crate::bundle::Location;
 use crate::engine::Settings;
 use crate::model::import::{self, Request};
 
@@ -21,9 +22,12 @@ pub fn run(Arguments { request, settings }: Arguments) -> Result<ExitCode, Failu
     import::run(&request, &settings, &sample, &say).map_err(Failure::usage)?;
     let out = request.out.display();
     say(&format!("Wrote {out}, with a known answer. Next:"));
-    say(&format!(
-        "  Read {out}/bundle.toml. Thresholds belong to weights: choose them with `fimbria evaluate`."
-    ));
+    let (manifest, _) = Location::Folder(request.out.clone()).manifest()?;
+    let how = match manifest.verdict {
+        Some(_) => "with `fimbria evaluate`",
+        None => "on annotated slides, as `fimbria-models finish` does for points",
+    };
+    say(&format!("  Read {out}/bundle.toml. Thresholds belong to weights: choose them {how}."));
     say(
         "  Give it limits with `fimbria model calibrate` and its training slides. Without them, a blurred or immunostained slide would go unnoticed.",
     );

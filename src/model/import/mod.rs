@@ -12,7 +12,7 @@ pub use request::Request;
 
 use super::probe::{OnnxFile, Output};
 use super::{ModelError, answer};
-use crate::bundle::{Bundle, BundleError, Draft, Location};
+use crate::bundle::{Bundle, BundleError, Draft, Limits, Location};
 use crate::engine::{Engine, Settings};
 use crate::slide::Slide;
 use request::{Scaling, for_file};
@@ -96,6 +96,12 @@ fn template(request: &Request) -> Result<Option<(Draft, Vec<u32>)>, ModelError> 
     let mut draft = Draft::of(&text)?;
     for key in ["weights_help", "known_answer", "limits"] {
         draft.document.remove(key);
+    }
+    // Calibration can't know which area a bundle that only measures can't do without.
+    if let (None, Some(Limits { min_area: Some(least), .. })) =
+        (&manifest.verdict, &manifest.limits)
+    {
+        draft.set_limits(&Limits { min_area: Some(least.clone()), ..Limits::default() });
     }
     // The comment at the top speaks of the other bundle.
     draft.document.iter_mut().take(1).for_each(|(mut key, _)| key.leaf_decor_mut().clear());
