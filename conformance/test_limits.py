@@ -259,6 +259,29 @@ def test_a_slide_with_too_little_to_go_on_is_not_cleared(guarded, analysed):
     assert "pale" in run.of("faded")["reason"]
 
 
+def test_blur_is_judged_at_the_finest_stage_behind_a_coarse_gate(section, analysed, tmp_path):
+    coarse = {"spacing_um": 4.0}
+    bundle = write_bundle(
+        tmp_path / "bundle", epithelium=coarse, lesion={"network": networks.lesion_scaled(0.0)}
+    )
+    sharp = slide("sharp", section, levels=(1, 4))
+    sharp.save(tmp_path / "training")
+    assert fimbria("model", "calibrate", bundle, tmp_path / "training").returncode == 0
+    assert limits_of(bundle)["stage"] == "lesion"
+
+    soft = slide("soft", blurred(section, 2), levels=(1, 4))
+    run = analysed(sharp, soft, model=bundle)
+    assert run.of("sharp")["verdict"] == "not_suspicious"
+    assert run.of("soft")["verdict"] == "not_assessed" and causes(run.of("soft")) == {"sharpness"}
+
+    # Blur may shut a gate, which must not hide it.
+    never = coarse | {"network": networks.ramps([(networks.RED, 1, 0)])}
+    shut = write_bundle(tmp_path / "shut", epithelium=never, top={"limits": limits_of(bundle)})
+    coverage = analysed(soft, model=shut).only()["coverage"]
+    assert coverage["stages"][1]["blocks"]["gated_out"] > 100
+    assert coverage["limits"] == run.of("soft")["coverage"]["limits"]
+
+
 def test_calibrating_again_keeps_what_its_owner_chose(guarded, tmp_path):
     bundle = shutil.copytree(guarded, tmp_path / "bundle")
     manifest = bundle / "bundle.toml"

@@ -19,9 +19,11 @@ from support.panels import (
     SECTION,
     STRUCTURES,
     TISSUES,
+    finding,
     nearest_level,
     points_of,
     write_panels,
+    write_stages,
 )
 from support.product import Result, analyze, fimbria
 from support.slides import build_slide, write_slide
@@ -111,6 +113,47 @@ def test_a_scanner_s_own_spacing_orientation_and_jpeg(analysed, tmp_path):
         cell=wide(networks.BLUE, CELLS),
     )
     assert_as_drawn(analysed(scan, model=bundle).only(), area_share=0.01, place_um=0.75)
+
+
+@pytest.mark.parametrize("is_gated", [False, True], ids=["no gate", "gate"])
+@pytest.mark.parametrize("sparse", [False, True], ids=["full", "sparse"])
+def test_a_clear_space_within_tissue_is_measured(is_gated, sparse, analysed, tmp_path):
+    """These networks call white fat, which a sparse slide leaves out. The glass is dimmer."""
+    rgb = np.full((1536, 2560, 3), 235, np.uint8)
+    rgb[128:1408, 128:1408, networks.RED] = TISSUES["tissue1"]
+    rgb[320:1216, 320:1216] = 255
+    network = nearest_level(networks.RED, [TISSUES["tissue1"], 255])
+    keys = {"network": network, "classes": ["none", "stroma", "fat"], "window": 256}
+    stages = [keys | {"name": "tissue", "spacing_um": 1.0}]
+    if is_gated:
+        stages[0]["within"] = {"stage": "organ", "class": "fat", "above": 0.5}
+        stages.insert(0, keys | {"name": "organ", "spacing_um": 2.0})
+    findings = [
+        finding("fat", "area", "tissue"),
+        finding("lumen", "objects", "tissue", pixel_threshold=0.5) | {"class": "fat"},
+    ]
+    bundle = write_stages(tmp_path / "bundle", stages, findings)
+    layout = {"levels": (1, 2), "tile": (64, 64), "sparse": sparse, "omit_glass": sparse}
+    scan = build_slide(rgb, 1.0, codec="native", **layout)
+
+    result = analysed(scan, model=bundle).only()
+    assert result["verdict"] == "measured", result["reason"]
+    assert result["findings"] == {
+        "fat": {"count": None, "area_um2": 896**2},
+        "lumen": {"count": 1, "area_um2": 896**2},
+    }
+    # The glass beside the section is still passed over.
+    assert result["coverage"]["stages"][-1]["blocks"]["analysed"] <= 12 * 12
+
+
+def test_frames_round_more_than_any_glass_holds_are_refused(analysed, tmp_path):
+    rgb = np.full((2048, 2048, 3), (200, 100, 200), np.uint8)
+    rgb[32:-32, 32:-32] = 255
+    scan = build_slide(rgb, 64.0, levels=(1,), tile=(32, 32), sparse=True, omit_glass=True)
+    stage = {"name": "tissue", "spacing_um": 64.0, "window": 256, "classes": ["none", "stroma"]}
+    stage["network"] = nearest_level(networks.RED, [200])
+    bundle = write_stages(tmp_path / "bundle", [stage], [finding("stroma", "area", "tissue")])
+    assert "frames that enclose over 10000 mm²" in analysed(scan, model=bundle).only()["reason"]
 
 
 def test_shares_and_densities(result):

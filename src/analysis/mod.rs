@@ -3,6 +3,7 @@
 mod assembly;
 mod close_up;
 mod components;
+mod enclosure;
 mod gauge;
 mod limits;
 mod objects;
@@ -42,6 +43,7 @@ use crate::findings::{
     StageCoverage, Statistics, Timings,
 };
 use crate::slide::Slide;
+use enclosure::Enclosed;
 use planes::Planes;
 use stage::StageRun;
 use windows::Tiling;
@@ -112,11 +114,16 @@ pub fn analyse(
     let mut network_gaps = Vec::new();
     let source_of = |stage: &Stage| sources.named(&stage.name);
     for together in stages.chunk_by(|a, b| std::ptr::eq(source_of(a), source_of(b))) {
+        let (source, tilings) = (source_of(&together[0]), Tiling::of(together));
+        let needs_survey = |it: &Stage| it.within.is_none() && manifest.measures_clear_spaces(it);
+        let enclosed = (together.iter().any(needs_survey))
+            .then(|| Enclosed::by_tissue(source, tilings[0], resources));
         let runs: Vec<_> = (analysis.stages.len()..)
-            .zip(Tiling::of(together))
-            .map(|(index, tiling)| StageRun::new(index, stages, &planes, sources, tiling))
+            .zip(tilings)
+            .map(|(index, tiling)| {
+                StageRun::new(index, manifest, &planes, sources, tiling, enclosed.as_ref())
+            })
             .collect();
-        let source = source_of(&together[0]);
         pass::run(&runs, source, networks, resources)?;
         source.forget_pixels();
         for (coverage, gaps) in runs.iter().map(StageRun::report) {

@@ -6,13 +6,14 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use lru::LruCache;
 
+use super::enclosure::Enclosed;
 use super::gauge::Gauge;
 use super::overview;
 use super::tissue::{self, Cell, HALO_PX, Survey, Tissue};
 use crate::bundle::{FindingKind, Manifest, Stage};
-use crate::findings::{Block, Overview};
+use crate::findings::{BLOCK_PIXELS, Block, Overview};
 use crate::geometry::{Grid, Placement, Rect, SpacingUm};
-use crate::slide::{Colour, Level, LevelReader, Rgb, Slide, Unusable, WHITE};
+use crate::slide::{Colour, Level, LevelReader, MAX_AREA_MM2, Rgb, Slide, Unusable, WHITE};
 use crate::sync::lock;
 
 /// 48 KB each. Holds what one row of windows in a strip shares with the next.
@@ -38,6 +39,9 @@ impl Sources {
                 sources.distinct.push(Source::open(slide, stage, sources.distinct.is_empty())?);
             }
             sources.by_stage.insert(stage.name.clone(), twin.unwrap_or(sources.distinct.len() - 1));
+        }
+        for stage in manifest.stages.iter().filter(|it| manifest.measures_clear_spaces(it)) {
+            sources.distinct[sources.by_stage[&stage.name]].fill_holes()?;
         }
         if let Some(stage) = manifest.gauged_stage() {
             sources.distinct[sources.by_stage[&stage.name]].gauge = Gauge::for_bundle(manifest);
@@ -81,7 +85,7 @@ impl Sources {
 pub(super) struct Source {
     reader: LevelReader,
     grid: Grid,
-    /// The blocks that frames touch, or come near. All others are white.
+    /// The blocks that frames touch or come near, and perhaps those they enclose. All others are white.
     blocks: BTreeSet<Block>,
     overview_grid: Option<Grid>,
     gauge: Option<Gauge>,
@@ -118,6 +122,19 @@ impl Source {
             cache: Mutex::new(LruCache::new(CACHED_BLOCKS)),
             learned: Mutex::new(Learned { overview, ..Learned::default() }),
         })
+    }
+
+    /// A scanner leaves out the tiles of a lumen, which must measure the same as if it had them.
+    fn fill_holes(&mut self) -> Result<(), Unusable> {
+        let holes = Enclosed::by(&self.blocks);
+        let block_mm2 = BLOCK_PIXELS as f64 * self.grid.spacing_um.pixel_area_um2() / 1e6;
+        if holes.count() as f64 * block_mm2 > MAX_AREA_MM2 {
+            let clause =
+                format!("has frames that enclose over {MAX_AREA_MM2} mm², which is the limit");
+            return Err(Unusable::of(&self.reader.level().instances[0], clause));
+        }
+        self.blocks.extend(holes.blocks());
+        Ok(())
     }
 
     pub fn reader(&self) -> &LevelReader {

@@ -7,10 +7,11 @@ use std::sync::Mutex;
 
 use super::AnalysisError;
 use super::assembly::Assembly;
+use super::enclosure::Enclosed;
 use super::planes::Planes;
 use super::source::Source;
 use super::windows::{Readiness, Tiling, Window};
-use crate::bundle::Stage;
+use crate::bundle::{Manifest, Stage};
 use crate::engine::{Answer, NetworkError};
 use crate::findings::{BLOCK_PIXELS, Block, BlockState, Layer, StageCoverage};
 use crate::geometry::{MatrixPoint, Rect, SlidePointMm};
@@ -26,8 +27,10 @@ pub struct StageRun<'a> {
     pub planes: &'a Planes,
     source: &'a Source,
     gate: Option<&'a Layer<u8>>,
-    /// Whether an earlier stage has read every block of this source.
+    /// Whether every block of this source is read: by an earlier stage, or for the limits.
     is_surveyed: bool,
+    measures_clear_spaces: bool,
+    enclosed: Option<&'a Enclosed>,
     readiness: Mutex<Readiness>,
     assembly: Assembly,
     books: Mutex<Books>,
@@ -58,14 +61,16 @@ struct PlannedBlock {
 }
 
 impl<'a> StageRun<'a> {
-    /// `stages` and `planes` are the whole bundle's.
+    /// `planes` are the whole bundle's.
     pub fn new(
         index: usize,
-        stages: &'a [Stage],
+        manifest: &'a Manifest,
         planes: &'a [Planes],
         sources: &'a super::Sources,
         tiling: Tiling,
+        enclosed: Option<&'a Enclosed>,
     ) -> Self {
+        let stages = &manifest.stages;
         let (stage, source) = (&stages[index], sources.named(&stages[index].name));
         let has_surveyed = |earlier: &Stage| {
             earlier.within.is_none() && std::ptr::eq(sources.named(&earlier.name), source)
@@ -77,7 +82,9 @@ impl<'a> StageRun<'a> {
             planes: &planes[index],
             source,
             gate: planes.iter().find_map(|planes| planes.gate_of(stage)),
-            is_surveyed: stages[..index].iter().any(has_surveyed),
+            is_surveyed: source.gauge().is_some() || stages[..index].iter().any(has_surveyed),
+            measures_clear_spaces: manifest.measures_clear_spaces(stage),
+            enclosed,
             readiness: Mutex::new(Readiness::new(tiling)),
             assembly: Assembly::new(tiling, planes[index].channels().len()),
             books: Mutex::default(),
@@ -96,7 +103,8 @@ impl<'a> StageRun<'a> {
             let open = self.open_pixels(block)?;
             let is_open = !open.is_empty();
             // What the gate shuts is not decoded merely to learn whether it is glass.
-            let state = if (is_open || self.is_surveyed) && !self.source.has_tissue(block) {
+            let is_clear = (is_open || self.is_surveyed) && !self.source.has_tissue(block);
+            let state = if is_clear && !(is_open && self.looks_into(block)) {
                 BlockState::Glass
             } else if is_open {
                 let kept = core.intersection(block.rect());
@@ -157,6 +165,12 @@ impl<'a> StageRun<'a> {
             StageCoverage { stage, blocks: blocks.collect(), windows_run },
             gaps.into_values().collect(),
         )
+    }
+
+    /// Whether a block with no stain may still belong to an area or an object. A gate knows best.
+    fn looks_into(&self, block: Block) -> bool {
+        self.measures_clear_spaces
+            && (self.gate.is_some() || self.enclosed.is_some_and(|all| all.contains(block)))
     }
 
     fn open_pixels(&self, block: Block) -> io::Result<Cow<'static, [u8]>> {

@@ -6,6 +6,7 @@ use proptest::prelude::*;
 
 use super::assembly::Assembly;
 use super::components::{Component, Sweep};
+use super::enclosure::Enclosed;
 use super::outline::Tracer;
 use super::runs::RunLayer;
 use super::windows::{Readiness, Tiling};
@@ -82,6 +83,25 @@ fn stage(window: u32, margin: u32, overlap: f64) -> Stage {
 
 proptest! {
     #![proptest_config(crate::seeded(48))]
+
+    #[test]
+    fn enclosed_blocks_are_those_that_a_flood_leaves_dry(
+        walls in prop::collection::btree_set((0..9_i64, 0..9_i64), 0..110)
+    ) {
+        let field = (-1..10).flat_map(|row| (-1..10).map(move |column| (row, column)));
+        let mut dry: BTreeSet<_> = field.clone().filter(|it| !walls.contains(it)).collect();
+        let mut frontier = vec![(-1, -1)];
+        while let Some((y, x)) = frontier.pop() {
+            if dry.remove(&(y, x)) {
+                frontier.extend([(y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)]);
+            }
+        }
+        let block = |(row, column)| Block { row, column };
+        let enclosed = Enclosed::by(&walls.iter().copied().map(block).collect());
+        prop_assert!(enclosed.blocks().eq(dry.iter().copied().map(block)));
+        prop_assert_eq!(enclosed.count(), dry.len() as u64);
+        prop_assert!(field.into_iter().all(|it| enclosed.contains(block(it)) == dry.contains(&it)));
+    }
 
     #[test]
     fn components_and_outlines_ignore_block_seams(values in speckles()) {

@@ -56,6 +56,12 @@ impl Tiling {
         columns.count() * rows.count()
     }
 
+    /// The kept centre of the first window over the block.
+    pub fn first_over(&self, block: Block) -> Rect {
+        let (columns, rows) = self.over(block);
+        self.core_at((*rows.start(), *columns.start()))
+    }
+
     /// Every window over `blocks`. One that straddles two strips comes once for each.
     pub fn windows(self, blocks: &BTreeSet<Block>) -> impl Iterator<Item = Window> + Send + use<> {
         let mut strips: BTreeMap<i64, Vec<Block>> = BTreeMap::new();

@@ -40,6 +40,10 @@ impl Draft {
 
     pub fn set_limits(&mut self, limits: &Limits) {
         let table = self.table("limits");
+        match &limits.stage {
+            Some(stage) => set(table, "stage", stage),
+            None => drop(table.as_table_like_mut().and_then(|table| table.remove("stage"))),
+        }
         if let Some(color) = limits.color {
             let channel = color.channel.to_string();
             let pairs = [("channel", channel.into()), ("min_lead", color.min_lead.into())];

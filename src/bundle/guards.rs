@@ -20,6 +20,8 @@ pub struct AnswerPin {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
+    /// On whose pixels colour and sharpness are judged. If absent, the finest that has no gate.
+    pub stage: Option<String>,
     pub color: Option<ColorLimit>,
     pub min_sharpness: Option<f64>,
     /// Absolute, since a lesion is no larger on a large slide.
@@ -61,6 +63,7 @@ impl AnswerPin {
 impl Default for Limits {
     fn default() -> Self {
         Self {
+            stage: None,
             color: None,
             min_sharpness: None,
             max_outside_mm2: 0.25,

@@ -119,6 +119,11 @@ pub struct AlsoRule {
     pub threshold: f64,
 }
 
+/// Of equals, the first.
+fn finest<'a>(stages: impl Iterator<Item = &'a Stage>) -> Option<&'a Stage> {
+    stages.min_by(|a, b| a.spacing_um.total_cmp(&b.spacing_um))
+}
+
 impl Manifest {
     /// The probability from which an object of this finding is flagged, if it ever is.
     pub fn threshold_of(&self, finding: &str) -> Option<f64> {
@@ -131,10 +136,27 @@ impl Manifest {
             .reduce(f64::min)
     }
 
-    /// The stage on whose pixels colour and sharpness are judged: the finest that sees all tissue.
+    /// The stage on whose pixels colour and sharpness are judged.
     pub fn gauged_stage(&self) -> Option<&Stage> {
-        let ungated = self.stages.iter().filter(|stage| stage.within.is_none());
-        ungated.min_by(|a, b| a.spacing_um.total_cmp(&b.spacing_um))
+        match self.limits.as_ref().and_then(|limits| limits.stage.as_ref()) {
+            Some(name) => self.stage(name),
+            None => finest(self.stages.iter().filter(|stage| stage.within.is_none())),
+        }
+    }
+
+    /// The finest stage, if it is finer than all that have no gate.
+    pub fn finest_gated_stage(&self) -> Option<&Stage> {
+        let (gated, ungated): (Vec<_>, _) = self.stages.iter().partition(|it| it.within.is_some());
+        finest(ungated.into_iter().chain(gated)).filter(|stage| stage.within.is_some())
+    }
+
+    /// Whether what looks like glass, such as a lumen, can count toward what the stage reports.
+    /// Neither a lesion nor a nucleus is clear.
+    pub fn measures_clear_spaces(&self, stage: &Stage) -> bool {
+        let mut own = self.findings.iter().filter(|finding| finding.stage == stage.name);
+        let is_gate =
+            self.stages.iter().filter_map(|it| it.within.as_ref()).any(|it| it.stage == stage.name);
+        self.measures() && (is_gate || own.any(|it| it.kind != FindingKind::Points))
     }
 
     /// The stage that the verdict rests on, else the first.

@@ -98,6 +98,9 @@ fn check_limits(limits: &Limits, manifest: &Manifest) -> Checked {
         let (low, high) = (range.start(), range.end());
         require!(range.contains(&value), "{key} is {value}, outside {low} to {high}");
     }
+    if let Some(name) = &limits.stage {
+        require!(manifest.stage(name).is_some(), "there is no stage {name:?}");
+    }
     if let Some(name) = least.map(|least| &least.finding) {
         let finding =
             manifest.finding(name).ok_or(format!("min_area: there is no finding {name:?}"))?;

@@ -37,7 +37,10 @@ pub fn calibrate(
     threads: usize,
     progress: OnProgress<'_>,
 ) -> Result<Calibration, ModelError> {
-    let bare = Manifest { limits: None, ..manifest.clone() };
+    // Blur that a coarse stage does not notice can hide everything from a finer one.
+    let stage = manifest.finest_gated_stage().map(|stage| stage.name.clone());
+    let unset = Limits { stage: stage.clone(), ..Limits::default() };
+    let bare = Manifest { limits: Some(unset), ..manifest.clone() };
     let (mut surveyed, mut warnings) = (Vec::new(), Vec::new());
     for (slide, survey) in slides.iter().zip(survey_all(&bare, slides, threads, progress)) {
         match survey {
@@ -74,6 +77,7 @@ pub fn calibrate(
         min_area = Some(AreaLimit { finding: finding.name.clone(), area_um2 });
     }
     let limits = Limits {
+        stage,
         color: limit(|it| it.lead, LEAD_MARGIN).map(|min_lead| ColorLimit { channel, min_lead }),
         min_sharpness: limit(|it| it.sharpness, SHARPNESS_MARGIN),
         min_area,
@@ -139,8 +143,8 @@ fn least_area_um2(
     threads: usize,
     progress: OnProgress<'_>,
 ) -> Result<f64, ModelError> {
-    let mut needed =
-        Manifest { findings: vec![finding.clone()], verdict: None, ..manifest.clone() };
+    let findings = vec![finding.clone()];
+    let mut needed = Manifest { findings, verdict: None, limits: None, ..manifest.clone() };
     while needed.stages.pop_if(|stage| stage.name != finding.stage).is_some() {}
     let scratch = tempfile::tempdir()?;
     let resources = Resources { threads, scratch: scratch.path(), progress: &|_| {} };

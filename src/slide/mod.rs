@@ -22,6 +22,7 @@ mod views;
 use std::fmt::Display;
 
 pub use codec::TRANSFER_SYNTAXES;
+pub use frames::MAX_AREA_MM2;
 pub use header::{Header, HeaderError, Instance, Role};
 pub use image::{Concatenation, Image, OpticalPath};
 pub use level::{Level, Wholeness};
@@ -50,7 +51,7 @@ pub struct Slide {
 pub struct Unusable(String);
 
 impl Unusable {
-    fn of(instance: &Instance, clause: impl Display) -> Self {
+    pub fn of(instance: &Instance, clause: impl Display) -> Self {
         Self(format!("Instance {} {clause}.", instance.uid()))
     }
 }

@@ -111,5 +111,6 @@ pub fn limits(manifest: &Manifest, limits: &Limits) -> Vec<String> {
     let area = limits.min_area.iter();
     let area =
         area.map(|it| format!("{withheld} with under {} µm² of {}", it.area_um2, it.finding));
-    color.into_iter().chain(sharpness).chain([allowance]).chain(area).collect()
+    let stage = limits.stage.iter().map(|name| format!("Judged on the pixels of stage {name}"));
+    stage.chain(color).chain(sharpness).chain([allowance]).chain(area).collect()
 }

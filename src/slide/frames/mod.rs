@@ -11,7 +11,7 @@ use crate::geometry::Rect;
 /// Frames that start within one tile's width and height. Each is decoded to read that spot.
 const MAX_PILE: usize = 256;
 /// Five times a whole glass of 75 × 25 mm. The work follows this area, whatever the file's size.
-const MAX_AREA_MM2: f64 = 10_000.0;
+pub const MAX_AREA_MM2: f64 = 10_000.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Frame {
