@@ -119,6 +119,8 @@ def test_a_slide_and_a_folder_are_refused(site):
 @pytest.mark.parametrize("name", ["report.dcm", "seg-aberrant.0.dcm", "annotations.dcm"])
 def test_a_cut_is_noticed(name, site, tmp_path):
     content = site.result(name).read_bytes()
-    for length in (*range(0, len(content), len(content) // 12), len(content) - 1):
+    # Not 8 short: annotations end with an empty attribute, and are whole without it.
+    near_the_end = [len(content) - lacking for lacking in range(1, 12) if lacking != 8]
+    for length in [len(content) * part // 12 for part in range(12)] + near_the_end:
         (tmp_path / "cut").write_bytes(content[:length])
         assert fimbria("audit", "explain", tmp_path / "cut").returncode == 1, length

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sqlite3
 import stat
@@ -10,14 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+from pydicom import dcmread
 
-from node.harness import destination, route
+from node.harness import Node, destination, route
 from node.pacs import predecessors, send, verdict
 from node.samples import CLEAR, LESION_AT_BOTTOM, LESION_AT_TOP, small_bundle
 from support.edits import everywhere
-from support.needs import fimbria_binary
+from support.needs import REPOSITORY, fimbria_binary
 from support.orthanc import ROUTE_SLIDES, dicomweb_plugin, orthanc
 from support.processes import LOOPBACK, free_port, wait_for
+from support.reports import parameters
 
 
 @pytest.fixture
@@ -31,15 +34,27 @@ def succeed(node, *arguments):
     return done.stdout
 
 
-def restore(node, backup, archive):
-    """The node's disk is lost. The archive's administrator exports all that the node has sent."""
+def lose_disk(node, archive):
+    """Returns the folder to which the archive's administrator exports all that nodes have sent."""
     shutil.rmtree(node.data)
     shutil.rmtree(exported := node.folder / "exported", ignore_errors=True)
     exported.mkdir()
     (exported / "README.TXT").write_text("No DICOM file.")
     for number, dataset in enumerate(archive.stored()):
         dataset.save_as(exported / f"IM{number}")
-    return succeed(node, "restore", backup, "--reports", exported)
+    return exported
+
+
+def restore(node, backup, archive, *options):
+    return succeed(node, "restore", backup, "--reports", lose_disk(node, archive), *options)
+
+
+def take_old_folder(node):
+    """As release 0.2.0 left it."""
+    old = REPOSITORY / "conformance" / "node" / "format-2"
+    shutil.copytree(old / "data", node.data)
+    with closing(sqlite3.connect(node.data / "ledger.sqlite")) as database:
+        database.executescript((old / "ledger.sql").read_text())
 
 
 def current(reports):
@@ -244,6 +259,111 @@ def test_a_backup_mends_itself_and_tells_of_what_it_cannot(new_node, new_slide, 
         done = node.command("backup", backup)
         assert done.returncode == 1 and "has been changed" in done.stderr
     assert (backup / "ledger-before-break.sqlite").read_bytes() == ledger
+
+
+@pytest.mark.parametrize("release", ["this one", "0.2.0"])
+def test_results_that_are_not_dicom_are_guarded_too(release, new_node, new_slide, backup, tmp_path):
+    def named(*arguments):
+        done = node.command(*arguments)
+        assert done.returncode == 1
+        return sorted(line.rpartition("/")[2] for line in done.stderr.splitlines())
+
+    def write(folder, change):
+        for name, content in sound.items():
+            (folder / name).write_bytes(change(content))
+
+    node = new_node(storage={"keep_pixels_days": 36500})
+    if release == "0.2.0":
+        take_old_folder(node)
+        (own,) = (it.parent for it in node.data.glob("results/*/object-1.png"))
+    with node:
+        if release != "0.2.0":
+            send(node.port, new_slide().paths)
+            node.settled()
+            (own,) = node.data.glob("results/*")
+    sound = {it.name: it.read_bytes() for it in own.iterdir() if it.suffix != ".dcm"}
+    assert {name.rpartition(".")[2] for name in sound} == {"json", "geojson", "xml", "png", "jpg"}
+    kept = backup / own.relative_to(node.data)
+    succeed(node, "backup", backup)
+
+    write(kept, lambda content: bytes(len(content)))
+    succeed(node, "backup", backup, "--verify")
+    write(own, lambda content: content[: len(content) // 2])
+    succeed(node, "backup", backup)
+    assert named("backup", tmp_path / "of cut files") == sorted(sound)
+    (own / "result.json").write_bytes(sound["result.json"].replace(b"suspicious", b"SUSPICIOUS"))
+    done = node.command("backup", backup, "--verify")
+    assert (done.returncode, "differs" in done.stderr) == (release == "0.2.0",) * 2
+    for name in sound:
+        (own / name).unlink()
+    assert named("backup", tmp_path / "of no files") == sorted(sound)
+    assert {name: (kept / name).read_bytes() for name in sound} == sound
+
+    write(kept, lambda _: b"")
+    shutil.rmtree(node.data)
+    assert named("restore", backup, "--without-archive") == sorted(sound)
+
+
+def test_a_damaged_ledger_in_the_backup_is_named(new_node, backup):
+    with new_node() as node:
+        succeed(node, "backup", backup)
+    ledger = backup / "ledger-backup.sqlite"
+    ledger.write_bytes(ledger.read_bytes()[: ledger.stat().st_size // 2])
+    done = node.command("backup", backup)
+    assert done.returncode == 1 and str(ledger) in done.stderr and "remove that" in done.stderr
+    aside = node.data.rename(node.folder / "aside")
+    done = node.command("restore", backup, "--without-archive")
+    assert done.returncode == 1 and f"{ledger} is damaged" in done.stderr
+    shutil.rmtree(node.data)
+    aside.rename(node.data)
+    ledger.unlink()
+    succeed(node, "backup", backup, "--verify")
+
+
+@pytest.mark.parametrize("title", ["OTHER", "FIMBRIA"])
+def test_another_nodes_reports_are_left_alone(title, new_node, new_slide, archive, backup, model):
+    own, foreign = new_slide(container_id="own"), new_slide(container_id="foreign")
+    node = new_node()
+    with node, Node(node.folder / "other", model, archive.port, dicom={"ae_title": title}) as other:
+        succeed(node, "backup", backup)
+        send(node.port, own.paths)
+        send(other.port, foreign.paths, called=title)
+        node.settled(), other.settled()
+    (name,) = (
+        parameters(it)["node"] for it in archive.reports() if "foreign" in it.SeriesDescription
+    )
+    options = []
+    if title == "FIMBRIA":
+        done = node.command("restore", backup, "--reports", lose_disk(node, archive))
+        assert done.returncode == 2 and f"reports by {name}." in done.stderr
+        options = ["--foreign", name]
+    said = restore(node, backup, archive, *options)
+    assert "supersede: 1." in said and f"stay as they are: {name}." in said
+    series = dcmread(own.paths[0]).SeriesInstanceUID
+    assert (node.data / "send-again.txt").read_text().split() == [series]
+
+
+@pytest.mark.parametrize("change", ["its AE title", "its release"])
+def test_a_restore_asks_about_reports_that_may_be_its_own(
+    change, new_node, new_slide, archive, backup
+):
+    with new_node() as node:
+        succeed(node, "backup", backup)
+        send(node.port, new_slide().paths)
+        node.settled()
+    (report,) = archive.reports()
+    name = parameters(report)["node"]
+    if change == "its AE title":
+        node.configure(dicom={"ae_title": "RENAMED"})
+    else:
+        name = "fimbria-0.2.0"
+        for it in report.iterall():
+            if it.keyword == "TextValue":
+                text = re.sub(r"^node = .*", "", it.value, flags=re.M)
+                it.value = re.sub(r"fimbria \d[\d.]*", "fimbria 0.2.0", text) or "#"
+    done = node.command("restore", backup, "--reports", lose_disk(node, archive))
+    assert done.returncode == 2 and f"reports by {name}." in done.stderr
+    assert "supersede: 1." in restore(node, backup, archive, "--own", name)
 
 
 def test_a_restore_that_was_cut_off_is_run_again(new_node, new_slide, backup):

@@ -12,8 +12,9 @@ use super::Failure;
 use super::audit::Service;
 use super::output::{local_time, printable};
 use super::site::{ConfigFile, operator};
-use crate::ledger::{Break, Event, EventKind, Holding, Ledger, LedgerError, Loss, Restore};
+use crate::ledger::{Break, Event, EventKind, Harm, Holding, Ledger, LedgerError, Loss, Restore};
 use crate::node::recovery::{self, Recovered};
+use crate::verify::archive::authors::Authors;
 use crate::verify::archive::lost::Search;
 
 const SERIES_TO_SEND_AGAIN: &str = "send-again.txt";
@@ -61,12 +62,22 @@ pub struct RestoreArguments {
     /// Ask for no such reports. A slide that has one and is analysed again will have two
     #[arg(long, conflicts_with = "later")]
     without_archive: bool,
+    /// Reports under this name are this node's. The restore asks where it can't tell
+    #[arg(long, value_name = "NAME")]
+    own: Vec<String>,
+    /// Reports under this name are another node's
+    #[arg(long, value_name = "NAME")]
+    foreign: Vec<String>,
     #[command(flatten)]
     service: Service,
 }
 
 pub fn restore(arguments: RestoreArguments) -> Result<ExitCode, Failure> {
-    let RestoreArguments { folder, file, reports, without_archive, service } = arguments;
+    let RestoreArguments { folder, file, reports, without_archive, own, foreign, service } =
+        arguments;
+    if let Some(name) = own.iter().find(|name| foreign.contains(name)) {
+        return Err(Failure::usage(format!("{name} is given both to --own and to --foreign")));
+    }
     let config = file.load()?;
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
     let archive = service.is_named().then(|| service.peer(Some(&config))).transpose()?;
@@ -83,10 +94,14 @@ pub fn restore(arguments: RestoreArguments) -> Result<ExitCode, Failure> {
             local_time(since)
         )));
     }
-    let mut search = restore.ledger.read(|tx| Search::new(tx, since))?;
+    let mut search = restore.ledger.read(|tx| {
+        let name = tx.node_name(config.dicom.ae_title.as_str())?;
+        Search::new(tx, since, Authors::new(name, own, foreign))
+    })?;
     let failure = |error: &dyn ToString| Failure::from(printable(&error.to_string()));
     archive.iter().try_for_each(|it| search.ask(it)).map_err(|error| failure(&error))?;
     reports.iter().try_for_each(|it| search.look_in(it)).map_err(|error| failure(&error))?;
+    search.authors.require_certainty().map_err(|doubt| Failure::usage(printable(&doubt)))?;
 
     let lost = (!without_archive).then_some(search.found.as_slice());
     let Recovered { lost_reports, held, revoked_tokens } =
@@ -115,6 +130,10 @@ pub fn restore(arguments: RestoreArguments) -> Result<ExitCode, Failure> {
             "Reports from after the backup, which new ones will supersede: {lost_reports}."
         );
     }
+    if !search.authors.passed_over.is_empty() {
+        let others = Vec::from_iter(search.authors.passed_over).join(", ");
+        print_line!("Reports by others, which stay as they are: {}.", printable(&others));
+    }
     if !held.is_empty() {
         let slides = Vec::from_iter(held.iter().map(ToString::to_string)).join(", ");
         print_line!(
@@ -125,7 +144,7 @@ pub fn restore(arguments: RestoreArguments) -> Result<ExitCode, Failure> {
         print_line!("Tokens to make anew: {}.", printable(&revoked_tokens.join(", ")));
     }
     print_line!(
-        "Start the node. Then have each source send again the slides that it has stored since {}, \
+        "Start the node. Then have each source send again this node's slides that it has stored since {}, \
          and the series in {}.",
         local_time(taken.minus(SENDING_DELAY)),
         list.display()
@@ -137,13 +156,19 @@ fn report(losses: &[Loss], fault: Option<Break>) -> ExitCode {
     if let Some(fault) = &fault {
         eprintln!("The audit log is broken: {fault}.");
     }
-    for Loss { holding, path } in losses {
+    for Loss { holding, path, harm } in losses {
         let what = match holding {
             Holding::Instance(slide, _) => format!("An instance of slide {slide}"),
             Holding::Results(job, _) => format!("A result of job {job}"),
             Holding::Bundle(_) => "A bundle".into(),
         };
-        eprintln!("{what} is missing or damaged, and was left out: {}", path.display());
+        let harm = match harm {
+            Harm::LeftOut => "is missing or damaged, and was left out",
+            Harm::Differs => {
+                "differs from the copy, which stays. Put the sound one in the damaged one's place"
+            }
+        };
+        eprintln!("{what} {harm}: {}", path.display());
     }
     if losses.is_empty() && fault.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -35,6 +35,8 @@ pub struct Job {
     /// The reports before that one. An archive may never have got the one that superseded them.
     pub also_superseded: Vec<Reference>,
     pub extras: Extras,
+    /// The name of the node whose job it is.
+    pub node: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,6 +81,7 @@ impl Job {
             predecessor: None,
             also_superseded: Vec::new(),
             extras: Extras::default(),
+            node: None,
         })
     }
 

@@ -172,6 +172,7 @@ impl<'a> Record<'a> {
             close_ups: &analysis.close_ups,
             uid_seed: self.job.uid_seed,
             extras: self.job.extras,
+            node: self.job.node.as_deref(),
         };
         outcome.files = results::write(&inputs, folder)?;
         outcome.timings.writing_s = writing.elapsed().as_secs_f64();

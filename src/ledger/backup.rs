@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 use tempfile::TempDir;
 
 use super::folder::{at, list, make_private_folder, open_private};
@@ -36,6 +36,14 @@ pub enum BackupError {
          Name a new folder", .0.display()
     )]
     OtherHistory(PathBuf),
+    #[error(
+        "the backup's ledger {} can't be read: {cause}. The node's own is not affected. Back up \
+         to a new folder; or, if this is the node's own backup, remove that file and run again \
+         with --verify", path.display()
+    )]
+    UnreadableCopy { path: PathBuf, cause: rusqlite::Error },
+    #[error("{} is damaged: {cause}. Restore from another backup", path.display())]
+    DamagedSource { path: PathBuf, cause: String },
     #[error("another backup is being written to {}", .0.display())]
     InUse(PathBuf),
     #[error("the node replaced its files faster than they were copied. Try again")]
@@ -125,14 +133,30 @@ fn lock_backup(folder: &Path) -> Result<File> {
 }
 
 /// Of a ledger of any format, if there is one.
-fn head_of(ledger: &Path) -> super::Result<Option<Head>> {
+fn head_of(ledger: &Path) -> Result<Option<Head>> {
     if !ledger.try_exists().map_err(at(ledger))? {
         return Ok(None);
     }
     let sql = "SELECT sequence, hash FROM audit ORDER BY sequence DESC LIMIT 1";
-    let connection = Connection::open_with_flags(ledger, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
     let head = |row: &rusqlite::Row<'_>| Ok(Head { sequence: row.get(0)?, hash: row.get(1)? });
-    Ok(Some(connection.query_row(sql, [], head)?))
+    Connection::open_with_flags(ledger, OpenFlags::SQLITE_OPEN_READ_ONLY)
+        .and_then(|connection| connection.query_row(sql, [], head))
+        .map(Some)
+        .map_err(|cause| BackupError::UnreadableCopy { path: ledger.into(), cause })
+}
+
+/// The first fault that SQLite finds in the file.
+fn damage_in(ledger: &Path) -> super::Result<Option<String>> {
+    let check = |it: Connection| it.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0));
+    match Connection::open(ledger).and_then(check) {
+        Ok(answer) => Ok(Some(answer).filter(|answer: &String| answer != "ok")),
+        Err(cause) => match cause.sqlite_error_code() {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+                Ok(Some(cause.to_string()))
+            }
+            _ => Err(cause.into()),
+        },
+    }
 }
 
 impl Tx<'_> {
@@ -175,10 +199,13 @@ impl Restore {
 
         let staging = TempDir::with_prefix_in(RESTORING, to.scratch()).map_err(at(data_dir))?;
         let staged = DataFolder::at(staging.path()).ledger();
-        for (from, to) in [(log_of(ledger), log_of(&staged)), (ledger.clone(), staged)] {
+        for (from, to) in [(log_of(ledger), log_of(&staged)), (ledger.clone(), staged.clone())] {
             if is_written(&from) {
                 copy_file(&from, &to)?;
             }
+        }
+        if let Some(cause) = damage_in(&staged)? {
+            return Err(BackupError::DamagedSource { path: ledger.clone(), cause });
         }
         let ledger = Ledger::own(staging.path())?;
         Ok(Self { ledger, from: source, to, staging, _lock: lock })

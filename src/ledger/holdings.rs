@@ -10,7 +10,8 @@ use uuid::Uuid;
 use walkdir::WalkDir;
 
 use super::folder::{at, make_private_folder, open_private, sync};
-use super::{DataFolder, EventKind, JobId, Result, SlideId, Tx};
+use super::proof::{self, Proof};
+use super::{DataFolder, JobId, Result, SlideId, Tx};
 use crate::bundle::{Bundle, Location};
 use crate::dicom::Sha256;
 
@@ -32,10 +33,19 @@ impl Holding {
     }
 }
 
-/// A holding, or a file in it, that is missing or damaged and so was not copied.
+/// A holding, or a file in it, that was not copied.
 pub struct Loss {
     pub holding: Holding,
     pub path: PathBuf,
+    pub harm: Harm,
+}
+
+#[derive(Clone, Copy)]
+pub enum Harm {
+    /// It is missing or damaged, and there is no sound copy.
+    LeftOut,
+    /// It has a copy with other content, and no hash tells which is right.
+    Differs,
 }
 
 impl Tx<'_> {
@@ -51,13 +61,6 @@ impl Tx<'_> {
         let instance = |row: &rusqlite::Row<'_>| Ok(Holding::Instance(row.get(0)?, row.get(1)?));
         all.extend(self.rows(instances, [], instance)?);
         Ok(all)
-    }
-
-    /// The hash that the log has for a result's file.
-    fn logged_hash(&self, slide: SlideId, sop_instance_uid: &str) -> Result<Option<Sha256>> {
-        let events = self.entries_about(slide)?.into_iter().map(|entry| entry.event);
-        let mut made = events.filter(|it| it.kind == EventKind::Analysed).flat_map(|it| it.objects);
-        Ok(made.find(|it| it.sop_instance_uid == sop_instance_uid).and_then(|it| it.sha256))
     }
 }
 
@@ -79,48 +82,28 @@ impl<'a> Copier<'a> {
         let mut losses = Vec::new();
         for &holding in holdings {
             let (source, place) = (holding.place(self.from), holding.place(self.to));
-            let lost = match holding {
-                Holding::Instance(_, file) => Vec::from_iter(
-                    (!self.file(&source, &place, || Ok(Some(file)))?).then_some(source),
-                ),
-                Holding::Bundle(sha256) => {
-                    Vec::from_iter((!self.bundle(&source, &place, sha256)?).then_some(source))
+            let mut note = |path, harm: Option<Harm>| {
+                losses.extend(harm.map(|harm| Loss { holding, path, harm }));
+            };
+            match holding {
+                Holding::Instance(_, file) => {
+                    note(source.clone(), self.file(&source, &place, || Ok(Proof::Hash(file)))?);
                 }
-                Holding::Results(job, _) => self.results(tx, &source, &place, job)?,
-            };
-            losses.extend(lost.into_iter().map(|path| Loss { holding, path }));
-        }
-        Ok(losses)
-    }
-
-    /// Returns the files that are lost.
-    fn results(
-        &mut self,
-        tx: &Tx<'_>,
-        source: &Path,
-        place: &Path,
-        job: JobId,
-    ) -> Result<Vec<PathBuf>> {
-        let job = tx.job(job)?;
-        let files = job.summary.map(|summary| summary.files).unwrap_or_default();
-        let mut names = names_in(source)?;
-        names
-            .extend(files.iter().filter(|it| it.dicom.is_some()).map(|it| PathBuf::from(&it.name)));
-        let mut lost = Vec::new();
-        for name in names {
-            let dicom = files
-                .iter()
-                .find(|it| name == Path::new(&it.name))
-                .and_then(|it| it.dicom.as_ref());
-            let hash = || match dicom {
-                Some(dicom) => tx.logged_hash(tx.task(job.task)?.slide, &dicom.sop_instance_uid),
-                None => Ok(None),
-            };
-            if !self.file(&source.join(&name), &place.join(&name), hash)? {
-                lost.push(source.join(name));
+                Holding::Bundle(sha256) => {
+                    let is_kept = self.bundle(&source, &place, sha256)?;
+                    note(source, (!is_kept).then_some(Harm::LeftOut));
+                }
+                Holding::Results(job, _) => {
+                    let job = tx.job(job)?;
+                    for name in proof::names(job.summary.iter().flat_map(|it| &it.files)) {
+                        let (source, place) = (source.join(name), place.join(name));
+                        let harm = self.file(&source, &place, || tx.proof_of(&job, name))?;
+                        note(source, harm);
+                    }
+                }
             }
         }
-        Ok(lost)
+        Ok(losses)
     }
 
     /// Returns whether `place` now holds it.
@@ -135,43 +118,45 @@ impl<'a> Copier<'a> {
         }
         if is_sound(source) {
             for name in names_in(source)? {
-                self.file(&source.join(&name), &place.join(&name), || Ok(None))?;
+                self.file(&source.join(&name), &place.join(&name), || Ok(Proof::Elsewhere))?;
             }
         }
         Ok(is_sound(place))
     }
 
-    /// Returns whether `place` now holds it.
+    /// Returns no harm if `place` now holds it.
     fn file(
         &mut self,
         source: &Path,
         place: &Path,
-        hash: impl FnOnce() -> Result<Option<Sha256>>,
-    ) -> Result<bool> {
+        proof: impl FnOnce() -> Result<Proof>,
+    ) -> Result<Option<Harm>> {
         let (wanted_bytes, kept_bytes) = (size_of(source)?, size_of(place)?);
         let seems_whole =
             kept_bytes.is_some() && wanted_bytes.is_none_or(|it| Some(it) == kept_bytes);
         if seems_whole && !self.rereads {
-            return Ok(true);
+            return Ok(None);
         }
-        let hash = hash()?;
-        let has_hash =
-            |file: &Path| Sha256::of_file(file).map(|it| Some(it) == hash).map_err(at(file));
+        let proof = proof()?;
         if kept_bytes.is_some() {
-            let is_sound = if hash.is_some() { has_hash(place)? } else { seems_whole };
-            if is_sound {
-                return Ok(true);
+            if proof.holds_for(place, source)? {
+                let hash = |file: &Path| Sha256::of_file(file).map_err(at(file));
+                let has_rival = proof == Proof::Form
+                    && wanted_bytes.is_some()
+                    && proof.holds_for(source, source)?
+                    && hash(source)? != hash(place)?;
+                return Ok(has_rival.then_some(Harm::Differs));
             }
             fs::remove_file(place).map_err(at(place))?;
         }
 
         let copy = self.to.scratch_file()?;
         let bytes = match copy_file(source, copy.path()) {
-            Err(_) if size_of(source)?.is_none() => return Ok(false),
+            Err(_) if size_of(source)?.is_none() => return Ok(Some(Harm::LeftOut)),
             copied => copied?,
         };
-        if hash.is_some() && !has_hash(copy.path())? {
-            return Ok(false);
+        if !proof.holds_for(copy.path(), source)? {
+            return Ok(Some(Harm::LeftOut));
         }
         if let Some(folder) = place.parent().filter(|folder| !folder.exists()) {
             make_private_folder(folder)?;
@@ -179,7 +164,7 @@ impl<'a> Copier<'a> {
         }
         self.to.keep(copy.path(), place)?;
         self.new_bytes += bytes;
-        Ok(true)
+        Ok(None)
     }
 }
 

@@ -23,6 +23,13 @@ fn memo_name(sop_instance_uid: &str) -> String {
 }
 
 impl Tx<'_> {
+    /// As its results state it. Two nodes may have one AE title, but their logs begin differently.
+    pub fn node_name(&self, ae_title: &str) -> Result<String> {
+        let sql = "SELECT hash FROM audit ORDER BY sequence LIMIT 1";
+        let first = self.row(sql, [], |row| row.get::<_, Sha256>(0))?;
+        Ok(format!("{ae_title}/{:.12}", first.map(|hash| hash.to_string()).unwrap_or_default()))
+    }
+
     /// Returns false if an earlier restore has noted it.
     pub fn add_lost_report(&self, lost: &LostReport) -> Result<bool> {
         let mut is_new = false;

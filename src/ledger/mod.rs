@@ -11,6 +11,7 @@ mod instances;
 mod jobs;
 mod listing;
 mod lost;
+mod proof;
 mod reckoning;
 mod reviews;
 mod slides;
@@ -28,13 +29,14 @@ pub use backup::Restore;
 pub use columns::Time;
 pub use deliveries::{Delivery, DeliveryState, Outage};
 pub use folder::DataFolder;
-pub use holdings::{Holding, Loss};
+pub use holdings::{Harm, Holding, Loss};
 pub use instances::{InstanceId, InstanceRecord, Origin, Received};
 pub use jobs::{
     Cause, DueJob, Failures, Inputs, JobId, JobRecord, JobState, Summary, Task, TaskId,
 };
 pub use listing::{CaseFilter, CaseId, CaseOrder, CaseRow, SlideRow};
 pub use lost::LostReport;
+pub use proof::FileHashes;
 pub use reviews::{Decision, Review, ReviewTally};
 pub use slides::{SlideId, SlideRecord, SlideState};
 pub use tokens::{Scope, TokenRecord};

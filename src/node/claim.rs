@@ -8,7 +8,9 @@ use super::rules::{choice, retry};
 use super::shared::{Shared, contain};
 use crate::findings::Outcome;
 use crate::job::{self, Input, Job};
-use crate::ledger::{Event, EventKind, Failures, JobRecord, JobState, Result, SlideId, Tx};
+use crate::ledger::{
+    Event, EventKind, Failures, FileHashes, JobRecord, JobState, Result, SlideId, Tx,
+};
 use crate::runner::RunError;
 use crate::slide::{Role, Slide};
 
@@ -45,6 +47,7 @@ impl Claim {
                 .filter_map(|job| job.summary.as_ref()?.report().cloned())
                 .collect(),
             extras: choice::extras(&shared.config.destinations),
+            node: Some(tx.node_name(shared.config.dicom.ae_title.as_str())?),
         };
         super::recovery::cite_lost_reports(tx, &tx.task(record.task)?, &mut job)?;
         Ok(Self { slide, record, job })
@@ -104,7 +107,8 @@ impl Claim {
         worker: Option<&str>,
     ) -> Result<()> {
         let objects = publish::objects(outcome, folder)?;
-        let finished = Finished { outcome, folder, objects, worker };
+        let hashes = FileHashes::of(outcome, folder)?;
+        let finished = Finished { outcome, folder, objects, hashes, worker };
         shared
             .write(|tx| publish::finish(tx, &shared.config.destinations, self.record.id, finished))
     }

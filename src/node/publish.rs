@@ -9,12 +9,13 @@ use crate::dicom::Sha256;
 use crate::dicom::content::ContentDigest;
 use crate::findings::Outcome;
 use crate::ledger::{Cause, Event, EventKind, JobId, JobState, LedgerError, Object, Result};
-use crate::ledger::{Party, Summary, Tx};
+use crate::ledger::{FileHashes, Party, Summary, Tx};
 
 pub struct Finished<'a> {
     pub outcome: &'a Outcome,
     pub folder: &'a Path,
     pub objects: Vec<Object>,
+    pub hashes: FileHashes,
     /// Absent if the job ran on the node.
     pub worker: Option<&'a str>,
 }
@@ -49,13 +50,14 @@ pub fn finish(
     tx: &Tx<'_>,
     destinations: &[Destination],
     id: JobId,
-    Finished { outcome, folder, objects, worker }: Finished<'_>,
+    Finished { outcome, folder, objects, hashes, worker }: Finished<'_>,
 ) -> Result<()> {
     let job = tx.job(id)?;
     if !job.state.is_unfinished() {
         return Ok(());
     }
     tx.folder.keep(folder, &tx.folder.results(job.uid_seed))?;
+    tx.save_file_hashes(&job, &hashes)?;
     let mut task = tx.task(job.task)?;
     let summary = Summary::from(outcome);
     let current = tx.current_job(task.id)?;

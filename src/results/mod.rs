@@ -64,6 +64,8 @@ pub struct Inputs<'a> {
     /// Every UID derives from it, so that a job run twice writes the same objects.
     pub uid_seed: uuid::Uuid,
     pub extras: Extras,
+    /// By this a restored node tells its own reports from others'.
+    pub node: Option<&'a str>,
     /// Hears of each Segmentation that is finished. A large slide's take minutes in all.
     pub on_written: &'a (dyn Fn() + Sync),
 }

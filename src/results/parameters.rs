@@ -59,6 +59,7 @@ fn settings(inputs: &Inputs<'_>) -> Vec<String> {
         format!("created = {}", json!(provenance.created)),
         table("bundle", bundle),
     ];
+    lines.extend(inputs.node.map(|node| format!("node = {}", json!(node))));
     lines.extend(provenance.engine.iter().map(|used| {
         let (name, version) = (json!(used.engine), json!(used.engine_version));
         table("engine", [("name", name), ("version", version), ("device", json!(used.device))])

@@ -84,6 +84,7 @@ fn written(seed: u128, source_count: usize) -> BTreeMap<String, Vec<u8>> {
         points: &[],
         overview: None,
         uid_seed: Uuid::from_u128(seed),
+        node: None,
         extras: Extras { annotations: true, summary: true, ..Extras::default() },
     };
     let files = write(&inputs, folder.path()).unwrap().into_iter();

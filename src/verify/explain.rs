@@ -116,6 +116,7 @@ impl Explanation {
             row("Measured", Some(format!("{name} = {value}{unit}")));
         }
         row("Made", Some(format!("{created:.0} by {software}")));
+        row("Node", self.parameters.node.clone());
         row("Engine", Some(engine.as_ref().map_or("none ran".into(), ToString::to_string)));
         row("Bundle", Some(format!("{bundle}, sha256 {}", bundle.sha256)));
         for (label, tables) in

@@ -15,6 +15,9 @@ pub struct Parameters {
     pub software: String,
     pub created: jiff::Timestamp,
     pub bundle: BundleName,
+    /// Absent in what `analyze` made, and before 0.3.0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// Absent where no network ran.
     pub engine: Option<Engine>,
     #[serde(default, rename(deserialize = "stage"))]

@@ -8,6 +8,7 @@ use std::time::Duration;
 use dicom_dictionary_std::tags;
 use walkdir::WalkDir;
 
+use super::authors::Authors;
 use super::{check, listing};
 use crate::dicom::ParseError;
 use crate::findings::Reference;
@@ -36,14 +37,15 @@ pub enum SearchError {
 pub struct Search {
     known: HashSet<String>,
     since: Time,
+    pub authors: Authors,
     pub found: Vec<LostReport>,
     /// The Series Instance UIDs of their slides.
     pub series: BTreeSet<String>,
 }
 
 impl Search {
-    /// What is older than `since` is another node's, or from `analyze`.
-    pub fn new(tx: &Tx<'_>, since: Time) -> Result<Self, LedgerError> {
+    /// The ledger has all of its reports that are older than `since`.
+    pub fn new(tx: &Tx<'_>, since: Time, authors: Authors) -> Result<Self, LedgerError> {
         let mut known = HashSet::new();
         for (job, _) in tx.finished_jobs()? {
             let summary = tx.job(job)?.summary;
@@ -52,6 +54,7 @@ impl Search {
         Ok(Self {
             known,
             since: since.minus(CLOCK_MARGIN),
+            authors,
             found: Vec::new(),
             series: BTreeSet::new(),
         })
@@ -101,7 +104,10 @@ impl Search {
         };
         let (Kind::Report, Some(verdict)) = (stored.kind, stored.verdict) else { return Ok(false) };
         let created = Time(stored.parameters.created);
-        if created >= self.since && self.known.insert(stored.sop_instance_uid.clone()) {
+        if created >= self.since
+            && self.known.insert(stored.sop_instance_uid.clone())
+            && self.authors.claim(&stored.parameters)
+        {
             let series_uid = stored.root.text(tags::SERIES_INSTANCE_UID);
             self.series.extend(stored.sources().into_iter().filter_map(|it| it.series_uid));
             self.found.push(LostReport {

@@ -1,5 +1,6 @@
 //! Holds what an archive has against what the ledger says was made and sent.
 
+pub mod authors;
 mod check;
 mod issued;
 mod listing;
