@@ -101,3 +101,76 @@ def test_a_slide_goes_through_the_services(file, folder, tmp_path):
         wait_for(lambda: ask("/tools/find", query), "the report in Orthanc")
         assert opener.open("https://localhost:8080/readyz").status == 200
     assert "analysis failed" not in (tmp_path / "fimbria.log").read_text()
+
+
+# `compose run` and `exec` work in the volume. The test itself stops and starts the service.
+DOCKER = """#!/bin/bash
+case $2 in run | exec) ;; *) exit 0 ;; esac
+program=fimbria
+while [ "$1" != fimbria ]; do
+    [ "$1" != --entrypoint ] || program=$2
+    shift
+done
+shift
+[ "$1" != fimbria ] || shift
+cd "$VOLUME" && exec "$program" "${@//\\/backup/$BACKUP}"
+"""
+
+
+def test_the_documented_backup_and_restore(folder, tmp_path):
+    loopback_only()
+    text = (REPOSITORY / "docs" / "containers.md").read_text().split("### Backup and restore")[1]
+    back_up, restore, go_on = re.findall(r"```sh\n(.*?)```", text, re.S)
+    subprocess.run([folder / "make-secrets"], check=True, capture_output=True)
+    project = json.loads(configuration(folder / "compose.yaml").stdout)
+    root, programs = tmp_path / "root", tmp_path / "bin"
+    orthanc, node = (command_outside(project, name, root) for name in ("orthanc", "fimbria"))
+    programs.mkdir()
+    (programs / "fimbria").symlink_to(fimbria_binary())
+    (programs / "docker").write_text(DOCKER)
+    (programs / "docker").chmod(0o755)
+    (scratch := tmp_path / "tmp").mkdir()
+    variables = environment(tmp_path) | {
+        "PATH": f"{programs}:/usr/bin:/bin",
+        "FIMBRIA_CONFIG": node[-1],
+        "VOLUME": str(root / "data"),
+        "BACKUP": str(tmp_path / "backup"),
+        "TMPDIR": str(scratch),
+        "USER": "someone",
+    }
+    login = project["services"]["orthanc"]["environment"]
+
+    def shell(script):
+        done = subprocess.run(
+            ["bash", "-ec", script], cwd=folder, env=variables, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def ask(path, body):
+        basic = b64encode(f"admin:{login['ORTHANC_PASSWORD']}".encode()).decode()
+        request = Request(
+            f"http://{LOOPBACK}:8042{path}", body, {"Authorization": f"Basic {basic}"}
+        )
+        with build_opener(ProxyHandler({})).open(request) as answer:
+            return json.load(answer)
+
+    def await_reports(count):
+        query = json.dumps({"Level": "Instance", "Query": {"Modality": "SR"}}).encode()
+        wait_for(lambda: len(ask("/tools/find", query)) == count, "the reports in Orthanc")
+
+    with server(orthanc, PORTS["orthanc"], tmp_path / "orthanc.log", variables | login):
+        with server(node, PORTS["fimbria"], tmp_path / "before.log", variables):
+            shell(back_up)
+            ask("/instances", small_slide(tmp_path / "slide").paths[0].read_bytes())
+            await_reports(1)
+        assert "supersede: 1." in shell(
+            restore + "declare -p work ORTHANC_PASSWORD >shell; declare -f >>shell"
+        )
+        with server(node, PORTS["fimbria"], tmp_path / "after.log", variables):
+            assert "1 series sent, 0 failed." in shell(
+                ". ./shell\n" + go_on.replace("2026", "2226")
+            )
+            await_reports(2)
+    assert sorted(it.name.split("-")[0] for it in (root / "data").iterdir()) == ["aside", "data"]
+    assert not any(scratch.glob("*/reports"))
