@@ -106,7 +106,7 @@ impl Broker {
         self.client.get().is_some_and(|client| client.connection_state() == State::Connected)
     }
 
-    pub(super) fn probe(&self) -> Result<String, BrokerError> {
+    pub fn probe(&self) -> Result<String, BrokerError> {
         self.call(async |client| {
             // The library's own call fails on what NATS 2.9 answers.
             let account = jetstream::new(client.clone()).request("INFO", &()).await;

@@ -31,6 +31,8 @@ pub struct Report {
     pub offer: Uuid,
     pub attempt: Uuid,
     pub worker: Name,
+    /// As in its [`Presence`].
+    pub store: Option<Uuid>,
     pub news: News,
 }
 
@@ -43,7 +45,7 @@ pub enum News {
     Answered(Sha256),
     /// The worker is stopping.
     Released,
-    /// The store has failed the worker, in these words.
+    /// The store or its own scratch folder has failed the worker, in these words.
     Returned(String),
 }
 
@@ -66,6 +68,8 @@ pub struct Presence {
     pub version: String,
     pub bundles: Vec<Stocked>,
     pub lease: Duration,
+    /// The number in its store's marker.
+    pub store: Option<Uuid>,
     /// The offer that it works on.
     pub offer: Option<Uuid>,
     /// Since it started.
@@ -87,6 +91,13 @@ pub struct Stocked {
 impl Presence {
     pub fn can_run(&self, bundle: Sha256) -> bool {
         self.version == super::VERSION && self.bundles.iter().any(|it| it.sha256 == bundle)
+    }
+
+    /// Why it takes no jobs from a node whose store has this marker.
+    pub fn trouble_with(&self, store: Option<Uuid>) -> Option<&str> {
+        let is_elsewhere = store.is_some() && self.store != store;
+        let elsewhere = "its store is not this node's, or is not mounted";
+        self.trouble.as_deref().or(is_elsewhere.then_some(elsewhere))
     }
 }
 

@@ -49,15 +49,6 @@ impl Link {
             store: Store::new(settings, folder, runtime.clone())?,
         })
     }
-
-    /// Tries the broker and the store, and says of each how it stands.
-    pub fn check(&self) -> [(&'static str, Result<String, String>); 2] {
-        let store = self.store.probe().map(|()| format!("{} takes files", self.store.address()));
-        [
-            ("broker", self.broker.probe().map_err(|error| error.to_string())),
-            ("store", store.map_err(|error| error.to_string())),
-        ]
-    }
 }
 
 /// The innermost cause, since the layers above it repeat URLs and whole answers.

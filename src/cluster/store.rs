@@ -5,6 +5,8 @@
 //! POOL/NODE/OFFER/ATTEMPT/      a worker's answer and results
 //! ```
 
+mod marker;
+
 use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -65,10 +67,12 @@ impl std::fmt::Display for Place {
     }
 }
 
+#[derive(Clone)]
 pub struct Store {
     pool: Name,
     address: Arc<str>,
     backend: Backend,
+    needs_marker: bool,
     timeout: Duration,
     runtime: Handle,
 }
@@ -110,7 +114,7 @@ impl Store {
             ),
         };
         let (pool, timeout) = (settings.pool.clone(), stated.timeout);
-        Ok(Self { pool, address: address.into(), backend, timeout, runtime })
+        Ok(Self { pool, address: address.into(), backend, needs_marker: true, timeout, runtime })
     }
 
     pub fn address(&self) -> &str {
@@ -218,6 +222,14 @@ impl Store {
         work: impl FnOnce(Backend) -> Work,
     ) -> Pending<'_, T> {
         let (work, timeout) = (work(self.backend.clone()), self.timeout);
+        // Afterwards too: a folder that went away meanwhile seems to hold nothing.
+        let (before, after) = (self.guard(), self.guard());
+        let work = async move {
+            before.await?;
+            let done = work.await?;
+            after.await?;
+            Ok::<_, Cause>(done)
+        };
         let limited = async move {
             match tokio::time::timeout(timeout, work).await {
                 Ok(done) => done.map_err(|error| describe(&root_cause(&*error))),

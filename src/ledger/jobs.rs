@@ -249,6 +249,11 @@ impl Tx<'_> {
         self.rows("SELECT * FROM job WHERE state = 'running'", [], JobRecord::read)
     }
 
+    pub fn bundles_of_unfinished_jobs(&self) -> Result<Vec<Sha256>> {
+        let sql = "SELECT DISTINCT bundle_sha256 FROM job WHERE state IN ('queued', 'running')";
+        self.rows(sql, [], |row| row.get(0))
+    }
+
     /// The oldest job that is due, of the highest priority.
     pub fn next_job(&self) -> Result<Option<JobRecord>> {
         let sql = "SELECT job.* FROM job JOIN task ON task.id = task_id

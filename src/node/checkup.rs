@@ -1,6 +1,7 @@
 //! Tries what a configuration names, without changing anything, and says what to put right.
 
-use std::collections::BTreeMap;
+mod pool;
+
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 
@@ -8,15 +9,14 @@ use rustix::fs::Access;
 use serde::Serialize;
 
 use super::callers::Callers;
-use super::dispatch::Homes;
 use super::wiring;
 use crate::bundle::{Bundle, Location};
-use crate::cluster::{self, Presence};
 use crate::config::{Config, Destination, Link};
 use crate::ledger::{DataFolder, Ledger, LedgerError};
 use crate::net::SendError;
 use crate::net::syslog::Collector;
 use crate::runner::Runner;
+use pool::Pool;
 
 #[derive(Debug, Serialize)]
 pub struct Check {
@@ -51,14 +51,17 @@ pub fn run(config: &Config, mut report: impl FnMut(Check)) {
     }
     check("sources".into(), sources(config));
 
-    let workers = cluster(config, &mut check);
+    let mut pool = Pool::survey(config, &mut check);
     let mut runner = Runner::new(config.analysis.stall);
     for (route, number) in config.routes.iter().zip(1..) {
-        let finding = match &workers {
-            Some(workers) => bundle_on_workers(config, &route.model, workers),
+        let finding = match &mut pool {
+            Some(pool) => pool.route(config, &route.model),
             None => bundle(config, &route.model, &mut runner),
         };
         check(format!("route {number}"), finding);
+    }
+    for finding in pool.iter().flat_map(|pool| pool.former_bundles(config)) {
+        check("former bundle".into(), finding);
     }
     for destination in &config.destinations {
         check(format!("destination {}", destination.name), echo(config, destination));
@@ -137,46 +140,6 @@ fn bundle(config: &Config, model: &Path, runner: &mut Runner) -> Finding {
         "bundle {name} {version} runs on {} ({}){answer}{advice}",
         loaded.engine.engine, loaded.engine.device
     ))
-}
-
-/// Returns the workers that are heard within two beats, or nothing on one machine.
-fn cluster(config: &Config, check: &mut impl FnMut(String, Finding)) -> Option<Vec<Presence>> {
-    let link = config.cluster.as_ref().map(|it| cluster::Link::new(it, config.folder()));
-    let link = match link.transpose() {
-        Ok(link) => link,
-        Err(error) => {
-            check("cluster".into(), Err(error.to_string()));
-            return Some(Vec::new());
-        }
-    };
-    let homes = Ledger::visit(&config.data_dir).and_then(|mut it| it.read(Homes::load));
-    for warning in homes.unwrap_or_default().warnings(link.as_ref().map(|it| &it.store)) {
-        check("former store".into(), Err(warning));
-    }
-    let (link, (heard, all)) = (link?, crossbeam_channel::unbounded::<Presence>());
-    link.check().into_iter().for_each(|(part, finding)| check(part.into(), finding));
-    if link.broker.watch_workers(move |worker| drop(heard.send(worker))).is_ok() {
-        std::thread::sleep(2 * cluster::LONGEST_BEAT);
-    }
-    Some(BTreeMap::from_iter(all.try_iter().map(|it| (it.id, it))).into_values().collect())
-}
-
-fn bundle_on_workers(config: &Config, model: &Path, workers: &[Presence]) -> Finding {
-    let bundle =
-        Bundle::load(&Location::named(model, config.folder())).map_err(|it| it.to_string())?;
-    let (name, version, sha256) =
-        (&bundle.manifest().name, &bundle.manifest().version, bundle.sha256());
-    let ready = workers.iter().filter(|it| it.can_run(sha256) && it.trouble.is_none());
-    let mut names: Vec<_> = ready.map(|worker| worker.name.to_string()).collect();
-    names.sort();
-    if names.is_empty() {
-        return Err(format!(
-            "no worker is ready with bundle {name} {version} ({sha256}). Start `fimbria worker`, \
-             of version {}, with a copy of it among its models",
-            cluster::VERSION
-        ));
-    }
-    Ok(format!("bundle {name} {version} runs on {}", names.join(", ")))
 }
 
 fn echo(config: &Config, destination: &Destination) -> Finding {

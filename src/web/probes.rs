@@ -82,7 +82,9 @@ fn measure(app: &App, tx: &Tx<'_>) -> Result<Registry, ApiError> {
     gauges.by("destination", "destination_backlog_files", "Result files under way", backlog);
 
     if let Some(cluster) = app.desk.cluster(tx)? {
-        measure_cluster(&cluster, app.desk.bundles_in_service(), &mut gauges);
+        let mut bundles = app.desk.bundles_in_service();
+        bundles.extend(tx.bundles_of_unfinished_jobs()?);
+        measure_cluster(&cluster, bundles, &mut gauges);
     }
 
     let disk = operations::disk(app)?;

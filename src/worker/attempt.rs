@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 use std::{fs, io, mem};
 
+use rustix::io::Errno;
 use uuid::Uuid;
 
 use super::Worker;
@@ -35,6 +36,8 @@ pub enum Aftermath {
 /// Why there are no results.
 enum Hindrance {
     Store(StoreError),
+    /// Only the kind, since it goes through the broker.
+    Scratch(io::ErrorKind),
     Run(RunError),
 }
 
@@ -50,7 +53,7 @@ impl From<ParcelError> for Hindrance {
 
 impl From<io::Error> for Hindrance {
     fn from(error: io::Error) -> Self {
-        Self::Run(RunError::Fault(format!("the worker's scratch folder failed: {error}")))
+        Self::Scratch(error.kind())
     }
 }
 
@@ -81,9 +84,9 @@ impl Attempt {
 
         let (is_accepted, aftermath) = match self.answer(worker) {
             Ok((sha256, aftermath)) => (self.tell(&pulse, News::Answered(sha256)), aftermath),
-            Err(Hindrance::Store(error)) => {
-                self.tell(&pulse, News::Returned(error.to_string()));
-                (false, Aftermath::Setback(error.to_string()))
+            Err(Hindrance::Store(error)) => (false, self.hand_back(&pulse, error.to_string())),
+            Err(Hindrance::Scratch(kind)) => {
+                (false, self.hand_back(&pulse, format!("its scratch_dir: {kind}")))
             }
             Err(Hindrance::Run(_)) => (false, Aftermath::Nothing),
         };
@@ -113,6 +116,12 @@ impl Attempt {
         pulse.link.broker.put_back(&self.ticket, None);
     }
 
+    /// For trouble that is not the slide's, and so costs it no try.
+    fn hand_back(&self, pulse: &Pulse, trouble: String) -> Aftermath {
+        self.tell(pulse, News::Returned(trouble.clone()));
+        Aftermath::Setback(trouble)
+    }
+
     /// Puts results or a failure in the store, and returns their parcel's hash.
     fn answer(&self, worker: &mut Worker) -> Result<(Sha256, Aftermath), Hindrance> {
         let error = match self.analyse(worker) {
@@ -131,7 +140,13 @@ impl Attempt {
     fn analyse(&self, worker: &mut Worker) -> Result<Sha256, Hindrance> {
         let pulse = worker.pulse.clone();
         let (store, place) = (&pulse.link.store, self.place(&pulse).order());
-        let label = Label::<Order>::fetch(store, &place, self.ticket.offer.order)?;
+        let label = match Label::<Order>::fetch(store, &place, self.ticket.offer.order) {
+            Err(ParcelError::Fault(error)) => {
+                let fault = RunError::Fault(format!("the worker can't read the job: {error}"));
+                return Err(Hindrance::Run(fault));
+            }
+            label => label?,
+        };
         let mut folder = worker.scratch.job_folder()?;
         let mut watcher = |done, total| pulse.tick(Some(step(FETCHING, done, total)));
         label.unpack(store, &place, |name| folder.create_input(name), &mut watcher)?;
@@ -144,7 +159,12 @@ impl Attempt {
         job.settings = worker.config.engine;
         worker.runner.stall_limit = stall_limit;
         let ran = worker.runner.run(&job, &folder.results(), &mut |step| pulse.tick(step));
-        ran.map_err(Hindrance::Run)?;
+        // The analysis would blame the slide for an input that was deleted under it.
+        folder.probe()?;
+        if let Err(error) = ran {
+            worker.scratch.probe()?;
+            return Err(lack_of_room(&error).map_or(Hindrance::Run(error), Hindrance::from));
+        }
         self.upload(worker, Ending::Finished, &files_in(&folder.results())?)
     }
 
@@ -192,6 +212,13 @@ impl Attempt {
     fn place(&self, pulse: &Pulse) -> Place {
         pulse.link.store.home(self.ticket.offer.node).of(self.ticket.offer.id)
     }
+}
+
+/// No probe finds this afterwards, since the analysis frees its files as it fails.
+fn lack_of_room(error: &RunError) -> Option<io::Error> {
+    let RunError::Fault(words) = error else { return None };
+    let mut causes = [Errno::NOSPC, Errno::DQUOT].into_iter().map(io::Error::from);
+    causes.find(|cause| words.contains(&cause.to_string()))
 }
 
 fn step(name: &str, done: u64, total: u64) -> Step {

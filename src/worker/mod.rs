@@ -40,6 +40,8 @@ pub enum WorkerError {
     Engine { bundle: String, cause: RunError },
     #[error("scratch_dir: {0}")]
     Scratch(io::Error),
+    #[error("bundle {0} has changed since the worker started. Restart the worker")]
+    Changed(String),
     #[error("give the worker a name: the host name {0}")]
     HostName(String),
 }
@@ -55,8 +57,10 @@ pub struct Worker {
     bundles: Vec<Stocked>,
     /// In the order in which they are asked next. Empty after trouble with the broker.
     queues: Vec<Queue>,
-    /// Whether the store and the engine are known to work.
+    /// Whether the store, the scratch folder and the engine are known to work.
     is_fit: bool,
+    /// When the scratch folder and the store's marker were last looked at.
+    inspected: Instant,
     /// The pause after the next setback. It doubles until a job ends well.
     rest: Duration,
 }
@@ -67,15 +71,9 @@ impl Worker {
         let host =
             || Name::try_from(rustix::system::uname().nodename().to_string_lossy().to_string());
         let name = config.name.clone().map_or_else(host, Ok).map_err(WorkerError::HostName)?;
-        let scratch = Scratch::new(&config.scratch_dir).map_err(WorkerError::Scratch)?;
+        let mut scratch = Scratch::new(&config.scratch_dir).map_err(WorkerError::Scratch)?;
         let printed = Arc::<Mutex<Vec<String>>>::default();
-        let lines = printed.clone();
-        let mut runner = Runner::new(FIRST_STALL_LIMIT).printing_to(move |line| {
-            let mut lines = lock(&lines);
-            if lines.len() < PRINTED_LINES_KEPT {
-                lines.push(line);
-            }
-        });
+        let mut runner = new_runner(printed.clone());
 
         let mut bundles = Vec::new();
         for model in &config.models {
@@ -98,6 +96,7 @@ impl Worker {
             version: cluster::VERSION.into(),
             bundles: bundles.clone(),
             lease: config.cluster.lease,
+            store: None,
             offer: None,
             finished_jobs: 0,
             trouble: Some("it is starting".into()),
@@ -105,7 +104,19 @@ impl Worker {
         };
         let pulse = Arc::new(Pulse::new(link, presence, &config.cluster));
         let (queues, rest) = (Vec::new(), cluster::beat(config.cluster.lease));
-        Ok(Self { config, pulse, runner, printed, scratch, bundles, queues, is_fit: false, rest })
+        let (is_fit, inspected) = (false, Instant::now());
+        Ok(Self {
+            config,
+            pulse,
+            runner,
+            printed,
+            scratch,
+            bundles,
+            queues,
+            is_fit,
+            inspected,
+            rest,
+        })
     }
 
     /// Says of each bundle, the broker and the store how it stands.
@@ -113,8 +124,18 @@ impl Worker {
         let bundles = self.bundles.iter().map(|Stocked { sha256, name, engine, device }| {
             (format!("bundle {name}"), Ok(format!("{sha256} runs on {engine} ({device})")))
         });
-        let parts = self.pulse.link.check().map(|(part, finding)| (part.into(), finding));
-        bundles.chain(parts).collect()
+        let Link { broker, store } = &self.pulse.link;
+        let address = store.address();
+        let store = match store.marked_or_not().probe().and_then(|()| store.id()) {
+            Ok(Some(id)) => Ok(format!("{address} takes files, and its marker is {id}")),
+            Ok(None) => Err(format!(
+                "{address} has no node's marker. Start the node. If it runs, this is not its \
+                 store or its pool, or is not mounted"
+            )),
+            Err(error) => Err(error.to_string()),
+        };
+        let broker = broker.probe().map_err(|error| error.to_string());
+        bundles.chain([("broker".into(), broker), ("store".into(), store)]).collect()
     }
 
     /// After a panic the worker takes no more jobs, and calls `on_panic`.
@@ -134,13 +155,16 @@ impl Worker {
     fn turn(&mut self) {
         let beat = cluster::beat(self.config.cluster.lease);
         if !self.is_fit {
-            if let Err(trouble) = self.pulse.link.store.probe() {
+            if let Err(trouble) = self.pulse.link.store.marked_or_not().probe() {
                 return self.pulse.sit_out(trouble.to_string(), beat);
             }
-            if let Err(trouble) = self.reload() {
+            if let Err(trouble) = self.recover() {
                 return self.back_off(trouble);
             }
             self.is_fit = true;
+        } else if self.inspected.elapsed() >= beat && self.inspect().is_err() {
+            self.is_fit = false;
+            return;
         }
         match self.next_attempt() {
             Ok(None) => self.pulse.sleep(IDLE_POLL),
@@ -161,6 +185,36 @@ impl Worker {
         self.is_fit = false;
         self.pulse.sit_out(trouble, self.rest);
         self.rest = (self.rest * 2).min(LONGEST_REST);
+    }
+
+    fn recover(&mut self) -> Result<(), String> {
+        if !self.scratch.is_whole() {
+            self.renew_scratch().map_err(|error| error.to_string())?;
+            tracing::warn!("its folder in scratch_dir was cleared, and is made anew");
+        }
+        self.inspect().and_then(|()| self.reload())
+    }
+
+    /// Finds what has gone wrong with the scratch folder or the store, before a job does.
+    fn inspect(&mut self) -> Result<(), String> {
+        self.inspected = Instant::now();
+        self.scratch.probe().map_err(|error| WorkerError::Scratch(error).to_string())?;
+        self.pulse.note_store(self.pulse.link.store.id().map_err(|error| error.to_string())?);
+        Ok(())
+    }
+
+    fn renew_scratch(&mut self) -> Result<(), WorkerError> {
+        let mut scratch = Scratch::new(&self.config.scratch_dir).map_err(WorkerError::Scratch)?;
+        for (model, stocked) in self.config.models.iter().zip(&self.bundles) {
+            let bundle = Bundle::load(&Location::named(model, &self.config.folder))?;
+            if bundle.sha256() != stocked.sha256 {
+                return Err(WorkerError::Changed(stocked.name.clone()));
+            }
+            scratch.keep(&bundle).map_err(WorkerError::Scratch)?;
+        }
+        // The old process would keep the networks of the old folder on the device.
+        (self.scratch, self.runner) = (scratch, new_runner(self.printed.clone()));
+        Ok(())
     }
 
     /// After a crash this gives the known answers again, so a broken device takes no more jobs.
@@ -190,6 +244,15 @@ impl Worker {
         }
         Ok(None)
     }
+}
+
+fn new_runner(printed: Arc<Mutex<Vec<String>>>) -> Runner {
+    Runner::new(FIRST_STALL_LIMIT).printing_to(move |line| {
+        let mut lines = lock(&printed);
+        if lines.len() < PRINTED_LINES_KEPT {
+            lines.push(line);
+        }
+    })
 }
 
 /// Dropping it hands back the job in hand, and stops the worker.

@@ -4,6 +4,8 @@
 use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
+use uuid::Uuid;
+
 use super::attempt::Attempt;
 use crate::cluster::{self, BrokerError, Link, News, Presence, Reply, Report, Ruling};
 use crate::config;
@@ -76,10 +78,11 @@ impl Pulse {
     }
 
     pub fn report(&self, attempt: &Attempt, news: News) -> Result<Reply, BrokerError> {
-        let (offer, worker) = (attempt.ticket.offer, self.presence().name);
-        self.link
-            .broker
-            .report(offer.node, &Report { offer: offer.id, attempt: attempt.id, worker, news })
+        let (offer, Presence { name: worker, store, .. }) = (attempt.ticket.offer, self.presence());
+        self.link.broker.report(
+            offer.node,
+            &Report { offer: offer.id, attempt: attempt.id, worker, store, news },
+        )
     }
 
     pub fn hold(&self, attempt: &Attempt, step: Step) {
@@ -109,6 +112,13 @@ impl Pulse {
         let mut state = lock(&self.state);
         state.held = None;
         state.presence.finished_jobs += u64::from(is_finished);
+    }
+
+    /// Nodes give jobs only to a worker whose store has their marker.
+    pub fn note_store(&self, id: Option<Uuid>) {
+        if std::mem::replace(&mut lock(&self.state).presence.store, id) != id {
+            let _ = self.link.broker.announce(&self.presence());
+        }
     }
 
     pub fn be_ready(&self) {

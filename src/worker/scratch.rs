@@ -2,7 +2,7 @@
 //! frees however the worker ends. The analysis process reaches them through /proc.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -15,12 +15,16 @@ use crate::dicom::Sha256;
 use crate::disk;
 
 const PREFIX: &str = "fimbria-worker-";
+/// More than a file system would keep in an inode.
+const PROBE: [u8; 8192] = [0; _];
 
 /// One process's own part of `scratch_dir`, which several may share.
 pub struct Scratch {
     folder: TempDir,
     /// Tells a living worker's folder from one that was left behind.
     _lock: File,
+    /// The files of its bundles.
+    kept: Vec<PathBuf>,
 }
 
 impl Scratch {
@@ -45,12 +49,28 @@ impl Scratch {
         // Each instance of a slide is held open.
         let limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-        Ok(Self { folder, _lock: lock })
+        Ok(Self { folder, _lock: lock, kept: Vec::new() })
     }
 
     /// A copy, so that the bundle stays what its hash says, whatever happens to its own folder.
-    pub fn keep(&self, bundle: &Bundle) -> io::Result<()> {
-        bundle.save(&self.folder.path().join(bundle.sha256().to_string()))
+    pub fn keep(&mut self, bundle: &Bundle) -> io::Result<()> {
+        let folder = self.folder.path().join(bundle.sha256().to_string());
+        bundle.save(&folder)?;
+        self.kept.extend(files_under(&folder)?);
+        Ok(())
+    }
+
+    /// A cleaner of old files may take the folder, or any part of it.
+    pub fn is_whole(&self) -> bool {
+        self.folder.path().exists() && self.kept.iter().all(|file| file.exists())
+    }
+
+    /// Whether a job could be done here now.
+    pub fn probe(&self) -> io::Result<()> {
+        if !self.is_whole() {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        tempfile::tempfile_in(self.folder.path())?.write_all(&PROBE)
     }
 
     pub fn bundle(&self, sha256: Sha256) -> Location {
@@ -58,14 +78,28 @@ impl Scratch {
     }
 
     pub fn job_folder(&self) -> io::Result<JobFolder> {
-        Ok(JobFolder { folder: TempDir::new_in(self.folder.path())?, inputs: Vec::new() })
+        Ok(JobFolder {
+            folder: TempDir::new_in(self.folder.path())?,
+            inputs: Vec::new(),
+            paths: Vec::new(),
+        })
     }
+}
+
+fn files_under(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        files.extend(if path.is_dir() { files_under(&path)? } else { vec![path] });
+    }
+    Ok(files)
 }
 
 /// Dropping it deletes the slide and the results.
 pub struct JobFolder {
     folder: TempDir,
     inputs: Vec<File>,
+    paths: Vec<PathBuf>,
 }
 
 impl JobFolder {
@@ -74,6 +108,7 @@ impl JobFolder {
     }
 
     pub fn create_input(&mut self, name: &str) -> io::Result<File> {
+        self.paths.push(self.input(name));
         if !cfg!(target_os = "linux") {
             return File::create_new(self.input(name));
         }
@@ -83,6 +118,11 @@ impl JobFolder {
         let copy = file.try_clone();
         self.inputs.push(file);
         copy
+    }
+
+    /// Fails if an input has been deleted.
+    pub fn probe(&self) -> io::Result<()> {
+        self.paths.iter().try_for_each(|path| path.symlink_metadata().map(drop))
     }
 
     pub fn results(&self) -> PathBuf {

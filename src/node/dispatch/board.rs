@@ -21,6 +21,8 @@ pub struct Board<Job> {
     pub steady_since: Option<Instant>,
     pub broker_trouble: Option<Trouble>,
     pub store_trouble: Option<Trouble>,
+    /// The number in the store's marker, once the ledger knows this start's home.
+    pub store: Option<Uuid>,
     /// A sentence on what can't be deleted from the store.
     pub leftovers: Option<String>,
 }
@@ -78,7 +80,7 @@ pub struct Delivered {
     pub attempt: Uuid,
     pub worker: Name,
     pub order: Sha256,
-    /// The answer's hash, or how the store has failed the worker.
+    /// The answer's hash, or what has failed the worker.
     pub answer: Result<Sha256, String>,
 }
 
@@ -90,6 +92,7 @@ impl<Job> Default for Board<Job> {
             steady_since: None,
             broker_trouble: None,
             store_trouble: None,
+            store: None,
             leftovers: None,
         }
     }
@@ -97,8 +100,9 @@ impl<Job> Default for Board<Job> {
 
 impl<Job> Board<Job> {
     pub fn hear(&mut self, report: Report, now: Instant) -> (Ruling, Effect) {
-        let Report { offer, attempt, worker, news } = report;
-        let is_shunned = self.offers.get(&offer).is_some_and(|it| self.shuns(it, &worker, now));
+        let Report { offer, attempt, worker, store, news } = report;
+        let is_shunned = store != self.store
+            || self.offers.get(&offer).is_some_and(|it| self.shuns(it, &worker, now));
         let Some(offered) = self.offers.get_mut(&offer) else {
             return (Ruling::Drop, Effect::None);
         };
@@ -151,7 +155,9 @@ impl<Job> Board<Job> {
     /// Those that are there and take jobs, busy or not.
     pub fn ready_workers(&self, now: Instant) -> impl Iterator<Item = &Presence> {
         let there = self.workers.values().filter(move |it| !it.is_lost(now));
-        there.map(|it| &it.presence).filter(|it| it.trouble.is_none())
+        there
+            .map(|it| &it.presence)
+            .filter(|it| self.store.is_some() && it.trouble_with(self.store).is_none())
     }
 
     /// The broker has failed, or this node has stood still: no silence so far is a worker's fault.

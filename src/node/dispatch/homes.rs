@@ -30,9 +30,9 @@ impl Homes {
         Ok(tx.memo(HOMES)?.unwrap_or_default())
     }
 
-    /// At each start, with the new home if there is a cluster.
-    pub fn begin(tx: &Tx<'_>, new: Option<(&Store, Uuid)>) -> Result<()> {
-        let (mut homes, store) = (Self::load(tx)?, new.map(|(store, _)| store));
+    /// At each start, with the store if there is a cluster.
+    pub fn begin(tx: &Tx<'_>, store: Option<&Store>) -> Result<()> {
+        let mut homes = Self::load(tx)?;
         homes.warnings(store).for_each(|warning| tracing::warn!("{warning}"));
         let mut empty = homes.0.iter().filter(|home| home.is_empty).count();
         homes.0.retain_mut(|home| {
@@ -41,12 +41,13 @@ impl Homes {
             empty -= usize::from(is_dropped);
             !is_dropped
         });
-        homes.0.extend(new.map(|(store, node)| Home {
-            node,
-            address: store.address_of(node),
-            is_empty: false,
-            is_told: false,
-        }));
+        tx.set_memo(HOMES, &homes)
+    }
+
+    /// Once the store has its marker, and before any slide goes there.
+    pub fn add(tx: &Tx<'_>, store: &Store, node: Uuid) -> Result<()> {
+        let (mut homes, address) = (Self::load(tx)?, store.address_of(node));
+        homes.0.push(Home { node, address, is_empty: false, is_told: false });
         tx.set_memo(HOMES, &homes)
     }
 
@@ -60,6 +61,10 @@ impl Homes {
         let mut homes = Self::load(tx)?;
         homes.0.retain(|home| home.node != node);
         tx.set_memo(HOMES, &homes)
+    }
+
+    pub fn has_used(&self, store: &Store) -> bool {
+        self.within(store).next().is_some()
     }
 
     /// Each with whether it was last found empty.

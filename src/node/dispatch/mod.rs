@@ -57,14 +57,14 @@ pub struct Dispatch {
 #[derive(Default)]
 struct History {
     failed_on: BTreeSet<Name>,
-    /// Times that the store has failed it.
+    /// Times that the store or a worker's scratch folder has failed it.
     delays: u32,
 }
 
 impl Dispatch {
     pub fn new(settings: &config::Cluster, link: Link, tx: &Tx<'_>) -> Result<Arc<Self>> {
         let node = Uuid::new_v4();
-        Homes::begin(tx, Some((&link.store, node)))?;
+        Homes::begin(tx, Some(&link.store))?;
         Ok(Arc::new(Self {
             link,
             node,

@@ -8,7 +8,7 @@ use std::time::Instant;
 use uuid::Uuid;
 
 use super::board::{Delivered, Stage};
-use super::{Dispatch, Part};
+use super::{Dispatch, History, Part};
 use crate::cluster::parcel::{self, Label, ParcelError};
 use crate::cluster::{Answer, Ending, Order};
 use crate::config::Name;
@@ -195,7 +195,8 @@ fn conclude(
             tracing::warn!(slide = claim.slide.0, job = id.0, reason = note, "job put off");
             let pause = {
                 let mut histories = lock(&dispatch.histories);
-                let delays = &mut histories.entry(id).or_default().delays;
+                let History { failed_on, delays } = histories.entry(id).or_default();
+                failed_on.extend(worker.cloned());
                 *delays = delays.saturating_add(1);
                 retry::back_off(*delays, dispatch.lease / 3, retry::LONGEST_ANALYSIS_PAUSE)
             };

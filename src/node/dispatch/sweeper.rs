@@ -28,14 +28,24 @@ impl Sweeper {
             }
         }
         // Only the probe decides: one file that can't be deleted must stop no analysis.
-        let swept = if dispatch.note(Part::Store, store.probe()) {
-            sweep(dispatch, shared)
-        } else {
-            Ok(())
-        };
+        let swept = if probe(dispatch, shared)? { sweep(dispatch, shared) } else { Ok(()) };
         self.swept = Some(Instant::now());
         swept
     }
+}
+
+/// Returns whether the store is there. No job is offered before it first is.
+fn probe(dispatch: &Dispatch, shared: &Shared) -> Result<bool> {
+    let store = &dispatch.link.store;
+    let is_first_use = !shared.read(Homes::load)?.has_used(store);
+    let marked = store.mark(is_first_use);
+    if let Ok(id) = marked {
+        if dispatch.board().store.is_none() {
+            shared.write(|tx| Homes::add(tx, store, dispatch.node))?;
+        }
+        dispatch.board().store = Some(id);
+    }
+    Ok(dispatch.note(Part::Store, marked.and_then(|_| store.probe())))
 }
 
 /// Finds what an earlier start, an outage or a late worker has left.

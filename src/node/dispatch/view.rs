@@ -71,7 +71,7 @@ impl Dispatch {
             let worker = seen.presence.clone();
             let other_version = (worker.version != cluster::VERSION)
                 .then(|| format!("its version is not this node's, {}", cluster::VERSION));
-            let trouble = other_version.or(worker.trouble);
+            let trouble = other_version.or(worker.trouble_with(board.store).map(Into::into));
             let state = match (&trouble, worker.offer) {
                 _ if seen.is_lost(now) => WorkerState::Lost,
                 (Some(_), _) => WorkerState::Unfit,
@@ -156,9 +156,9 @@ impl Hindrances {
             let ((name, version), ours) = (tx.bundle_title(sha256)?, cluster::VERSION);
             let bundle = format!("{name} {version} (sha256 {:.12})", sha256.to_string());
             let there = board.workers.values().filter(|it| !it.is_lost(now)).map(|it| &it.presence);
-            let unfit = there
-                .filter(|it| it.can_run(sha256))
-                .find_map(|it| Some(format!(" Worker {}: {}.", it.name, it.trouble.as_ref()?)));
+            let unfit = there.filter(|it| it.can_run(sha256)).find_map(|it| {
+                Some(format!(" Worker {}: {}.", it.name, it.trouble_with(board.store)?))
+            });
             let why = unfit.unwrap_or_default();
             Ok((
                 sha256,

@@ -24,7 +24,8 @@ impl Scene {
 
     fn say(&mut self, attempt: u128, news: News) -> (Ruling, Effect) {
         let worker = Name::try_from(format!("worker-{attempt}")).unwrap();
-        let report = Report { offer: OFFER, attempt: Uuid::from_u128(attempt), worker, news };
+        let report =
+            Report { offer: OFFER, attempt: Uuid::from_u128(attempt), worker, store: None, news };
         self.board.hear(report, self.now)
     }
 
