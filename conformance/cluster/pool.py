@@ -16,7 +16,7 @@ from cluster.servers import Broker, Bucket, Folder
 from console.client import Console
 from node.harness import Json
 from support.needs import fimbria_binary, onnxruntime_library, tool
-from support.processes import Daemon, wait_for
+from support.processes import Daemon, free_port, wait_for
 from support.product import environment
 
 # Short, so that a lost worker is soon noticed. No test relies on a lease not running out.
@@ -43,6 +43,12 @@ class Worker(Daemon):
         """Does not wait for it."""
         self.spawn([fimbria_binary(), "worker", "--config", self.config_path], self.env)
         return self
+
+    def check(self) -> tuple[int, str]:
+        """The exit code and the output of `worker --check`."""
+        command = [str(fimbria_binary()), "worker", "--check", "--config", str(self.config_path)]
+        done = subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=600)
+        return done.returncode, done.stdout + done.stderr
 
     def logged(self, message: str) -> list[Json]:
         records = map(json.loads, self.log_text().split("\n")[:-1])
@@ -90,6 +96,10 @@ class ClusterNode(Console):
             it.value for it in samples if (it.name, it.labels) == (f"fimbria_{name}", labels)
         )
         return float(value)
+
+    def has_a_home(self) -> bool:
+        with closing(sqlite3.connect(self.data / "ledger.sqlite", timeout=60)) as ledger:
+            return "is_empty" in str(ledger.execute("SELECT * FROM memo").fetchall())
 
     def tries_used(self) -> int:
         with closing(sqlite3.connect(self.data / "ledger.sqlite", timeout=60)) as ledger:
@@ -155,6 +165,11 @@ class Pool(ExitStack):
         if held:
             worker.hold()
         return worker
+
+    def mark_store(self) -> None:
+        """By a node that starts and stops."""
+        with self.new_node(free_port()):
+            wait_for(self.store.is_marked, "the store's marker")
 
     def await_empty_store(self) -> None:
         wait_for(lambda: not self.store.listing(), "an empty store")

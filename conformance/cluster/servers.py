@@ -28,8 +28,9 @@ class Broker(Daemon):
         self.settings: dict[str, Any] = {"url": f"nats://{LOOPBACK}:{self.port}"}
 
     def start(self) -> Self:
-        place = ("--addr", LOOPBACK, "--port", self.port, "--store_dir", self.files)
-        self.spawn([tool("nats-server", "nats-server"), "--jetstream", *place, *self.options])
+        place = ("--addr", LOOPBACK, "--port", self.port)
+        queue = () if "--config" in self.options else ("--jetstream", "--store_dir", self.files)
+        self.spawn([tool("nats-server", "nats-server"), *place, *queue, *self.options])
         wait_for(lambda: self.is_running() and is_listening(self.port), "the broker")
         return self
 
@@ -103,10 +104,16 @@ class Bucket:
         }
 
     def listing(self) -> list[str]:
+        return [key for key in self._keys() if is_of_a_job(key)]
+
+    def is_marked(self) -> bool:
+        return "fimbria/marker" in self._keys()
+
+    def _keys(self) -> list[str]:
         """Those of unfinished multipart uploads too."""
         listings = (self.read(query) for query in ("?list-type=2", "?uploads"))
         found = (key for it in listings for key in ElementTree.fromstring(it).iterfind(".//{*}Key"))
-        return [str(key.text) for key in found if not is_probe(str(key.text))]
+        return [str(key.text) for key in found]
 
     def read(self, key: str) -> bytes:
         return request(self.server.port, "GET", f"/{self.name}/{key}")
@@ -121,12 +128,16 @@ class Bucket:
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.marker = path / "fimbria.marker"
         self.settings: dict[str, Any] = {"folder": str(path)}
         path.mkdir()
 
     def listing(self) -> list[str]:
         found = (Path(at, name) for at, _, names in os.walk(self.path) for name in names)
-        return [str(path.relative_to(self.path)) for path in found if not is_probe(path.name)]
+        return [str(path.relative_to(self.path)) for path in found if is_of_a_job(path.name)]
+
+    def is_marked(self) -> bool:
+        return self.marker.exists()
 
     def read(self, key: str) -> bytes:
         return (self.path / key).read_bytes()
@@ -138,9 +149,9 @@ class Folder:
         self.path.with_suffix(".away").rename(self.path)
 
 
-def is_probe(key: str) -> bool:
-    """A few bytes that come and go."""
-    return key.rpartition("/")[2].startswith("probe")
+def is_of_a_job(key: str) -> bool:
+    """Neither the marker, nor a probe's few bytes that come and go."""
+    return not key.rpartition("/")[2].startswith(("probe", "marker", "fimbria.marker"))
 
 
 def request(port: int, method: str, path: str) -> bytes:

@@ -2,17 +2,20 @@
 
 import hashlib
 import json
+import re
+import shutil
 import socket
-import subprocess
+import textwrap
 
 import pytest
+import tomlkit
 
 from cluster.servers import ACCESS_KEY_ID, SECRET_ACCESS_KEY, Broker
 from cluster.stores import in_a_folder
 from console.samples import case_slide
 from node.pacs import send, verdict
 from node.samples import CLEAR, LESION_AT_TOP
-from support.needs import fimbria_binary
+from support.needs import REPOSITORY
 from support.processes import LOOPBACK, free_port, wait_for
 
 PASSWORD = "synthetic-password"
@@ -21,12 +24,6 @@ DETAILS = {
     "patient_id": "SYNTHETIC-ZEB-77",
     "container_id": "SYNTHETIC-GLASS-77",
 }
-
-
-def check(worker):
-    command = [fimbria_binary(), "worker", "--check", "--config", worker.config_path]
-    done = subprocess.run(command, env=worker.env, capture_output=True, text=True, timeout=600)
-    return done.returncode, done.stdout + done.stderr
 
 
 @in_a_folder
@@ -102,12 +99,37 @@ def test_tls_and_secrets_from_files_or_the_environment(guarded, archive, new_sli
     send(node.port, new_slide().paths)
     assert list(map(verdict, archive.wait_for_reports())) == ["suspicious"]
 
-    checked, (code, worker_checked) = node.command("check"), check(worker)
+    checked, (code, worker_checked) = node.command("check"), worker.check()
     assert (checked.returncode, code) == (0, 0), checked.stdout + worker_checked
     assert all(it in checked.stdout for it in ("with JetStream", "takes files", worker.name))
     shown = [node.log_text(), worker.log_text(), checked.stdout, worker_checked]
     shown += [node.get(path).body.decode() for path in ("/api/operations", "/metrics")]
     assert not any(secret in text for secret in (PASSWORD, SECRET_ACCESS_KEY) for text in shown)
+
+
+def example(language):
+    """The first of that language in docs/cluster.md."""
+    text = (REPOSITORY / "docs" / "cluster.md").read_text()
+    return textwrap.dedent(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)[0])
+
+
+@in_a_folder
+def test_the_manuals_broker_admits_the_manuals_clients(pool, archive, new_slide, pki, tmp_path):
+    text = example("text").replace("YOUR-PASSWORD", PASSWORD)
+    (tmp_path / "nats.conf").write_text(re.sub("/etc/nats|/var/lib/nats", str(tmp_path), text))
+    (tmp_path / "nats.password").write_text(PASSWORD)
+    shutil.copy(pki.pacs.certificate, tmp_path / "nats.crt")
+    shutil.copy(pki.pacs.key, tmp_path / "nats.key")
+    shutil.copy(pki.authority.certificate, tmp_path / "authority.crt")
+    with Broker(tmp_path / "manual", "--config", tmp_path / "nats.conf") as broker:
+        text = example("toml").replace("nats.example:4222", f"{LOOPBACK}:{broker.port}")
+        for name in ("authority.crt", "nats.password"):
+            text = text.replace(name, str(tmp_path / name))
+        pool.settings["broker"] = tomlkit.parse(text).unwrap()["cluster"]["broker"]
+        pool.worker()
+        send(pool.node(archive.port).port, new_slide().paths)
+        assert list(map(verdict, archive.wait_for_reports())) == ["suspicious"]
+        assert all(f'"{it}_required":true' in greeting(broker) for it in ("auth", "tls"))
 
 
 def test_check_names_what_is_wrong_with_a_login(guarded, pki, tmp_path):
@@ -125,7 +147,7 @@ def test_check_names_what_is_wrong_with_a_login(guarded, pki, tmp_path):
     ]:
         settings = guarded.settings
         changed = {"broker": settings["broker"] | broker, "store": settings["store"] | store}
-        code, output = check(guarded.new_worker(cluster=changed))
+        code, output = guarded.new_worker(cluster=changed).check()
         problems = [line for line in output.splitlines() if line.startswith("PROBLEM")]
         assert code == 1 and len(problems) == 2 and "synthetic-wrong-secret" not in output, output
         assert all(word in line for word, line in zip(words, problems, strict=True)), output
@@ -133,14 +155,17 @@ def test_check_names_what_is_wrong_with_a_login(guarded, pki, tmp_path):
 
 @in_a_folder
 def test_a_token_logs_in_and_a_later_refusal_is_named(pool, tmp_path):
+    pool.mark_store()
     with Broker(tmp_path / "other", "--auth", PASSWORD) as broker:
         (token := tmp_path / "token").write_text(PASSWORD)
         pool.settings["broker"] = broker.settings
-        assert check(pool.new_worker())[0] == 1
+        assert pool.new_worker().check()[0] == 1
         broker.settings["token_file"] = str(token)
         checked = pool.new_worker()
-        assert check(checked)[0] == 0
-        assert not checked.scratch.exists() and not list(pool.store.path.iterdir())
+        assert checked.check()[0] == 0
+        assert not checked.scratch.exists() and list(pool.store.path.iterdir()) == [
+            pool.store.marker
+        ]
 
         worker = pool.worker()
         broker.kill()
@@ -150,14 +175,15 @@ def test_a_token_logs_in_and_a_later_refusal_is_named(pool, tmp_path):
 
 
 def test_no_proxy_is_used_and_no_key_is_looked_for(pool):
+    pool.mark_store()
     with socket.create_server((LOOPBACK, 0)) as trap:
         url = f"http://{LOOPBACK}:{trap.getsockname()[1]}"
         names = ("http_proxy", "HTTP_PROXY", "ALL_PROXY", "AWS_PROXY_URL", "AWS_METADATA_ENDPOINT")
         pool.variables |= dict.fromkeys(names, url) | {"no_proxy": "", "NO_PROXY": ""}
-        assert check(pool.new_worker())[0] == 0
+        assert pool.new_worker().check()[0] == 0
         del pool.settings["store"]["secret_access_key_file"]
         pool.variables["AWS_SECRET_ACCESS_KEY"] = ""
-        code, output = check(pool.new_worker())
+        code, output = pool.new_worker().check()
         assert code == 2 and "set AWS_ACCESS_KEY_ID" in output
         trap.setblocking(False)
         with pytest.raises(BlockingIOError):

@@ -114,6 +114,25 @@ def test_a_worker_takes_only_jobs_whose_bundle_it_has_by_hash(pool, archive, new
 
 
 @in_a_folder
+def test_a_slide_that_waits_for_a_former_bundle_shows(pool, archive, new_slide, tmp_path):
+    node = pool.node(archive.port)
+    send(node.port, new_slide().paths)
+    sha256 = node.until(lambda view: view["jobs"])["jobs"][0]["bundle_sha256"]
+    newer = small_bundle(tmp_path / "newer", version="2.0.0")
+    pool.worker([newer])
+    node.restart(route=[route(newer)])
+    assert node.metric("bundle_workers", sha256=sha256) == 0
+    checked = node.command("check")
+    (problem,) = (line for line in checked.stdout.splitlines() if line.startswith("PROBLEM"))
+    assert checked.returncode == 1 and "former bundle" in problem and sha256 in problem
+
+    node.ask("rerun", 1)
+    node.settled()
+    assert node.command("check").returncode == 0
+    assert sha256 not in node.get("/metrics").body.decode()
+
+
+@in_a_folder
 def test_an_urgent_slide_waits_behind_two_others_at_most(pool, archive, new_slide):
     worker = pool.worker(held=True)
     routes = [route(pool.model), route(pool.model, called_ae_title="URGENT", priority=1)]
@@ -157,6 +176,7 @@ def test_two_nodes_share_a_pool_and_leave_each_others_things_alone(pool, archive
 def test_a_copy_of_a_running_node_leaves_its_things_alone(pool, archive, new_slide):
     worker = pool.worker(held=True)
     first, copy = pool.node(archive.port), pool.new_node(archive.port)
+    wait_for(first.has_a_home, "the ledger to know its place in the store")
     copy.data.mkdir()
     with (
         closing(sqlite3.connect(first.data / "ledger.sqlite")) as ledger,
