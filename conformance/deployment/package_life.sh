@@ -58,8 +58,8 @@ for folder in /run/systemd/system/fimbria{,-worker}.service.d; do
     printf '[Service]\nReadWritePaths=/srv/store\n' >"$folder/store.conf"
 done
 systemctl daemon-reload
-eventually node worker --config /etc/fimbria/worker.toml --check
 systemctl restart fimbria
+eventually node worker --config /etc/fimbria/worker.toml --check
 systemctl enable --now fimbria-worker
 node slides rerun 1
 eventually is_done
