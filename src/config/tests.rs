@@ -119,6 +119,7 @@ fn the_examples_show_a_clusters_true_defaults() {
 #[test]
 fn a_mistake_in_a_cluster_is_named_and_no_secret_is_quoted() {
     let (url, folder) = ("url = \"nats://127.0.0.1:4222\"", "folder = \"/mnt/fimbria\"");
+    let next_line = format!("line {}: ", WORKER.lines().position(|it| it == url).unwrap() + 2);
     for (right, wrong, message) in [
         (url, "url = 'nats://10.1.2.3:4222'", "10.1.2.3 would be reached in clear text"),
         (url, "url = ['nats://[::1]', 'nats://b']", "b would be reached in clear text"),
@@ -129,7 +130,7 @@ fn a_mistake_in_a_cluster_is_named_and_no_secret_is_quoted() {
         (url, "url = []", "name a server"),
         (url, "url = 'nats://me:SECRET@localhost'", "put it in a file"),
         (url, "url = 'nats://localhost'\npassword = 'SECRET'", "`password_file`"),
-        (url, "url = 'nats://localhost'\npassword = SECRET", "line 23: "),
+        (url, "url = 'nats://localhost'\npassword = SECRET", &next_line),
         (url, "url = 'nats://localhost'\ntoken_file = 'a'\npassword_file = 'b'", "only one of"),
         (folder, "url = 'http://s3'\nbucket = 'b'", "s3 would be reached in clear text"),
         (folder, "url = 'http://localhost/b'\nbucket = 'b'", "url must look like"),

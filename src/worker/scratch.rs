@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
+use walkdir::WalkDir;
 
 use crate::bundle::{Bundle, Location};
 use crate::dicom::Sha256;
@@ -56,7 +57,9 @@ impl Scratch {
     pub fn keep(&mut self, bundle: &Bundle) -> io::Result<()> {
         let folder = self.folder.path().join(bundle.sha256().to_string());
         bundle.save(&folder)?;
-        self.kept.extend(files_under(&folder)?);
+        for entry in WalkDir::new(folder) {
+            self.kept.push(entry?.into_path());
+        }
         Ok(())
     }
 
@@ -84,15 +87,6 @@ impl Scratch {
             paths: Vec::new(),
         })
     }
-}
-
-fn files_under(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let path = entry?.path();
-        files.extend(if path.is_dir() { files_under(&path)? } else { vec![path] });
-    }
-    Ok(files)
 }
 
 /// Dropping it deletes the slide and the results.
