@@ -117,6 +117,8 @@ def test_the_gain_from_16_workers(tmp_path: Path, weed: SeaweedFS) -> None:
         rates.append(slides / taken_s)
         print(f"{workers:2} workers: {slides} slides in {taken_s:.1f} s, {rates[-1]:.3f} a second")
     print(f"GAIN: {rates[1] / rates[0]:.1f}× one worker's rate; the target is {LEAST_GAIN}×")
+    # A stall of the one worker would flatter the many.
+    assert rates[0] >= 0.95 / SLIDE_S
     assert rates[1] / rates[0] >= LEAST_GAIN
 
 

@@ -1,6 +1,7 @@
 """The store's marker tells a folder from its empty mount point, and one store from another."""
 
 import os
+from uuid import uuid4
 
 import pytest
 
@@ -61,6 +62,19 @@ def test_an_empty_marker_admits_a_folder_that_was_emptied_for_good(pool, archive
     outage = wait_for(lambda: node.cluster()["store"]["outage"], "the outage to show")
     assert f"make the empty file {pool.store.marker}" in outage["problem"]
     pool.store.marker.touch()
+    node.settled()
+    assert list(map(verdict, archive.reports())) == ["suspicious"]
+
+
+@in_a_folder
+def test_a_node_soon_follows_another_that_marked_the_store_with_it(pool, archive, new_slide):
+    # Longer than any test, so that no sweep comes to the rescue.
+    pool.settings["lease_s"] = 600
+    node, marker = pool.node(archive.port), pool.store.marker
+    wait_for(node.has_a_home, "the marker")
+    marker.write_text(f"{uuid4()}\n")
+    pool.worker()
+    send(node.port, new_slide().paths)
     node.settled()
     assert list(map(verdict, archive.reports())) == ["suspicious"]
 

@@ -160,6 +160,12 @@ impl<Job> Board<Job> {
             .filter(|it| self.store.is_some() && it.trouble_with(self.store).is_none())
     }
 
+    /// Whether a worker has read another number in the store than this node has.
+    pub fn is_marker_disputed(&self, now: Instant) -> bool {
+        let there = self.workers.values().filter(|it| !it.is_lost(now));
+        there.filter_map(|it| it.presence.store.zip(self.store)).any(|(its, ours)| its != ours)
+    }
+
     /// The broker has failed, or this node has stood still: no silence so far is a worker's fault.
     pub fn doubt(&mut self, now: Instant) {
         self.steady_since = None;

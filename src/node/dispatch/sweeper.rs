@@ -14,11 +14,14 @@ use crate::node::shared::Shared;
 pub struct Sweeper {
     /// When the store was last gone through.
     swept: Option<Instant>,
+    /// When its marker was last read for a worker's sake.
+    compared: Option<Instant>,
 }
 
 impl Sweeper {
     pub fn turn(&mut self, dispatch: &Dispatch, shared: &Shared) -> Result<()> {
         let (closed, store) = (dispatch.for_sweeper.all(), &dispatch.link.store);
+        self.follow_marker(dispatch);
         let is_down = dispatch.board().store_trouble.is_some();
         let interval = if is_down { dispatch.beat() } else { dispatch.lease };
         if self.swept.is_some_and(|time| time.elapsed() < interval) {
@@ -31,6 +34,17 @@ impl Sweeper {
         let swept = if probe(dispatch, shared)? { sweep(dispatch, shared) } else { Ok(()) };
         self.swept = Some(Instant::now());
         swept
+    }
+
+    /// Two nodes that start on a new store both mark it, and the later number stays.
+    fn follow_marker(&mut self, dispatch: &Dispatch) {
+        let is_due = self.compared.is_none_or(|time| time.elapsed() >= dispatch.beat());
+        if is_due && dispatch.board().is_marker_disputed(Instant::now()) {
+            if let Ok(Some(id)) = dispatch.link.store.id() {
+                dispatch.board().store = Some(id);
+            }
+            self.compared = Some(Instant::now());
+        }
     }
 }
 
