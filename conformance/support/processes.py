@@ -1,12 +1,13 @@
 """Servers that live as long as a `with` block."""
 
 import os
+import random
 import signal
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -14,17 +15,18 @@ LOOPBACK = "127.0.0.1"
 
 T = TypeVar("T")
 
-_ports_given: set[int] = set()
+# Linux gives outgoing connections ports from 32768 on, and one could take a server's before it
+# listens. Shuffled, since other runs may share the network.
+_PORTS = range(12_000, 32_768)
+_ports_left = random.sample(_PORTS, len(_PORTS))
 
 
 def free_port() -> int:
     """Never the same one twice."""
     while True:
-        with socket.socket() as probe:
-            probe.bind((LOOPBACK, 0))
-            port: int = probe.getsockname()[1]
-        if port not in _ports_given:
-            _ports_given.add(port)
+        port = _ports_left.pop()
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind((LOOPBACK, port))
             return port
 
 
