@@ -34,10 +34,12 @@ def test_nothing_of_a_slide_reaches_the_broker_a_key_or_a_workers_log(pool, arch
         case_slide(tmp_path / "flagged", LESION_AT_TOP, accession, **DETAILS),
         case_slide(tmp_path / "damaged", CLEAR, accession, cut_at=(100, 100), **DETAILS),
     ]
-    send(node.port, slides[0].paths + slides[1].paths)
+    send(node.port, slides[0].paths)
     node.await_analysis()
     keys = pool.store.listing()
     assert any(DETAILS["patient_id"].encode() in pool.store.read(key) for key in keys)
+    # Only now, or the held worker might take this one first.
+    send(node.port, slides[1].paths)
     # As a library might print it, and as the analysis might word a fault.
     quote = f"cannot read {DETAILS['patient_name']}"
     with open(f"/proc/{worker.child()}/fd/1", "w") as output:  # noqa: PTH123
