@@ -8,6 +8,7 @@ A keyword adds keys to a table of the configuration, or replaces a list of table
 """
 
 import json
+import signal
 import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -81,6 +82,10 @@ class Node(Daemon):
         )
         assert process.poll() is None, self.log_text()[-2000:]
         return self
+
+    def kill(self) -> None:
+        """Fails if it is not running, since a test would then have killed nothing."""
+        self.stop(signal.SIGKILL)
 
     def restart(self, **tables: Any) -> None:
         assert self.stop() == 0
