@@ -21,6 +21,7 @@ folders = { normal = ["Pale"], aberrant = ["Dark"] }
 splits = { patient_pattern = '\d+', modulus = 5, train = [0, 1], val = [2], test = [3] }
 
 [augmentation]
+stain = 0
 flip = 0.5
 rotate = 0.3
 overhang = 0.3

@@ -5,8 +5,7 @@ import shapely
 import torch
 
 from fimbria_models.annotations.regions import Region
-from fimbria_models.data.fields import FieldPicture
-from fimbria_models.data.sample import Sample
+from fimbria_models.data.sample import FieldPicture, Sample
 from fimbria_models.training.session import Machine
 
 CPU = Machine(torch.device("cpu"), 0)

@@ -25,6 +25,11 @@ def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+def is_benign(label: str) -> bool:
+    """Whether it says no more than that there is no lesion."""
+    return label == CONTROL or label.startswith((NOT, UNANNOTATED))
+
+
 class Vocabulary:
     """A recipe's labels, with `not CLASS` for each class of its networks."""
 

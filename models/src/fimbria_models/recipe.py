@@ -15,6 +15,8 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -103,6 +105,7 @@ class Holdout(Table):
 class Augmentation(Table):
     """How far a training patch may stray. Pairs are ranges, single numbers are chances."""
 
+    stain: Fraction = 0.9
     # The STIC paper's seven.
     flip: Fraction = 0
     rotate: Fraction = 0
@@ -138,6 +141,17 @@ class Augmentation(Table):
             if isinstance(value, tuple) and value[0] > value[1]:
                 raise ValueError(f"{name} = {list(value)} must give the lower bound first")
         return self
+
+
+NO_AUGMENTATION = Augmentation(stain=0)
+
+
+class Folds(Table):
+    """Runs that each leave out some patients' whole slides, which can then set thresholds."""
+
+    count: Annotated[int, Field(ge=2)]
+    length: Annotated[float, Field(gt=0, le=1)] = 1
+    merge: bool = False
 
 
 class EarlyEpochs(Table):
@@ -199,6 +213,7 @@ class Network(Table):
     architecture: Literal["unet", "deeplabv3plus"] = "unet"
     encoder: str
     depth: Annotated[int, Field(ge=3, le=5)] = 5
+    blocks: list[PositiveInt] = []
     decoder_channels: list[PositiveInt]
     start_from: str = "imagenet"
     loss: Literal["foreground", "weighted", "weighted+dice"] = "foreground"
@@ -206,6 +221,7 @@ class Network(Table):
     targets: dict[str, Names] = {}
     shares: dict[str, Annotated[float, Field(gt=0, le=1)]] = {}
     sums: dict[str, Names] = {}
+    outputs: list[str] = []
     exhaustive: list[str] = []
     flags: dict[str, Fraction] = {}
     trim: Trim | None = None
@@ -220,11 +236,13 @@ class Network(Table):
     @model_validator(mode="after")
     def _can_be_built(self) -> Self:
         deeplab = self.architecture == "deeplabv3plus"
-        blocks = [1] if deeplab else [self.depth - 1, self.depth]
-        if len(self.decoder_channels) not in blocks:
-            raise ValueError(f"decoder_channels must list {' or '.join(map(str, blocks))} of them")
+        counts = [1] if deeplab else [self.depth - 2, self.depth - 1, self.depth]
+        if len(self.decoder_channels) not in counts:
+            raise ValueError(f"decoder_channels must list {' or '.join(map(str, counts))} of them")
         if deeplab and self.depth != 5:
             raise ValueError("deeplabv3plus has a depth of 5")
+        if self.blocks and (deeplab or len(self.blocks) != self.depth - 1):
+            raise ValueError("blocks is for a U-Net, and lists one number fewer than its depth")
         plans = (self.schedule, self.mining.schedule)
         parts: list[Schedule | EarlyEpochs] = [*plans, *(it for p in plans for it in p.early)]
         # Its pooled branch has one value a patch to normalise.
@@ -250,8 +268,12 @@ class Network(Table):
             if len(set(names)) < len(names):
                 raise ValueError(f"{key} counts a class twice")
         for name, terms in self.sums.items():
-            if name not in terms:
+            if name in self.classes and name not in terms:
                 raise ValueError(f"sums.{name} must list {name!r} itself")
+            if name not in (*self.classes, *self.outputs):
+                raise ValueError(f"sums.{name} is neither a class nor among the outputs")
+        if unknown := set(self.outputs) - {*self.classes, *self.sums}:
+            raise ValueError(f"outputs names {sorted(unknown)}, which are no classes or sums")
         if sum(self.shares.values()) > 1 + 1e-9:
             raise ValueError(f"the shares total {sum(self.shares.values()):g}, which is above 1")
         return self
@@ -269,16 +291,29 @@ class Network(Table):
         """Whether a panel has this label. Those of other panels lie over and under its own."""
         return label in (*self.targets, IGNORED, *(NOT + name for name in self.classes))
 
-    def layout(self) -> tuple[str, str, int, list[int]]:
+    def layout(self) -> tuple[object, ...]:
         """What two networks must share for one to start from the other."""
-        return self.architecture, self.encoder, self.depth, self.decoder_channels
+        return self.architecture, self.encoder, self.depth, self.blocks, self.decoder_channels
+
+    def terms(self, name: str) -> list[int]:
+        """The indices of the trained classes that a channel of this name adds up."""
+        return [self.classes.index(term) for term in self.sums.get(name, [name])]
+
+    def exported(self) -> list[str]:
+        """The classes of its stage."""
+        return self.outputs or self.classes
 
     def channels(self) -> list[list[int]]:
-        """For each exported channel, the indices of the trained classes that it adds up."""
-        return [
-            [self.classes.index(term) for term in self.sums.get(name, [name])]
-            for name in self.classes
-        ]
+        """The terms of each exported channel."""
+        return [self.terms(name) for name in self.exported()]
+
+    def taught_by_controls(self, positive: Sequence[str]) -> Self:
+        """Unless told otherwise, a control rules out the classes that only lesions teach."""
+        lesions = {name for label in positive for name in self.targets.get(label, [])}
+        others = (names for label, names in self.targets.items() if label not in positive)
+        lesions -= {self.classes[0], *(names[0] for names in others if len(names) == 1)}
+        benign = [name for name in self.classes if name not in lesions]
+        return self.model_copy(update={"targets": {CONTROL: benign, **self.targets}})
 
 
 class Recipe(Table):
@@ -294,9 +329,16 @@ class Recipe(Table):
     ignore: list[str] = []
     positive: list[str] = []
     split: Holdout = Holdout()
+    folds: Folds | None = None
     fields: Fields | None = None
     augmentation: Augmentation = Augmentation()
     networks: Annotated[list[Network], Field(alias="network", min_length=1)]
+
+    @field_validator("networks")
+    @classmethod
+    def _controls_teach(cls, networks: list[Network], info: ValidationInfo) -> list[Network]:
+        positive = info.data.get("positive")
+        return [it.taught_by_controls(positive) if positive else it for it in networks]
 
     @model_validator(mode="after")
     def _labels_are_known(self) -> Self:
@@ -331,6 +373,8 @@ class Recipe(Table):
         used = {label for it in self.networks for label in (*it.targets, it.roi)}
         if self.has_panels and (idle := set(self.labels) - used):
             raise ValueError(f"no network has the labels {sorted(idle)}: move them to `ignore`")
+        if self.has_panels and self.folds:
+            raise ValueError("folds set a verdict's threshold, and so need positive labels")
         if self.has_panels and self.fields:
             raise ValueError("with no positive, each network has its own [network.fields]")
         return self
@@ -386,6 +430,8 @@ _PANEL_KEYS = ("spacing_um", "roi", "points", "fields")
 
 def _check_panel(network: Network) -> None:
     name, fields = network.name, network.fields
+    if network.outputs:
+        raise ValueError(f"{name!r}: a panel exports its classes, and takes no outputs")
     if network.trim or network.mining.rounds or network.exhaustive or network.flags:
         raise ValueError(f"{name!r}: trimming and mining need the recipe's positive labels")
     if untaught := [it for it in network.classes[1:] if [it] not in network.targets.values()]:

@@ -1,38 +1,19 @@
 """Reads a folder of microscope fields and their masks, split by patient."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from ..annotations.regions import Box, Region, outline
+from ..annotations.regions import Region, outline
 from ..errors import Refusal
 from ..labels import OTHER, UNLABELLED
 from ..recipe import Fields, Recipe, Split, Splits
-from .sample import Bytes, Sample, cut
+from .sample import Bytes, FieldPicture, Sample
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff"}
-
-
-@dataclass(frozen=True)
-class FieldPicture:
-    """An image in memory."""
-
-    rgb: Bytes
-    to_base: tuple[float, float] = (1, 1)
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.rgb.shape[1], self.rgb.shape[0]
-
-    def read(self, box: Box) -> Bytes:
-        return cut(self.rgb, box, 255)
-
-    def tissue(self) -> list[Box]:
-        return [Box(0, 0, *self.size)]
 
 
 def load(root: Path, recipe: Recipe, splits: Collection[Split]) -> Iterator[Sample]:

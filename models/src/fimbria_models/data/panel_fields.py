@@ -13,8 +13,7 @@ from ..errors import Refusal
 from ..labels import OTHER, fold
 from ..recipe import Network, PanelFields, Recipe, Split
 from . import fields, panels, slide_list
-from .fields import FieldPicture
-from .sample import Bytes, Sample
+from .sample import Bytes, FieldPicture, Sample
 from .slide_list import Row
 
 

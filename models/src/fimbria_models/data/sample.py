@@ -8,10 +8,12 @@ from typing import Protocol
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from shapely.geometry.base import BaseGeometry
 
 from ..annotations.regions import Box, Region, rasterise, rasterise_exactly
 from ..labels import CONTROL, OTHER, OUTSIDE, UNLABELLED, Vocabulary
 from ..recipe import Split
+from .colours import Colours
 
 Bytes = NDArray[np.uint8]
 
@@ -32,6 +34,40 @@ class Picture(Protocol):
 
     def tissue(self) -> list[Box]:
         """Boxes that cover the tissue and do not overlap."""
+
+    @property
+    def tissue_shape(self) -> BaseGeometry:
+        """The tissue, more closely than those boxes."""
+
+    @property
+    def colours(self) -> Colours | None:
+        """Those of its tissue, if any is stained."""
+
+
+@dataclass(frozen=True)
+class FieldPicture:
+    """An image in memory."""
+
+    rgb: Bytes
+    to_base: tuple[float, float] = (1, 1)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.rgb.shape[1], self.rgb.shape[0]
+
+    def read(self, box: Box) -> Bytes:
+        return cut(self.rgb, box, 255)
+
+    def tissue(self) -> list[Box]:
+        return [Box(0, 0, *self.size)]
+
+    @property
+    def tissue_shape(self) -> BaseGeometry:
+        return Box(0, 0, *self.size).shape()
+
+    @cached_property
+    def colours(self) -> Colours | None:
+        return Colours.of(self.rgb[::2, ::2])
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +120,11 @@ class Sample:
     outlines: tuple[Region, ...] = ()
     groupings: dict[str, str] = field(default_factory=dict)
     panel: Panel | None = None
+
+    @property
+    def is_slide(self) -> bool:
+        """A whole slide, and not a field."""
+        return not isinstance(self.picture, FieldPicture)
 
     @property
     def annotations(self) -> tuple[Region, ...]:

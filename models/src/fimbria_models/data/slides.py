@@ -6,13 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
+from shapely.geometry.base import BaseGeometry
 
 from ..annotations.regions import Box
 from ..program import Program
+from .colours import Colours
 from .sample import Bytes
 
 # Tissue comes in small blocks. Joined within squares of this side, they make windows worth running.
 _SQUARE_PX = 1024
+_BLOCKS_FOR_COLOURS = 100
 
 
 @dataclass(frozen=True)
@@ -44,13 +48,25 @@ class SlidePicture:
         return self._tissue
 
     @cached_property
+    def tissue_shape(self) -> BaseGeometry:
+        return shapely.union_all([block.shape() for block in self._blocks])
+
+    @cached_property
+    def colours(self) -> Colours | None:
+        step = max(1, len(self._blocks) // _BLOCKS_FOR_COLOURS)
+        pixels = [self.read(block)[::2, ::2].reshape(-1, 3) for block in self._blocks[::step]]
+        return Colours.of(np.concatenate(pixels)) if pixels else None
+
+    @cached_property
+    def _blocks(self) -> list[Box]:
+        answer, _ = self.program.ask(self.path, self.spacing_um, "tissue")
+        return [Box(*block) for block in answer["tissue"]]
+
+    @cached_property
     def _tissue(self) -> list[Box]:
         squares: dict[tuple[int, int], list[Box]] = {}
-        for x, y, width, height in self.program.ask(self.path, self.spacing_um, "tissue")[0][
-            "tissue"
-        ]:
-            square = y // _SQUARE_PX, x // _SQUARE_PX
-            squares.setdefault(square, []).append(Box(x, y, width, height))
+        for block in self._blocks:
+            squares.setdefault((block.y // _SQUARE_PX, block.x // _SQUARE_PX), []).append(block)
         return [_around(blocks) for _, blocks in sorted(squares.items())]
 
 

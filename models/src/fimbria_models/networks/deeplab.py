@@ -26,6 +26,6 @@ class DeepLab(Segmenter):
             classes=len(network.classes),
         )
 
-    def forward(self, rgb: Tensor) -> Tensor:
-        logits: Tensor = self.net(self.scaled(rgb))
+    def decode(self, features: list[Tensor]) -> Tensor:
+        logits: Tensor = self.net.segmentation_head(self.net.decoder(features))
         return logits

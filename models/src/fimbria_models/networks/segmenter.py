@@ -1,5 +1,7 @@
 """What the architectures that are trained here have in common."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -11,15 +13,24 @@ class Segmenter(nn.Module):
 
     mean: Tensor
     std: Tensor
+    net: Any
 
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(1, 3, 1, 1))
         self.register_buffer("std", torch.tensor([0.229, 0.224, 0.225]).view(1, 3, 1, 1))
 
-    def scaled(self, rgb: Tensor) -> Tensor:
-        """As ImageNet's weights expect it."""
-        return (rgb - self.mean) / self.std
+    def forward(self, rgb: Tensor) -> Tensor:
+        return self.decode(self.encode(rgb))
+
+    def encode(self, rgb: Tensor) -> list[Tensor]:
+        """The encoder's maps of features, from the finest to the coarsest."""
+        features: list[Tensor] = self.net.encoder((rgb - self.mean) / self.std)
+        return features
+
+    def decode(self, features: list[Tensor]) -> Tensor:
+        """The logits, at the input's size."""
+        raise NotImplementedError
 
     def inherit(self, parent: dict[str, Tensor]) -> None:
         """Takes another network's weights. The head stays fresh where the classes differ."""

@@ -1,7 +1,6 @@
 """Cuts a patch from a sample and varies it, with torchvision's transforms.
 
-All randomness comes from PyTorch's global generator, as in torchvision. The transforms work on
-Pillow's images, which is several times faster than on tensors.
+The transforms work on Pillow's images, which is several times faster than on tensors.
 """
 
 import io
@@ -18,6 +17,8 @@ from ..annotations.regions import Box
 from ..data.sample import Bytes, Sample
 from ..labels import OUTSIDE
 from ..recipe import Augmentation
+from .chance import chance, factor, uniform
+from .stain import Stainer
 
 Pair = tuple[Image.Image, Image.Image]
 # The elastic deformation is smooth between random shifts this far apart.
@@ -25,12 +26,14 @@ _ELASTIC_CELL_PX = 64
 
 
 def patch(
-    sample: Sample, centre: tuple[float, float], side: int, settings: Augmentation
+    sample: Sample, centre: tuple[float, float], side: int, settings: Augmentation, stainer: Stainer
 ) -> tuple[Tensor, Tensor]:
     """3×side×side RGB bytes from about `centre`, and side×side label codes."""
     if chance(settings.empty):
         return tf.pil_to_tensor(_glass(side, settings)), torch.full((side, side), OUTSIDE).byte()
     image, labels = _move(sample, centre, side, settings)
+    if settings.stain and chance(settings.stain):
+        image = stainer.restain(image, sample)
     image = _recolour(image, settings)
     outside = np.array(labels) == OUTSIDE
     if outside.any():
@@ -69,7 +72,7 @@ def _move(sample: Sample, centre: tuple[float, float], side: int, settings: Augm
     reach = side + (2 * math.ceil(settings.elastic_px) + 4 if elastic else 0)
     turned = reach * math.sqrt(1 + abs(math.sin(math.radians(2 * angle))))
     outer = 2 * math.ceil(turned * (1 + abs(math.tan(math.radians(shear)))) / 2)
-    pair = _read(sample, centre, round(outer / _factor(settings.scale)), settings)
+    pair = _read(sample, centre, round(outer / factor(settings.scale)), settings)
     shift = _displacement(reach, settings.elastic_px) if elastic else None
     flip, turns = chance(settings.flip), int(torch.randint(4, ())) if settings.rotate else 0
 
@@ -120,7 +123,7 @@ def _displacement(side: int, most_px: float) -> Tensor:
 
 def _recolour(image: Image.Image, settings: Augmentation) -> Image.Image:
     # A gamma scales optical density, as more or less stain does, and leaves white alone.
-    image = tf.adjust_gamma(image, _factor(settings.gamma))
+    image = tf.adjust_gamma(image, factor(settings.gamma))
     if chance(settings.scanner_colour):
         image = _scanner_colour(image)
     jitter = v2.ColorJitter(
@@ -136,7 +139,7 @@ def _scanner_colour(image: Image.Image) -> Image.Image:
     matrix = torch.eye(3) + crosstalk - torch.diag(crosstalk.sum(1))
     image = image.convert("RGB", tuple(torch.nn.functional.pad(matrix, (0, 1)).flatten().tolist()))
     ramp = np.linspace(0, 1, 256)
-    curves = [255 * uniform(0.93, 1.03) * ramp ** _factor((0.85, 1.18)) for _ in range(3)]
+    curves = [255 * uniform(0.93, 1.03) * ramp ** factor((0.85, 1.18)) for _ in range(3)]
     return image.point(np.concatenate(curves).round().clip(0, 255).astype(int).tolist())
 
 
@@ -156,15 +159,3 @@ def _glass(side: int, settings: Augmentation) -> Image.Image:
     tint = uniform(220, 252) + 3 * torch.randn(3)
     glass = tint + uniform(0, 2.5) * torch.randn(side, side, 1)
     return Image.fromarray(glass.clamp(0, 255).byte().numpy())
-
-
-def uniform(low: float, high: float) -> float:
-    return low + (high - low) * float(torch.rand(()))
-
-
-def chance(probability: float) -> bool:
-    return float(torch.rand(())) < probability
-
-
-def _factor(bounds: tuple[float, float]) -> float:
-    return math.exp(uniform(math.log(bounds[0]), math.log(bounds[1])))

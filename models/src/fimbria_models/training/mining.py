@@ -76,7 +76,7 @@ class Miner:
         # A slide is flagged by pixels that are far from the likeliest class.
         for name, above in network.flags.items():
             index = network.classes.index(name)
-            found[probabilities[network.channels()[index]].sum(0) > above] = index
+            found[probabilities[network.terms(name)].sum(0) > above] = index
         wrong = ~self._tolerated[labels, found]
         present = set(np.unique(labels[wrong]).tolist())
         for label, code in self._codes.items():

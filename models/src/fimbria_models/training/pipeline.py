@@ -16,8 +16,8 @@ from ..files import replacing
 from ..labels import OTHER
 from ..networks.building import build
 from ..networks.segmenter import Segmenter
-from ..recipe import Network, Recipe
-from . import corrections, mining, run, trimming
+from ..recipe import NO_AUGMENTATION, Network, Recipe
+from . import corrections, folds, mining, run, trimming
 from .run import Round
 from .sampler import Sampler, seed
 from .session import Machine, Session
@@ -28,18 +28,36 @@ class Pipeline:
 
     def __init__(self, recipe: Recipe, folder: Path, machine: Machine) -> None:
         self._recipe, self._folder, self._machine = recipe, folder, machine
+        self._folds = folds.of_run(recipe, folder)
 
     def run(self, samples: Sequence[Sample], *, review: bool = False) -> Path | None:
         """With `review` it stops after each mining, and returns the folder of those regions."""
-        for control in tqdm([it for it in samples if it.control], "Finding tissue", disable=None):
-            control.picture.tissue()
-        # What the last network lacks should not show only once the first is trained.
+        for slide in tqdm([it for it in samples if it.is_slide], "Finding tissue", disable=None):
+            slide.picture.tissue()
+        dealt = folds.deal(self._recipe, len(self._folds), samples) if self._folds else []
+        # What the last network or fold lacks should not show only once the first is trained.
+        self._check(samples)
+        for fold, own in zip(self._folds, dealt, strict=True):
+            try:
+                self._check(own)
+            except Refusal as refusal:
+                raise Refusal(f"without the patients of fold {fold.number}, {refusal}") from refusal
+        run.claim(self._folder, self._recipe, samples)
+        for fold, own in zip(self._folds, dealt, strict=True):
+            print(f"Fold {fold.number} of {len(dealt)}", flush=True)
+            run.claim(fold.folder, fold.recipe, own)
+            Pipeline(fold.recipe, fold.folder, self._machine)._train_all(own, review=False)
+        if dealt:
+            print("All patients", flush=True)
+        return self._train_all(samples, review)
+
+    def _check(self, samples: Sequence[Sample]) -> None:
         for network in self._recipe.networks:
             _check_classes(network, cohort.of_split(samples, "train", network))
             for split in ("train", "val"):
-                own = cohort.of_split(samples, split, network)
-                Sampler(own, network, self._recipe.augmentation)
-        run.claim(self._folder, self._recipe, samples)
+                Sampler(cohort.of_split(samples, split, network), network, NO_AUGMENTATION)
+
+    def _train_all(self, samples: Sequence[Sample], review: bool) -> Path | None:
         for network in self._recipe.networks:
             if waiting := self._train(network, samples, review):
                 return waiting
@@ -72,10 +90,19 @@ class Pipeline:
 
     def _start(self, network: Network) -> Segmenter:
         torch.manual_seed(seed(f"{self._recipe.seed} {network.name}"))
+        if self._recipe.folds and self._recipe.folds.merge:
+            return self._mean_of_folds(network)
         model = build(network, imagenet=network.start_from == "imagenet")
         if network.start_from not in ("imagenet", "random"):
             parent = run.best(self._folder, self._recipe.network(network.start_from))
             model.inherit(parent.weights())
+        return model
+
+    def _mean_of_folds(self, network: Network) -> Segmenter:
+        """Networks that were tuned from the same weights stay alike enough to be averaged."""
+        each = [run.best(fold.folder, network).weights() for fold in self._folds]
+        model = build(network)
+        model.load_state_dict({name: sum(it[name] for it in each) / len(each) for name in each[0]})
         return model
 
     def _trim(self, network: Network, samples: Sequence[Sample]) -> Sequence[Sample]:

@@ -79,7 +79,7 @@ def claim(run: Path, recipe: Recipe, samples: Sequence[Sample]) -> None:
     trained = {sample.patient for sample in samples if sample.split == "train"}
     validated = {sample.patient for sample in samples if sample.split == "val"}
     data = _training_data(recipe, samples)
-    if any(run.glob("*/round-*/*.pt")) and (run / _FILE).exists():
+    if any(run.glob("**/round-*/*.pt")) and (run / _FILE).exists():
         trained |= check(run, recipe, samples)
         earlier = json.loads((run / _FILE).read_bytes())
         data = earlier.get("data", data)

@@ -11,12 +11,16 @@ from tqdm import tqdm
 from ..data.sample import Sample
 from ..errors import Refusal
 from ..files import replacing
-from ..recipe import Augmentation, Recipe
+from ..recipe import NO_AUGMENTATION, Recipe
 from . import curves, schedule
+from .hard_places import HardPlaces
 from .run import Round
 from .sampler import Batch, Draw, Sampler, seed
 from .schedule import Epoch
 from .targets import Targets, dice
+
+# What the worst pixels of the benign patches count, beside the loss on all pixels.
+_WORST_WEIGHT = 0.25
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,9 @@ class Session:
         self._optimiser = torch.optim.AdamW(
             model.parameters(), weight_decay=self._plan.weight_decay, fused=True
         )
+        self._hard = HardPlaces()
+        pixel_um2 = recipe.spacing_of(round_.network) ** 2
+        self._worst_px = max(1, round(round_.network.mining.min_area_um2 / pixel_um2))
         self._history: list[Epoch] = []
         self._kept: dict[str, Tensor] = {}
         self._checkpoint = round_.folder / "checkpoint.pt"
@@ -55,7 +62,7 @@ class Session:
         sampler = Sampler(training, network, plan.augmentation or self._recipe.augmentation)
         fixed = self._fixed_batches(validation)
         if network.loss != "foreground" and not network.class_weights:
-            self._targets.balance([labels for _, labels in self._fixed_batches(training)])
+            self._targets.balance([it.labels for it in self._fixed_batches(training)])
         if self._checkpoint.is_file():
             self._resume()
         while not schedule.finished(plan, self._history):
@@ -81,9 +88,9 @@ class Session:
             Draw(f"{self._recipe.seed} validation {first}", plan.batch, plan.patch)
             for first in range(0, plan.validation_patches, plan.batch)
         ]
-        loaded = self._load(Sampler(samples, self._round.network, Augmentation()), draws)
+        loaded = self._load(Sampler(samples, self._round.network, NO_AUGMENTATION), draws)
         # A worker's batch lies in shared memory, of which a container has little.
-        return [(images.clone(), labels.clone()) for images, labels in loaded]
+        return [Batch(it.images.clone(), it.labels.clone(), {}) for it in loaded]
 
     def _load(self, sampler: Sampler, draws: list[Draw]) -> Iterable[Batch]:
         return DataLoader(sampler, None, sampler=draws, num_workers=self._machine.workers)
@@ -99,26 +106,39 @@ class Session:
         torch.manual_seed(seed(name))
         draws = [Draw(f"{name} {i}", *schedule.sizes(plan)[index]) for i in range(plan.iterations)]
         total = 0.0
+        sampler.favour(self._hard.losses)
         batches = tqdm(self._load(sampler, draws), title, leave=False, disable=None)
-        for iteration, (images, labels) in enumerate(batches):
+        for iteration, batch in enumerate(batches):
             rate = schedule.rate(plan, self._history, iteration)
             for group in self._optimiser.param_groups:
                 group["lr"] = rate
-            logits = model(self._machine.rgb(images))
-            loss = self._targets.loss(logits, labels.to(logits.device))
+            loss = self._loss(batch)
             self._optimiser.zero_grad()
             torch.autograd.backward(loss)
             if not nn.utils.clip_grad_norm_(model.parameters(), 2.0).isfinite():
                 raise Refusal(f"{title}: training diverged at a learning rate of {rate:g}")
             self._optimiser.step()
             total += loss.item()
+        self._hard.end_epoch()
         return rate, total / plan.iterations
+
+    def _loss(self, batch: Batch) -> Tensor:
+        """It also notes how badly each benign patch did."""
+        logits = self._model(self._machine.rgb(batch.images))
+        labels = batch.labels.to(logits.device)
+        loss = self._targets.loss(logits, labels)
+        if not (benign := list(batch.benign)):
+            return loss
+        errors = self._targets.worst_errors(logits[benign], labels[benign], self._worst_px)
+        for place, error in zip(batch.benign.values(), errors.tolist(), strict=True):
+            self._hard.note(place, error)
+        return loss + _WORST_WEIGHT * errors.mean()
 
     @torch.no_grad()
     def _validate(self, batches: list[Batch]) -> tuple[float, dict[str, float]]:
         self._model.eval()
         losses, tallies = [], []
-        for images, labels in batches:
+        for images, labels, _ in batches:
             logits = self._model(self._machine.rgb(images))
             losses.append(self._targets.loss(logits, labels.to(logits.device)).item())
             tallies.append(self._targets.tally(logits, labels.to(logits.device)))
@@ -133,6 +153,7 @@ class Session:
             "weights": weights,
             "kept": self._kept,
             "optimiser": self._optimiser.state_dict(),
+            "hard": self._hard.saved(),
             "history": [asdict(epoch) for epoch in self._history],
         }
         self._round.record(self._history)
@@ -145,4 +166,5 @@ class Session:
         self._model.load_state_dict(state["weights"])
         self._optimiser.load_state_dict(state["optimiser"])
         self._kept = state["kept"]
+        self._hard = HardPlaces(state.get("hard"))
         self._history = [Epoch(**epoch) for epoch in state["history"]]

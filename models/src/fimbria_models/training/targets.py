@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..labels import OUTSIDE, Vocabulary
+from ..labels import OUTSIDE, Vocabulary, is_benign
 from ..recipe import Network
 
 _MOST_WEIGHT = 30
@@ -27,8 +27,10 @@ class Targets:
             self.allowed[code] = torch.tensor([name in network.allows(label) for name in classes])
         #: As `allowed`, but classes that are exported as one sum stand in for each other.
         self.tolerated = self.allowed.clone()
-        for terms in network.channels():
+        for terms in map(network.terms, classes):
             self.tolerated[:, terms] |= self.allowed[:, terms].any(1, keepdim=True)
+        self._benign = torch.zeros(256, dtype=torch.bool)
+        self._benign[[code for label, code in self._codes.items() if is_benign(label)]] = True
         self._loss = network.loss
         #: What a pixel of each class counts in a weighted loss.
         self.weights = torch.tensor([network.class_weights.get(name, 1.0) for name in classes])
@@ -48,6 +50,17 @@ class Targets:
         if self._loss == "foreground":
             return self._foreground_loss(logits, labels)
         return self._weighted_loss(logits, labels)
+
+    def worst_errors(self, logits: Tensor, labels: Tensor, pixels: int) -> Tensor:
+        """For each patch, the mean cross-entropy of its worst so many pixels of benign tissue.
+
+        One small false object flags a slide, and the mean over a patch hardly notices it.
+        """
+        codes = labels.long()
+        likelihood = (logits.contiguous().softmax(1) * _lookup(self.allowed, codes)).sum(1)
+        errors = (-(likelihood + 1e-30).log() * self._benign.to(codes.device)[codes]).flatten(1)
+        worst: Tensor = errors.topk(min(pixels, errors.shape[1]), sorted=False).values.mean(1)
+        return worst
 
     def _weighted_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Weighted cross-entropy and, if asked, the mean soft Dice loss of the classes shown."""
