@@ -39,6 +39,8 @@ const COARSE_BINS: usize = 4;
 const MIN_COARSE_DETAIL: f64 = 14.0 * GREY_LEVEL as f64;
 /// Noise of any strength has as much fine detail as coarse. Tissue has this much more coarse.
 const MIN_STRUCTURE: f64 = 4.0 * GREY_LEVEL as f64;
+/// A sheet of small cells looks like noise too, but no camera's is this strong.
+const MAX_NOISE_DETAIL: f64 = 16.0 * GREY_LEVEL as f64;
 
 /// Optical density, in 1,024ths.
 static DENSITY: LazyLock<[i32; 256]> = LazyLock::new(|| {
@@ -54,6 +56,9 @@ pub struct Reading {
     /// Fine detail over coarse detail, so that the strength of the stain cancels. It is 0 where
     /// nothing but noise is left.
     pub sharpness: f32,
+    /// The optical density in red, which haematoxylin absorbs and eosin does not, that the darkest
+    /// tenth of the stained cells reach.
+    pub haematoxylin: f32,
 }
 
 impl Reading {
@@ -66,18 +71,21 @@ impl Reading {
         if count < MIN_STAINED_CELLS {
             return None;
         }
+        let stained_share = count as f64 / ((width / CELL_PX) * (height / CELL_PX)) as f64;
         let sharpness = if !cells.is_featureless() {
-            sharpness(pixels, width, height)
-        } else if 2 * count >= (width / CELL_PX) * (height / CELL_PX) {
+            sharpness(pixels, width, height, stained_share)
+        } else if stained_share >= 0.5 {
             // It may be fluid, but nothing tells that from tissue that is far out of focus.
             0.0
         } else {
             return None;
         };
+        let red = *cells.reds.select_nth_unstable(count / 10).1;
         Some(Self {
             stained_cells: count as u16,
             lead: f32::from(*cells.leads.select_nth_unstable(count * 9 / 10).1) / 1000.0,
             sharpness,
+            haematoxylin: DENSITY[usize::from(red)] as f32 / 1024.0,
         })
     }
 }
@@ -85,6 +93,7 @@ impl Reading {
 struct StainedCells {
     /// In thousandths: how much more the channel is absorbed than either other, over all three.
     leads: Vec<i16>,
+    reds: Vec<u8>,
     /// Red + 2 × green + blue, or 0 for a cell that is not stained.
     brightness: [[i16; CELLS]; CELLS],
 }
@@ -93,6 +102,7 @@ impl StainedCells {
     fn of(pixels: &[Rgb], width: usize, height: usize, channel: Channel) -> Self {
         let density = &*DENSITY;
         let (mut leads, mut brightness) = (Vec::with_capacity(CELLS * CELLS), [[0; CELLS]; CELLS]);
+        let mut reds = Vec::with_capacity(CELLS * CELLS);
         let bands = pixels.chunks_exact(CELL_PX * SIDE).take(height / CELL_PX);
         for (rows, line) in bands.zip(&mut brightness) {
             let columns = column_sums(rows);
@@ -104,6 +114,7 @@ impl StainedCells {
                 if darkest >= STAINED_BELOW || lightest - darkest < STAINED_CHROMA {
                     continue;
                 }
+                reds.push(red);
                 *brightness = i16::from(red) + 2 * i16::from(green) + i16::from(blue);
                 let [red, green, blue] = [red, green, blue].map(|it| density[usize::from(it)]);
                 let lead = match channel {
@@ -114,7 +125,7 @@ impl StainedCells {
                 leads.push((1000 * lead / (red + green + blue)) as i16);
             }
         }
-        Self { leads, brightness }
+        Self { leads, reds, brightness }
     }
 
     /// By a vote among the stained cells alone, so that an edge against glass is no feature.
@@ -132,11 +143,15 @@ impl StainedCells {
     }
 }
 
-fn sharpness(pixels: &[Rgb], width: usize, height: usize) -> f32 {
+fn sharpness(pixels: &[Rgb], width: usize, height: usize, stained_share: f64) -> f32 {
     let bins = brightness(pixels);
     let [fine, coarse] =
         [FINE_BINS, COARSE_BINS].map(|it| detail(&bins, width / 2, height / 2, it));
-    if coarse - fine < MIN_STRUCTURE { 0.0 } else { (fine / coarse.max(MIN_COARSE_DETAIL)) as f32 }
+    // Glass has no detail, so a region at the tissue's edge needs less.
+    if coarse - fine < MIN_STRUCTURE * stained_share && fine < MAX_NOISE_DETAIL {
+        return 0.0;
+    }
+    (fine / coarse.max(MIN_COARSE_DETAIL * stained_share)) as f32
 }
 
 /// Red + 2 × green + blue of each bin: near to JPEG's luma, which it does not subsample.

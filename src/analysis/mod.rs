@@ -6,6 +6,7 @@ mod components;
 mod enclosure;
 mod gauge;
 mod limits;
+mod novelty;
 mod objects;
 mod outline;
 mod overview;
@@ -167,7 +168,7 @@ pub fn analyse(
         }
     }
     analysis.statistics = statistics::of(&analysis, manifest, &planes)?;
-    limits::apply(sources, manifest, resources.scratch, &mut analysis)?;
+    limits::apply(sources, manifest, &planes, resources.scratch, &mut analysis)?;
     analysis.close_ups = close_up::of_best(&analysis.objects, sources, manifest);
     analysis.timings.objects_s = started.elapsed().as_secs_f64();
     Ok(analysis)

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use multiversion::multiversion;
 
+use super::novelty::NoveltyPlane;
 use super::peaks::PeakPlane;
 use super::runs::RunLayer;
 use crate::bundle::{FindingKind, Manifest, Stage};
@@ -33,6 +34,7 @@ pub struct Planes {
     gates: HashMap<String, GatePlane>,
     findings: HashMap<String, FindingPlane>,
     pub peaks: Option<PeakPlane>,
+    pub novelty: Option<NoveltyPlane>,
     /// The network's channels that these need, in ascending order.
     channels: Vec<usize>,
 }
@@ -86,6 +88,8 @@ impl Planes {
         }
         let points = manifest.findings_of(FindingKind::Points).filter(|it| it.stage == stage.name);
         planes.peaks = PeakPlane::new(stage, points, grid, scratch)?;
+        planes.novelty = stage.novelty_channel().map(NoveltyPlane::new);
+        planes.channels.extend(stage.novelty_channel());
         planes.channels.sort_unstable();
         planes.channels.dedup();
         Ok(planes)
@@ -109,6 +113,9 @@ impl Planes {
             let own: Vec<_> = peaks.rules.iter().map(|rule| plane(rule.channel)).collect();
             peaks.put(block, &own, open)?;
         }
+        self.novelty.iter().for_each(|novelty| novelty.put(block, plane(novelty.channel), open));
+        let is_class =
+            |channel: usize| self.novelty.as_ref().is_none_or(|it| it.channel != channel);
         for finding in self.findings.values() {
             match finding {
                 FindingPlane::Objects { channel, above, layer } => {
@@ -116,7 +123,8 @@ impl Planes {
                 }
                 FindingPlane::Area { channel, pixels, layer } => {
                     let mut likeliest = open.to_vec();
-                    for (rival, rivals) in planes().filter(|(rival, _)| rival != channel) {
+                    for (rival, rivals) in planes().filter(|(it, _)| it != channel && is_class(*it))
+                    {
                         // A tie goes to the class that the bundle lists first.
                         keep_winners(&mut likeliest, plane(*channel), rivals, *channel < rival);
                     }

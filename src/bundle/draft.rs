@@ -5,7 +5,7 @@ use std::path::Path;
 
 use toml_edit::{DocumentMut, InlineTable, Item, Table, Value};
 
-use super::{AnswerPin, KnownAnswer, Limits, MANIFEST_FILE, Problem, parse};
+use super::{AnswerPin, KnownAnswer, Limits, MANIFEST_FILE, NoveltyLimit, Problem, parse};
 use crate::dicom::Sha256;
 use crate::disk;
 
@@ -58,6 +58,11 @@ impl Draft {
             let finding = least.finding.as_str();
             let pairs = [("finding", finding.into()), ("area_um2", least.area_um2.into())];
             set(table, "min_area", inline(pairs));
+        }
+        if let Some(NoveltyLimit { max, allowed_mm2, allowed_share }) = limits.novelty {
+            let pairs =
+                [("max", max), ("allowed_mm2", allowed_mm2), ("allowed_share", allowed_share)];
+            set(table, "novelty", inline(pairs.map(|(key, value)| (key, value.into()))));
         }
     }
 

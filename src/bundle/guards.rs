@@ -29,6 +29,17 @@ pub struct Limits {
     /// Of the judged area, for a slide that is smaller than `max_outside_mm2`.
     pub max_outside_share: f64,
     pub min_area: Option<AreaLimit>,
+    pub novelty: Option<NoveltyLimit>,
+}
+
+/// Only so much of a slide may be more novel than `max`. Every slide has something odd.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NoveltyLimit {
+    pub max: f64,
+    pub allowed_mm2: f64,
+    /// Of the judged area, which decides on a small slide.
+    pub allowed_share: f64,
 }
 
 /// The stain absorbs `channel` more than either other, by this share of the optical density.
@@ -69,13 +80,26 @@ impl Default for Limits {
             max_outside_mm2: 0.25,
             max_outside_share: 0.2,
             min_area: None,
+            novelty: None,
         }
+    }
+}
+
+impl Default for NoveltyLimit {
+    fn default() -> Self {
+        Self { max: 1.0, allowed_mm2: 5.0, allowed_share: 0.25 }
+    }
+}
+
+impl NoveltyLimit {
+    pub fn allowed_mm2(&self, judged_mm2: f64) -> f64 {
+        self.allowed_mm2.min(self.allowed_share * judged_mm2)
     }
 }
 
 impl Limits {
     pub fn judges_regions(&self) -> bool {
-        self.color.is_some() || self.min_sharpness.is_some()
+        self.color.is_some() || self.min_sharpness.is_some() || self.novelty.is_some()
     }
 }
 

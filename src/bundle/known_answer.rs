@@ -60,7 +60,7 @@ impl KnownAnswer {
             if !(1..=Tile::SIDE / CELLS).contains(&answer.cell_px) {
                 return Err(format!("stage {name:?} has cells of {} pixels", answer.cell_px));
             }
-            for class in &stage.classes {
+            for class in stage.channel_names() {
                 let cells = answer.thousandths.get(class).into_iter().flatten();
                 let mut pairs = cells.zip(corners(stage, answer.cell_px));
                 if !pairs.any(|(known, kept)| known.is_some() && kept.is_some()) {
@@ -82,7 +82,7 @@ impl StageAnswer {
         let cell_px = (stage.core_px() / CELLS).clamp(1, Tile::SIDE / CELLS);
         let rounded = |mean: Option<f64>| mean.map(|mean| (mean * THOUSAND).round() as u16);
         let thousandths = cell_means(stage, cell_px, probabilities)
-            .map(|(class, means)| (class.clone(), means.into_iter().map(rounded).collect()));
+            .map(|(class, means)| (class.into(), means.into_iter().map(rounded).collect()));
         Self { cell_px, thousandths: thousandths.collect(), tile }
     }
 
@@ -96,7 +96,7 @@ impl StageAnswer {
             let errors = known
                 .zip(found)
                 .filter_map(|(known, found)| Some(f64::from((*known)?) / THOUSAND - found?));
-            Difference { class: class.clone(), root_mean_square: root_mean_square(errors) }
+            Difference { class: class.into(), root_mean_square: root_mean_square(errors) }
         });
         each.max_by(|a, b| a.root_mean_square.total_cmp(&b.root_mean_square)).unwrap_or_default()
     }
@@ -131,7 +131,7 @@ fn cell_means<'a>(
     stage: &'a Stage,
     cell_px: u32,
     probabilities: &'a [f32],
-) -> impl Iterator<Item = (&'a String, Vec<Option<f64>>)> {
+) -> impl Iterator<Item = (&'a str, Vec<Option<f64>>)> {
     let (core, side) = (stage.core_px() as usize, cell_px as usize);
     let planes = probabilities.chunks_exact(core * core).map(move |plane| {
         let mean = |(x, y): (usize, usize)| {
@@ -141,7 +141,7 @@ fn cell_means<'a>(
         };
         corners(stage, cell_px).map(|corner| corner.map(mean)).collect()
     });
-    stage.classes.iter().zip(planes)
+    stage.channel_names().zip(planes)
 }
 
 impl Tile {

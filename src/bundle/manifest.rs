@@ -43,6 +43,9 @@ pub struct Stage {
     #[serde(default)]
     pub overlap: f64,
     pub classes: Vec<String>,
+    /// After its classes, the network returns how unlike its training tissue each pixel is.
+    #[serde(default)]
+    pub novelty: bool,
     pub within: Option<Gate>,
     /// The network gets `(rgb - mean) / std`, with `rgb` in 0..1.
     pub mean: Option<[f32; 3]>,
@@ -213,6 +216,19 @@ impl Stage {
     pub fn reach_px(&self, distance_um: f64) -> u32 {
         // 0.3 / 0.1 is just under 3.
         ((distance_um / self.spacing_um + 1e-6) as u32).max(1)
+    }
+
+    /// The name of each channel that the network returns.
+    pub fn channel_names(&self) -> impl Iterator<Item = &str> {
+        self.classes.iter().map(String::as_str).chain(self.novelty.then_some("novelty"))
+    }
+
+    pub fn channel_count(&self) -> usize {
+        self.channel_names().count()
+    }
+
+    pub fn novelty_channel(&self) -> Option<usize> {
+        self.novelty.then_some(self.classes.len())
     }
 
     pub fn channel(&self, class: &str) -> Option<usize> {

@@ -17,7 +17,7 @@ use std::{fmt, fs, io};
 use serde::{Deserialize, Serialize};
 
 pub use draft::{Draft, inline};
-pub use guards::{AnswerPin, AreaLimit, Channel, ColorLimit, Limits};
+pub use guards::{AnswerPin, AreaLimit, Channel, ColorLimit, Limits, NoveltyLimit};
 pub use known_answer::{Difference, KnownAnswer, StageAnswer, Tile};
 pub use manifest::{
     Activation, AlsoRule, Color, Finding, FindingKind, Gate, Manifest, Stage, VerdictRule,

@@ -31,12 +31,16 @@ pub fn check(manifest: &Manifest) -> Checked {
     check_text("version", &manifest.version, 64)?;
     require!(!manifest.intended_use.trim().is_empty(), "intended_use is empty");
     require!(!manifest.findings.is_empty(), "there is no [[finding]]");
-    check_distinct("stage", manifest.stages.iter().map(|stage| &stage.name))?;
-    check_distinct("finding", manifest.findings.iter().map(|finding| &finding.name))?;
+    check_distinct("stage", manifest.stages.iter().map(|stage| stage.name.as_str()))?;
+    check_distinct("finding", manifest.findings.iter().map(|finding| finding.name.as_str()))?;
     for (index, stage) in manifest.stages.iter().enumerate() {
         check_stage(stage, &manifest.stages[..index])
             .map_err(|problem| format!("stage {:?}: {problem}", stage.name))?;
     }
+    require!(
+        manifest.stages.iter().filter(|stage| stage.novelty).count() <= 1,
+        "more than one stage has novelty = true"
+    );
     for finding in &manifest.findings {
         check_finding(finding, &manifest.stages)
             .map_err(|problem| format!("finding {:?}: {problem}", finding.name))?;
@@ -92,12 +96,19 @@ fn check_limits(limits: &Limits, manifest: &Manifest) -> Checked {
         ("max_outside_mm2", Some(limits.max_outside_mm2), 0.0..=1e4),
         ("max_outside_share", Some(limits.max_outside_share), 0.0..=1.0),
         ("min_area.area_um2", least.map(|least| least.area_um2), 0.0..=1e10),
+        ("novelty.max", limits.novelty.map(|it| it.max), 0.0..=1.0),
+        ("novelty.allowed_mm2", limits.novelty.map(|it| it.allowed_mm2), 0.0..=1e4),
+        ("novelty.allowed_share", limits.novelty.map(|it| it.allowed_share), 0.0..=1.0),
     ];
     for (key, value, range) in values {
         let Some(value) = value else { continue };
         let (low, high) = (range.start(), range.end());
         require!(range.contains(&value), "{key} is {value}, outside {low} to {high}");
     }
+    require!(
+        limits.novelty.is_none() || manifest.stages.iter().any(|stage| stage.novelty),
+        "novelty needs a stage with novelty = true"
+    );
     if let Some(name) = &limits.stage {
         require!(manifest.stage(name).is_some(), "there is no stage {name:?}");
     }
@@ -144,7 +155,11 @@ fn check_stage(stage: &Stage, earlier: &[Stage]) -> Checked {
         (1..=MAX_CLASSES).contains(&classes),
         "{classes} classes; 1 to {MAX_CLASSES} are allowed"
     );
-    check_distinct("class", stage.classes.iter())?;
+    check_distinct("class", stage.channel_names())?;
+    require!(
+        !stage.novelty || stage.activation.is_none(),
+        "a network that returns novelty must return probabilities, with no activation"
+    );
     require!(stage.mean.iter().flatten().all(|mean| mean.is_finite()), "mean is not finite");
     require!(
         stage.std.iter().flatten().all(|std| std.is_finite() && *std > 0.0),
@@ -262,7 +277,7 @@ fn check_text(key: &str, text: &str, max_characters: usize) -> Checked {
     Ok(())
 }
 
-fn check_distinct<'a>(what: &str, names: impl Iterator<Item = &'a String>) -> Checked {
+fn check_distinct<'a>(what: &str, names: impl Iterator<Item = &'a str>) -> Checked {
     let mut seen = HashSet::new();
     for name in names {
         require!(seen.insert(name.to_lowercase()), "there is more than one {what} named {name:?}");

@@ -31,10 +31,10 @@ pub struct Arguments {
     port: Option<u16>,
 }
 
-const ABOUT_THE_SAMPLE: &str = "The demo models were trained on colon, lung and breast, and the sample slide is skin. \
-     This shows the way of a slide and nothing medical: expect false flags and wrong figures.";
-const ABOUT_OWN_SLIDES: &str = "The demo models were trained on colon, lung and breast, for demonstration only. \
-     This shows the way of a slide and nothing medical: expect false flags, misses and wrong figures.";
+const ABOUT_THE_SAMPLE: &str = "The sample slide is skin, and the screening model knows only colon, so it gives no verdict. \
+     To get one, run `fimbria demo PATH` on an H&E slide of colon.";
+const ABOUT_OWN_SLIDES: &str = "The screening model knows only colon, and the measuring one lung and breast. \
+     Both are demonstrations, with no medical meaning.";
 
 pub fn run(Arguments { path, out, serve, port }: Arguments) -> Result<ExitCode, Failure> {
     let (files, all_readable) = match &path {
@@ -74,7 +74,7 @@ pub fn run(Arguments { path, out, serve, port }: Arguments) -> Result<ExitCode, 
     });
     bar.finish_and_clear();
     let trip = trip?;
-    let all_assessed = print(&trip);
+    let all_assessed = print(&trip, path.is_none());
     print_line!("\n{}", if path.is_some() { ABOUT_OWN_SLIDES } else { ABOUT_THE_SAMPLE });
     if let Some(serving) = trip.serving {
         let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
@@ -103,8 +103,9 @@ fn find_files(path: &Path) -> Result<(Vec<PathBuf>, bool), Failure> {
     Ok((instances.map(|instance| instance.path.clone()).collect(), scan.unreadable.is_empty()))
 }
 
-/// Returns whether every slide was screened. One that is too coarse for cells is no failure.
-fn print(trip: &Trip) -> bool {
+/// Returns whether every slide was screened. One that is too coarse for cells is no failure, and
+/// nor is it that the sample lies outside the model's limits.
+fn print(trip: &Trip, is_sample: bool) -> bool {
     print_line!("The archive received {}: {}", dicom_files(trip.received), trip.archive.display());
     let mut all_assessed = true;
     for slide in &trip.slides {
@@ -125,7 +126,8 @@ fn print(trip: &Trip) -> bool {
             print_line!("Overlay:  {}", folder.join(&overlay.name).display());
         }
         measured.iter().for_each(|(kept, manifest)| print_measurements(kept, manifest));
-        all_assessed &= outcome.judgement.verdict() != Verdict::NotAssessed;
+        let is_as_expected = is_sample && outcome.coverage.limits().is_some_and(|it| it.exceeded);
+        all_assessed &= outcome.judgement.verdict() != Verdict::NotAssessed || is_as_expected;
     }
     all_assessed
 }

@@ -60,7 +60,7 @@ pub fn read_outputs(
     channels: &[usize],
     windows: usize,
 ) -> Vec<Answer> {
-    let expected = [batch, stage.classes.len(), stage.window as usize, stage.window as usize];
+    let expected = [batch, stage.channel_count(), stage.window as usize, stage.window as usize];
     if shape != expected {
         return vec![Err(NetworkError::Shape { expected, found: shape.to_vec() }); windows];
     }
@@ -81,7 +81,7 @@ fn read_output(stage: &Stage, output: &[f32], channels: &[usize]) -> Answer {
     };
     // Every class is checked: NaN in one that nobody asked for still means a broken network.
     let invalid = |value: &f32| !((*value >= -ROUNDING) & (*value <= 1.0 + ROUNDING));
-    for class in 0..stage.classes.len() {
+    for class in 0..stage.channel_count() {
         let is_kept = channels.contains(&class);
         for row in centre(class) {
             // Without an early exit this loop is vectorised.

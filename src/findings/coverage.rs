@@ -57,7 +57,7 @@ pub struct Coverage {
     gaps: Vec<String>,
     gap_count: usize,
     stages: Vec<StageCoverage>,
-    /// Present if the slide was held to limits on colour or sharpness.
+    /// Present if the slide was held to limits on colour, sharpness or novelty.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     limits: Option<LimitsReport>,
 }
@@ -86,6 +86,10 @@ impl Coverage {
     /// The tissue outside the bundle's limits, even where it is too little to withhold the all-clear.
     pub fn outside(&self) -> &[OutsidePatch] {
         self.limits.as_ref().map_or(&[], |limits| &limits.outside)
+    }
+
+    pub fn limits(&self) -> Option<&LimitsReport> {
+        self.limits.as_ref()
     }
 
     pub fn is_full(&self) -> bool {

@@ -1,4 +1,4 @@
-//! How a slide stands to its bundle's limits on colour and sharpness.
+//! How a slide stands to its bundle's limits on colour, sharpness and novelty.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,9 +8,15 @@ use crate::geometry::SlidePointMm;
 pub struct LimitsReport {
     /// Whether the limits withhold the all-clear.
     pub exceeded: bool,
+    /// Whether the slide lies outside them as a whole, so that nothing on it is flagged.
+    #[serde(default)]
+    pub whole: bool,
     /// The area with enough stained tissue to be judged.
     pub judged_mm2: f64,
     pub outside_mm2: f64,
+    /// The slide's, which the bundle's limit is compared with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub novelty: Option<f64>,
     /// Largest first, and at most [`OutsidePatch::MAX_LISTED`].
     pub outside: Vec<OutsidePatch>,
 }
@@ -29,6 +35,7 @@ pub struct OutsidePatch {
 pub enum Cause {
     Color,
     Sharpness,
+    Novelty,
 }
 
 impl OutsidePatch {
@@ -36,5 +43,5 @@ impl OutsidePatch {
 }
 
 impl Cause {
-    pub const ALL: [Self; 2] = [Self::Color, Self::Sharpness];
+    pub const ALL: [Self; 3] = [Self::Color, Self::Sharpness, Self::Novelty];
 }

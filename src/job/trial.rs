@@ -31,7 +31,7 @@ enum Fault {
 pub fn answers(engine: &Engine, index: usize, stage: &Stage, tiles: &[&Tile]) -> Vec<Answer> {
     let windows: Vec<_> = tiles.iter().map(|tile| tile.window(stage)).collect();
     let windows: Vec<_> = windows.iter().map(Vec::as_slice).collect();
-    engine.networks.run(index, &windows, &Vec::from_iter(0..stage.classes.len()))
+    engine.networks.run(index, &windows, &Vec::from_iter(0..stage.channel_count()))
 }
 
 /// Each stage's difference from the bundle's known answer, or none if it has none.

@@ -1,10 +1,13 @@
-//! Takes a bundle's limits from its training slides.
+//! Takes a bundle's limits from sound slides.
 
+use std::cmp::Reverse;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::{ModelError, name_of};
-use crate::analysis::{self, OnProgress, Progress, Reading, Regions, Resources, Sources};
-use crate::bundle::{AreaLimit, Channel, ColorLimit, Finding, FindingKind, Limits, Manifest};
+use crate::analysis::{self, Analysis, OnProgress, Progress, Reading, Regions, Resources, Sources};
+use crate::bundle::{
+    AreaLimit, Channel, ColorLimit, Finding, FindingKind, Limits, Manifest, NoveltyLimit,
+};
 use crate::engine::Engine;
 use crate::slide::Slide;
 use crate::sync::in_parallel;
@@ -16,8 +19,12 @@ const LOW_QUANTILE: f64 = 0.05;
 const LEAD_MARGIN: f64 = 0.55;
 const SHARPNESS_MARGIN: f64 = 0.25;
 const AREA_MARGIN: f64 = 0.9;
-/// The area takes a network's run over the whole slide, so only this many are measured.
-const MAX_SLIDES_FOR_AREA: usize = 30;
+/// The limit on novelty lies this far above that of the most novel slide.
+const NOVELTY_MARGIN: f64 = 0.02;
+/// Area and novelty take the networks' run over a whole slide, so only this many are measured.
+const MAX_SLIDES_ANALYSED: usize = 30;
+/// An image with so many times less tissue than the largest is taken for a field.
+const FIELD_RATIO: usize = 50;
 
 pub struct Calibration {
     pub limits: Limits,
@@ -66,18 +73,31 @@ pub fn calibrate(
         Some((((low - margin * low.abs()) * 1e3).floor() / 1e3).clamp(-1.0, 1.0))
     };
 
+    let analysing = Analysing { manifest: &bare, engine, threads, progress };
     let usable: Vec<_> = surveyed.iter().map(|(slide, _)| *slide).collect();
     let mut min_area = None;
     if let Some(finding) = finding_for_area(manifest) {
-        let area_um2 = least_area_um2(&bare, engine, finding, &usable, threads, progress)?;
+        let area_um2 = analysing.least_area_um2(finding, &usable)?;
         warnings.extend(
             (area_um2 == 0.0)
                 .then(|| format!("Some slides show no {}, so its least area is 0.", finding.name)),
         );
         min_area = Some(AreaLimit { finding: finding.name.clone(), area_um2 });
     }
+    let mut novelty = None;
+    if let Some(stage) = manifest.stages.iter().find(|stage| stage.novelty) {
+        let stated = manifest.limits.as_ref().and_then(|limits| limits.novelty).unwrap_or_default();
+        // A field is too small to show what is odd about a sound slide.
+        let mut by_size: Vec<_> = surveyed.iter().collect();
+        by_size.sort_by_key(|(_, regions)| Reverse(regions[channel as usize].readings.len()));
+        let largest = by_size.first().map_or(0, |(_, it)| it[channel as usize].readings.len());
+        by_size.retain(|(_, it)| it[channel as usize].readings.len() * FIELD_RATIO >= largest);
+        let slides: Vec<_> = by_size.iter().map(|(slide, _)| *slide).collect();
+        novelty = Some(analysing.novelty(&stage.name, stated, &slides)?);
+    }
     let limits = Limits {
         stage,
+        novelty,
         color: limit(|it| it.lead, LEAD_MARGIN).map(|min_lead| ColorLimit { channel, min_lead }),
         min_sharpness: limit(|it| it.sharpness, SHARPNESS_MARGIN),
         min_area,
@@ -86,9 +106,9 @@ pub fn calibrate(
 
     let (mut judged_mm2, mut withheld) = (0.0, Vec::new());
     for (slide, regions) in &surveyed {
-        let (report, gap) = regions[channel as usize].judge(&limits);
+        let (report, gaps) = regions[channel as usize].judge(&limits);
         judged_mm2 += report.judged_mm2;
-        withheld.extend(gap.map(|gap| format!("{}: {gap}", name_of(slide))));
+        withheld.extend(gaps.first().map(|gap| format!("{}: {gap}", name_of(slide))));
     }
     Ok(Calibration { limits, slides: surveyed.len(), judged_mm2, withheld, warnings })
 }
@@ -135,29 +155,69 @@ fn finding_for_area(manifest: &Manifest) -> Option<&Finding> {
     area.filter(|_| manifest.verdict.is_some())
 }
 
-fn least_area_um2(
-    manifest: &Manifest,
-    engine: &Engine,
-    finding: &Finding,
-    slides: &[&Slide],
+/// Runs the networks over slides, for the limits that rest on their answers.
+struct Analysing<'a> {
+    manifest: &'a Manifest,
+    engine: &'a Engine,
     threads: usize,
-    progress: OnProgress<'_>,
-) -> Result<f64, ModelError> {
-    let findings = vec![finding.clone()];
-    let mut needed = Manifest { findings, verdict: None, limits: None, ..manifest.clone() };
-    while needed.stages.pop_if(|stage| stage.name != finding.stage).is_some() {}
-    let scratch = tempfile::tempdir()?;
-    let resources = Resources { threads, scratch: scratch.path(), progress: &|_| {} };
-    let count = slides.len().min(MAX_SLIDES_FOR_AREA);
-    let mut areas = Vec::new();
-    for index in 0..count {
-        progress(Progress { step: &finding.name, done: index as u64, total: count as u64 });
-        let slide = slides[index * slides.len() / count];
-        let sources = Sources::open(slide, &needed)?;
-        let found = analysis::analyse(slide, &sources, &needed, &engine.networks, resources)?;
-        areas.extend(found.totals.get(&finding.name).and_then(|total| total.area_um2));
+    progress: OnProgress<'a>,
+}
+
+impl Analysing<'_> {
+    fn least_area_um2(&self, finding: &Finding, slides: &[&Slide]) -> Result<f64, ModelError> {
+        let findings = vec![finding.clone()];
+        let needed = Manifest { findings, limits: None, ..self.up_to(&finding.stage) };
+        let areas = self.measure(&finding.name, &needed, slides, |found| {
+            found.totals.get(&finding.name)?.area_um2
+        })?;
+        Ok((quantile(areas, LOW_QUANTILE).unwrap_or(0.0) * (1.0 - AREA_MARGIN)).round())
     }
-    Ok((quantile(areas, LOW_QUANTILE).unwrap_or(0.0) * (1.0 - AREA_MARGIN)).round())
+
+    /// As low as all these slides allow.
+    fn novelty(
+        &self,
+        stage: &str,
+        stated: NoveltyLimit,
+        slides: &[&Slide],
+    ) -> Result<NoveltyLimit, ModelError> {
+        let limits = Some(Limits { novelty: Some(stated), ..Limits::default() });
+        let needed = Manifest { findings: Vec::new(), limits, ..self.up_to(stage) };
+        let each =
+            self.measure("novelty", &needed, slides, |found| found.limits.as_ref()?.novelty)?;
+        let highest = each.into_iter().reduce(f64::max).unwrap_or(stated.max);
+        Ok(NoveltyLimit {
+            max: (((highest + NOVELTY_MARGIN) * 1e3).ceil() / 1e3).min(1.0),
+            ..stated
+        })
+    }
+
+    fn up_to(&self, last: &str) -> Manifest {
+        let mut needed = Manifest { verdict: None, ..self.manifest.clone() };
+        while needed.stages.pop_if(|stage| stage.name != last).is_some() {}
+        needed
+    }
+
+    fn measure(
+        &self,
+        step: &str,
+        needed: &Manifest,
+        slides: &[&Slide],
+        figure: impl Fn(&Analysis) -> Option<f64>,
+    ) -> Result<Vec<f64>, ModelError> {
+        let scratch = tempfile::tempdir()?;
+        let resources =
+            Resources { threads: self.threads, scratch: scratch.path(), progress: &|_| {} };
+        let count = slides.len().min(MAX_SLIDES_ANALYSED);
+        let mut figures = Vec::new();
+        for index in 0..count {
+            (self.progress)(Progress { step, done: index as u64, total: count as u64 });
+            let slide = slides[index * slides.len() / count];
+            let (sources, networks) = (Sources::open(slide, needed)?, &self.engine.networks);
+            figures
+                .extend(figure(&analysis::analyse(slide, &sources, needed, networks, resources)?));
+        }
+        Ok(figures)
+    }
 }
 
 /// The value that this share of the others lies below.

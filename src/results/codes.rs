@@ -118,6 +118,7 @@ pub fn outside(cause: Cause) -> Concept {
     match cause {
         Cause::Color => private("OUTSIDE_COLOR", "Outside the bundle's limit on colour"),
         Cause::Sharpness => private("OUTSIDE_SHARP", "Outside the bundle's limit on sharpness"),
+        Cause::Novelty => private("OUTSIDE_NOVELTY", "Unlike the tissue that the bundle knows"),
     }
 }
 

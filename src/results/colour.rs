@@ -27,6 +27,7 @@ pub fn of_cause(cause: Cause) -> Rgb {
     match cause {
         Cause::Color => [255, 245, 0],
         Cause::Sharpness => [0, 235, 235],
+        Cause::Novelty => [255, 255, 255],
     }
 }
 

@@ -60,7 +60,8 @@ fn stage(stage: &Stage) -> Vec<String> {
         stage.core_px()
     );
     windows.extend((*overlap > 0.0).then(|| format!(", with an overlap of {overlap}")));
-    let classes = format!("Returns {output} of {}", stage.classes.join(", "));
+    let novelty = if stage.novelty { "; then each pixel's novelty" } else { "" };
+    let classes = format!("Returns {output} of {}{novelty}", stage.classes.join(", "));
     let mut lines = vec![format!("{name}: {file}, {hash}"), windows, input, classes];
     lines.extend(stage.within.iter().map(|gate| {
         format!("Counts only where {} of stage {} exceeds {}", gate.class, gate.stage, gate.above)
@@ -112,5 +113,11 @@ pub fn limits(manifest: &Manifest, limits: &Limits) -> Vec<String> {
     let area =
         area.map(|it| format!("{withheld} with under {} µm² of {}", it.area_um2, it.finding));
     let stage = limits.stage.iter().map(|name| format!("Judged on the pixels of stage {name}"));
-    stage.chain(color).chain(sharpness).chain([allowance]).chain(area).collect()
+    let novelty = limits.novelty.map(|it| {
+        format!(
+            "{withheld} if over {} mm², or over {} of the judged area, has a novelty above {}",
+            it.allowed_mm2, it.allowed_share, it.max
+        )
+    });
+    stage.chain(color).chain(sharpness).chain([allowance]).chain(novelty).chain(area).collect()
 }

@@ -152,6 +152,8 @@ impl Network {
     }
 
     fn fill_in(&self, stage: &mut Table, request: &Request) -> Result<(), ModelError> {
+        // That of the template was its own network's.
+        stage.remove("novelty");
         let classes = stage.get("classes").and_then(Item::as_array).cloned().unwrap_or_default();
         if classes.len() != self.output.channels {
             return Err(ModelError::Refused(format!(

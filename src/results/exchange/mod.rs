@@ -55,6 +55,7 @@ pub fn write(inputs: &Inputs<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> 
             class: match patch.cause {
                 Cause::Color => "outside color limit",
                 Cause::Sharpness => "outside sharpness limit",
+                Cause::Novelty => "outside novelty limit",
             },
             colour: colour::of_cause(patch.cause),
             object: None,
