@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import skimage.data
 from PIL import Image
+from pydicom import dcmread
 from scipy.ndimage import distance_transform_edt
 
 from support import networks, reports
@@ -20,6 +21,7 @@ from support.validators import assert_valid
 
 REGION_MM = 0.128
 GLASS = 243
+BLIND = networks.ramps([(networks.GREEN, -1, -2), (networks.BLUE, -1, -2)])
 
 
 def slide(name, rgb, spacing_um=1.0, **options):
@@ -34,9 +36,11 @@ def save_fields(folder, fields):
     return folder
 
 
-def blind_bundle(folder, **top):
+def blind_bundle(folder, spacing_um=1.0, **top):
     """It finds epithelium and never a lesion, like a real network on a slide that it can't read."""
-    return write_bundle(folder, top=top, lesion={"network": networks.lesion_scaled(0.0)})
+    stage = {"spacing_um": spacing_um, "window": 288}
+    lesion = stage | {"network": BLIND}
+    return write_bundle(folder, top=top, epithelium=stage, lesion=lesion)
 
 
 def limits_of(bundle):
@@ -82,8 +86,8 @@ def test_the_limits_are_those_that_the_documented_measures_give(guarded, trainin
 def test_98_percent_of_the_test_split_pass(guarded, tmp_path):
     fields = colon_fields("test")
     slides = save_fields(tmp_path / "slides", fields)
-    by_region = {key: it for key, it in limits_of(DEMO_BUNDLE).items() if key != "min_area"}
-    for bundle in (guarded, blind_bundle(tmp_path / "as-demo", limits=by_region)):
+    by_region = {key: limits_of(DEMO_BUNDLE)[key] for key in ("color", "min_sharpness")}
+    for bundle in (guarded, blind_bundle(tmp_path / "as-demo", 2.0, limits=by_region)):
         results = analyze(slides, bundle, tmp_path / "out" / bundle.name).results
         cleared = [result for result in results if result["verdict"] == "not_suspicious"]
         assert len(results) == len(fields) == 315 and len(cleared) >= 0.98 * len(fields)
@@ -190,11 +194,50 @@ def test_a_small_patch_is_outlined_but_withholds_nothing(guarded, analysed, sect
     assert result["coverage"]["limits"]["outside_mm2"] == pytest.approx(9 * REGION_MM**2)
 
 
-def test_limits_never_withhold_a_flag(guarded, analysed, tmp_path):
-    keen = write_bundle(tmp_path / "keen", top={"limits": limits_of(guarded)})
-    result = analysed(slide("blurred", blurred(colon_fields("test")[0], 4)), model=keen).only()
-    assert result["verdict"] == "suspicious" and result.segmentations()
+@pytest.fixture(scope="module")
+def keen(guarded, tmp_path_factory):
+    """It flags any real tissue."""
+    return write_bundle(tmp_path_factory.mktemp("keen"), top={"limits": limits_of(guarded)})
+
+
+@pytest.mark.parametrize("sound_px", [512, 256], ids=["a half", "an eighth"])
+def test_a_local_fault_never_withholds_a_flag(keen, analysed, section, sound_px):
+    width = 1024 if sound_px == 512 else 2048
+    spoilt = spoil(section[:512, :width], sound_px, 0, width, 512, lambda rgb: blurred(rgb, 4))
+    result = analysed(slide("partly blurred", spoilt), model=keen).only()
+    assert result["verdict"] == "suspicious" and not result["coverage"]["limits"]["whole"]
     assert "blurred" in reports.values(reports.evaluations(result.report()), "NOT_READ")[0]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [(counterstain_only, "colour"), (lambda rgb: blurred(rgb, 4), "blurred")]
+)
+def test_a_slide_that_is_wholly_outside_has_no_flags(keen, analysed, section, fault, cause):
+    result = analysed(slide("spoilt", fault(section[:512, :768])), model=keen).only()
+    assert result["verdict"] == "not_assessed" and result["score"] is None
+    assert "as a whole" in result["reason"] and cause in result["reason"]
+    assert max(it["probability"] for it in result["objects"]) > 0.5
+    assert not any(it["flagged"] for it in result["objects"])
+    assert not dcmread(result.folder / "seg-aberrant.0.dcm").pixel_array.any()
+    assert_valid(result.dicom_paths)
+
+
+def test_mucin_can_hide_no_lesion_but_a_pale_immunostain_can(guarded, analysed, section):
+    def pale(rgb):
+        return 255 - (255 - counterstain_only(rgb)) // 3
+
+    partly = slide("a pale part", spoil(section[:1024, :2048], 0, 0, 768, 1024, pale))
+    mostly = slide("mostly pale", spoil(section[:1024, :2048], 0, 0, 1408, 1024, pale))
+    run = analysed(partly, mostly, model=guarded)
+    assert run.of("a pale part")["verdict"] == "not_suspicious"
+    assert "colour" in run.of("mostly pale")["reason"]
+
+
+def test_no_real_h_and_e_slide_is_withheld(guarded, tmp_path):
+    """Those with mucin, cautery and fibre, under limits that come from fields alone."""
+    names = ("colon-mucinous-adenocarcinoma", "colon-flat-adenoma", "breast-lobular-carcinoma")
+    run = analyze([public_data("whole-slides") / name for name in names], guarded, tmp_path)
+    assert [result["reason"] for result in run.results] == [None] * len(names)
 
 
 def test_glass_edges_fat_blood_lumens_and_stroma_use_up_nothing(guarded, analysed, section):
@@ -261,9 +304,7 @@ def test_a_slide_with_too_little_to_go_on_is_not_cleared(guarded, analysed):
 
 def test_blur_is_judged_at_the_finest_stage_behind_a_coarse_gate(section, analysed, tmp_path):
     coarse = {"spacing_um": 4.0}
-    bundle = write_bundle(
-        tmp_path / "bundle", epithelium=coarse, lesion={"network": networks.lesion_scaled(0.0)}
-    )
+    bundle = write_bundle(tmp_path / "bundle", epithelium=coarse, lesion={"network": BLIND})
     sharp = slide("sharp", section, levels=(1, 4))
     sharp.save(tmp_path / "training")
     assert fimbria("model", "calibrate", bundle, tmp_path / "training").returncode == 0

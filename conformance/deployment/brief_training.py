@@ -1,5 +1,6 @@
 """For deploy/release: trains the demo recipe in ./models for a few steps, on drawn fields."""
 
+import re
 import subprocess
 import tomllib
 from pathlib import Path
@@ -12,10 +13,13 @@ COLOURS = {"normal": (60, 190, 60), "aberrant": (30, 20, 110), "invasive": (200,
 # The recipe's own networks take an hour, and fetch ImageNet weights.
 BRIEFLY = """network = [{ name = "lesion", classes = ["other", "normal", "aberrant", "invasive"], \
 encoder = "tu-mobilenetv2_100", decoder_channels = [32, 16, 16, 16], start_from = "random", \
-targets = { normal = ["normal"], aberrant = ["aberrant"], invasive = ["invasive"] }, \
+targets = { normal = ["normal"], aberrant = ["aberrant"], invasive = ["invasive"], \
+neoplastic = ["aberrant"], carcinoma = ["invasive"] }, \
 schedule = { learning_rate = 1e-3, patch = 96, epochs = 1, iterations = 5 } }]"""
 
-fields = tomllib.loads(RECIPE.read_text())["fields"]
+# Folds need whole slides.
+RECIPE.write_text(re.sub(r"(?s)\[folds\].*?\n\n", "", RECIPE.read_text()))
+fields = tomllib.loads(RECIPE.read_text())["fields"][0]
 y, x = np.mgrid[:224, :224]
 gland = np.hypot(x - 112, y - 112) < 70
 for label, colour in COLOURS.items():

@@ -76,7 +76,9 @@ def measures(region: Rgb) -> tuple[float, float] | None:
     red, green, blue = np.log(255 / np.maximum(stained, 8)).T
     lead = np.quantile((green - np.maximum(red, blue)) / (red + green + blue), 0.9)
     fine, coarse = _detail(grey, 1), _detail(grey, 4)
-    return float(lead), 0.0 if is_featureless or coarse - fine < 4 else fine / max(coarse, 14)
+    is_noise = coarse - fine < 4 * is_stained.mean() and fine < 16
+    sharpness = fine / max(coarse, 14 * float(is_stained.mean()))
+    return float(lead), 0.0 if is_featureless or is_noise else sharpness
 
 
 def all_measures(rgb: Rgb) -> list[tuple[float, float]]:

@@ -42,7 +42,7 @@ encoder = "tu-test_resnet"
 decoder_channels = [16, 16, 16, 16]
 start_from = "random"
 shares = { aberrant = 0.5 }
-targets = { normal = ["normal"], aberrant = ["aberrant"], control = ["other", "normal"] }
+targets = { normal = ["normal"], aberrant = ["aberrant"] }
 schedule = { early = [{ epochs = 3, patch = 64, batch = 4 }], patch = 96, freeze_norm = true }
 
 [[network]]

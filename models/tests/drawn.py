@@ -6,7 +6,9 @@ import torch
 
 from fimbria_models.annotations.regions import Region
 from fimbria_models.data.sample import FieldPicture, Sample
+from fimbria_models.training import augment
 from fimbria_models.training.session import Machine
+from fimbria_models.training.stain import Stainer
 
 CPU = Machine(torch.device("cpu"), 0)
 # A class for each colour, in the order of the STIC recipe's lesion network.
@@ -31,6 +33,10 @@ def slide(plan, painted=(), regions=(), size=(300, 200), name="A", control=False
     return Sample(
         name, name, "train", picture, plan.vocabulary(), not control, control, tuple(regions)
     )
+
+
+def cut_patch(sample, centre, side, settings):
+    return augment.patch(sample, centre, side, settings, Stainer([sample]))
 
 
 class ByColour(torch.nn.Module):

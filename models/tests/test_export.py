@@ -42,7 +42,7 @@ def folder(tmp_path_factory, plan, data, run):
     path = tmp_path_factory.mktemp("bundle")
     manifest = template(path, MANIFEST + "[known_answer]\nfile = 'of other weights'\n")
     rounds = bundle.chosen_rounds(manifest, plan, run, {})
-    bundle.fill(manifest, rounds, list(fields.load(data, plan, ["val"])), path, half=True)
+    bundle.fill(manifest, plan, rounds, list(fields.load(data, plan, ["val"])), path, half=True)
     return path
 
 
@@ -142,3 +142,19 @@ def test_a_threshold_lies_halfway_below_its_operating_point(cases, controls, no_
     positive = [True] * len(cases) + [False] * len(controls)
     chosen = [thresholds.choose(cases + controls, positive, it) for it in ("no-miss", "best-f1")]
     assert chosen == [no_miss, best_f1]
+
+
+@pytest.mark.parametrize(
+    ("cases", "controls", "specificity", "expected"),
+    [
+        ([0.9], [0.1, 0.234], 0.9, 0.24),
+        ([0.9], [0.1, 0.29], 1, 0.3),
+        ([0.9], [0, 0.1, 0.2, 0.3, 0.7], 0.8, 0.31),
+        ([], [0, 0], 0.9, 0.01),
+        # No case is given up for the controls' sake.
+        ([0.4, 0.9], [0.2, 0.6], 1, 0.3),
+    ],
+)
+def test_the_lowest_threshold_lies_just_above_the_controls(cases, controls, specificity, expected):
+    positive = [True] * len(cases) + [False] * len(controls)
+    assert thresholds.lowest(cases + controls, positive, specificity) == expected

@@ -13,7 +13,7 @@ import shapely
 import torch
 from PIL import Image
 
-from drawn import slide
+from drawn import cut_patch, slide
 from fimbria_models import recipe
 from fimbria_models.annotations.regions import Box, Region, rasterise_exactly
 from fimbria_models.cli import main
@@ -25,8 +25,8 @@ from fimbria_models.exporting import bundle
 from fimbria_models.exporting.manifest import Manifest
 from fimbria_models.labels import OUTSIDE, UNLABELLED
 from fimbria_models.program import Program
-from fimbria_models.recipe import Augmentation
-from fimbria_models.training import augment, run, schedule
+from fimbria_models.recipe import NO_AUGMENTATION, Augmentation
+from fimbria_models.training import run, schedule
 from fimbria_models.training.targets import Targets
 from fimbria_models.tuning import validation
 
@@ -215,24 +215,24 @@ def test_rare_classes_weigh_more(breast):
 def test_shear_moves_labels_with_pixels_and_brings_in_no_blank(stic):
     square = Region("aberrant", shapely.box(110, 60, 190, 140))
     sample = slide(stic, [square], [square], size=(300, 300), control=True)
-    plain, _ = augment.patch(sample, (150, 100), 128, Augmentation())
-    settings = Augmentation(affine=1, shear_degrees=30, rotate=0.5)
+    plain, _ = cut_patch(sample, (150, 100), 128, NO_AUGMENTATION)
+    settings = Augmentation(stain=0, affine=1, shear_degrees=30, rotate=0.5)
     for seed in range(10):
         torch.manual_seed(seed)
-        rgb, labels = augment.patch(sample, (150, 100), 128, settings)
+        rgb, labels = cut_patch(sample, (150, 100), 128, settings)
         inside = labels == sample.vocabulary.codes["aberrant"]
         assert ((rgb[0] < 130) == inside).float().mean() > 0.98
         assert labels.min() > OUTSIDE and not rgb.equal(plain)
-        bare, _ = augment.patch(slide(stic, size=(300, 300)), (150, 100), 128, settings)
+        bare, _ = cut_patch(slide(stic, size=(300, 300)), (150, 100), 128, settings)
         assert bare[0].min() >= 228
 
 
 def test_noise_and_brightness_have_the_strength_asked_for(stic):
     torch.manual_seed(0)
     sample = slide(stic)
-    noisy, _ = augment.patch(sample, (150, 100), 64, Augmentation(noise=1, noise_sigma=(5, 5)))
+    noisy, _ = cut_patch(sample, (150, 100), 64, Augmentation(stain=0, noise=1, noise_sigma=(5, 5)))
     assert noisy[1].float().std().item() == pytest.approx(5, abs=0.3)
-    dim, _ = augment.patch(sample, (150, 100), 64, Augmentation(brightness=(0.5, 0.5)))
+    dim, _ = cut_patch(sample, (150, 100), 64, Augmentation(stain=0, brightness=(0.5, 0.5)))
     assert dim[:, 0, 0].tolist() == [115, 75, 95]
 
 

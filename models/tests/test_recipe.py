@@ -32,6 +32,10 @@ MODELS = Path(__file__).parent.parent
         ('name = "epithelium"', 'name = "lesion"', "two networks are named 'lesion'"),
         ("shares =", 'sums.aberrant = ["normal"]\nshares =', "must list 'aberrant' itself"),
         ("shares =", 'trim = { labels = ["normal"], by = "lesion" }\nshares =', "no earlier"),
+        ("shares =", 'sums.any = ["normal"]\nshares =', "neither a class nor among the outputs"),
+        ("shares =", 'outputs = ["other", "any"]\nshares =', "['any'], which are no classes"),
+        ("shares =", "blocks = [1]\nshares =", "one number fewer than its depth"),
+        ("seed = 7", "seed = 7\nfolds.count = 1", "folds.count"),
         ("flip = 0.5", "gamma = [2, 1]", "the lower bound first"),
         ("patch = 64", "patch = 100", "multiple of 32"),
     ],
@@ -49,9 +53,9 @@ def test_a_faulty_recipe_is_refused(
 def test_a_shipped_recipe_trains_its_bundles_stages(name: str) -> None:
     plan = recipe.load(MODELS / "recipes" / f"{name}.toml")
     stages = tomllib.loads((MODELS / name / "bundle.toml").read_text())["stage"]
-    assert [stage["name"] for stage in stages] == ["epithelium", "lesion"]
+    assert [stage["name"] for stage in stages] == [network.name for network in plan.networks]
     for stage in stages:
-        assert stage["classes"] == plan.network(stage["name"]).classes
+        assert stage["classes"] == plan.network(stage["name"]).exported()
         assert stage["spacing_um"] == plan.spacing_um
 
 

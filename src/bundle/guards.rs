@@ -92,8 +92,11 @@ impl Default for NoveltyLimit {
 }
 
 impl NoveltyLimit {
+    /// Sound tissue of no more than this area varies too much for its novelty to mean anything.
+    pub const LEAST_MM2: f64 = 0.3;
+
     pub fn allowed_mm2(&self, judged_mm2: f64) -> f64 {
-        self.allowed_mm2.min(self.allowed_share * judged_mm2)
+        self.allowed_mm2.min(Self::LEAST_MM2.max(self.allowed_share * judged_mm2))
     }
 }
 

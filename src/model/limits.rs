@@ -20,7 +20,7 @@ const LEAD_MARGIN: f64 = 0.55;
 const SHARPNESS_MARGIN: f64 = 0.25;
 const AREA_MARGIN: f64 = 0.9;
 /// The limit on novelty lies this far above that of the most novel slide.
-const NOVELTY_MARGIN: f64 = 0.02;
+const NOVELTY_MARGIN: f64 = 0.04;
 /// Area and novelty take the networks' run over a whole slide, so only this many are measured.
 const MAX_SLIDES_ANALYSED: usize = 30;
 /// An image with so many times less tissue than the largest is taken for a field.
@@ -41,6 +41,7 @@ pub fn calibrate(
     manifest: &Manifest,
     engine: &Engine,
     slides: &[Slide],
+    further_novelties: &[f64],
     threads: usize,
     progress: OnProgress<'_>,
 ) -> Result<Calibration, ModelError> {
@@ -93,7 +94,10 @@ pub fn calibrate(
         let largest = by_size.first().map_or(0, |(_, it)| it[channel as usize].readings.len());
         by_size.retain(|(_, it)| it[channel as usize].readings.len() * FIELD_RATIO >= largest);
         let slides: Vec<_> = by_size.iter().map(|(slide, _)| *slide).collect();
-        novelty = Some(analysing.novelty(&stage.name, stated, &slides)?);
+        let own = analysing.novelties(&stage.name, stated, &slides)?;
+        let highest = own.iter().chain(further_novelties).copied().fold(0.0, f64::max);
+        let max = (((highest + NOVELTY_MARGIN) * 1e3).ceil() / 1e3).min(1.0);
+        novelty = Some(NoveltyLimit { max, ..stated });
     }
     let limits = Limits {
         stage,
@@ -173,22 +177,15 @@ impl Analysing<'_> {
         Ok((quantile(areas, LOW_QUANTILE).unwrap_or(0.0) * (1.0 - AREA_MARGIN)).round())
     }
 
-    /// As low as all these slides allow.
-    fn novelty(
+    fn novelties(
         &self,
         stage: &str,
         stated: NoveltyLimit,
         slides: &[&Slide],
-    ) -> Result<NoveltyLimit, ModelError> {
+    ) -> Result<Vec<f64>, ModelError> {
         let limits = Some(Limits { novelty: Some(stated), ..Limits::default() });
         let needed = Manifest { findings: Vec::new(), limits, ..self.up_to(stage) };
-        let each =
-            self.measure("novelty", &needed, slides, |found| found.limits.as_ref()?.novelty)?;
-        let highest = each.into_iter().reduce(f64::max).unwrap_or(stated.max);
-        Ok(NoveltyLimit {
-            max: (((highest + NOVELTY_MARGIN) * 1e3).ceil() / 1e3).min(1.0),
-            ..stated
-        })
+        self.measure("novelty", &needed, slides, |found| found.limits.as_ref()?.novelty)
     }
 
     fn up_to(&self, last: &str) -> Manifest {

@@ -70,11 +70,14 @@ class Fields(Table):
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
-        folders = [folder for group in self.folders.values() for folder in group] + self.indexed
-        for folder in folders:
-            if folders.count(folder) > 1:
+        for folder in self.names():
+            if self.names().count(folder) > 1:
                 raise ValueError(f"the folder {folder!r} is listed twice")
         return self
+
+    def names(self) -> list[str]:
+        """Those of all its folders."""
+        return [folder for group in self.folders.values() for folder in group] + self.indexed
 
 
 class PanelFields(Table):
@@ -222,6 +225,7 @@ class Network(Table):
     shares: dict[str, Annotated[float, Field(gt=0, le=1)]] = {}
     sums: dict[str, Names] = {}
     outputs: list[str] = []
+    smooth_um: dict[str, Annotated[float, Field(gt=0, le=1000)]] = {}
     exhaustive: list[str] = []
     flags: dict[str, Fraction] = {}
     trim: Trim | None = None
@@ -274,6 +278,8 @@ class Network(Table):
                 raise ValueError(f"sums.{name} is neither a class nor among the outputs")
         if unknown := set(self.outputs) - {*self.classes, *self.sums}:
             raise ValueError(f"outputs names {sorted(unknown)}, which are no classes or sums")
+        if unknown := set(self.smooth_um) - set(self.exported()):
+            raise ValueError(f"smooth_um names {sorted(unknown)}, which are not exported")
         if sum(self.shares.values()) > 1 + 1e-9:
             raise ValueError(f"the shares total {sum(self.shares.values()):g}, which is above 1")
         return self
@@ -330,9 +336,14 @@ class Recipe(Table):
     positive: list[str] = []
     split: Holdout = Holdout()
     folds: Folds | None = None
-    fields: Fields | None = None
+    fields: list[Fields] = []
     augmentation: Augmentation = Augmentation()
     networks: Annotated[list[Network], Field(alias="network", min_length=1)]
+
+    @field_validator("fields", mode="before")
+    @classmethod
+    def _one_or_several(cls, fields: object) -> object:
+        return [fields] if isinstance(fields, dict) else fields
 
     @field_validator("networks")
     @classmethod
@@ -345,9 +356,9 @@ class Recipe(Table):
         self.vocabulary()
         known = {*self.labels, OTHER, CONTROL}
         lists = {"positive": self.positive}
-        if self.fields:
-            lists["fields.folders"] = list(self.fields.folders)
-            lists["fields.values"] = [it for it in self.fields.values.values() if it != NO_LABEL]
+        lists["fields.folders"] = [label for it in self.fields for label in it.folders]
+        values = (label for it in self.fields for label in it.values.values())
+        lists["fields.values"] = [label for label in values if label != NO_LABEL]
         for network in self.networks:
             missing = set(self.labels) - set(network.targets) - {OTHER, CONTROL}
             if missing and not self.has_panels:
@@ -430,8 +441,8 @@ _PANEL_KEYS = ("spacing_um", "roi", "points", "fields")
 
 def _check_panel(network: Network) -> None:
     name, fields = network.name, network.fields
-    if network.outputs:
-        raise ValueError(f"{name!r}: a panel exports its classes, and takes no outputs")
+    if network.outputs or network.smooth_um:
+        raise ValueError(f"{name!r}: a panel exports its classes, with no outputs or smooth_um")
     if network.trim or network.mining.rounds or network.exhaustive or network.flags:
         raise ValueError(f"{name!r}: trimming and mining need the recipe's positive labels")
     if untaught := [it for it in network.classes[1:] if [it] not in network.targets.values()]:

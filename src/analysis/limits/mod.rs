@@ -11,11 +11,10 @@ pub use regions::Regions;
 
 use super::planes::Planes;
 use super::{Analysis, Sources};
-use crate::bundle::{AreaLimit, Limits, Manifest};
+use crate::bundle::{AreaLimit, Limits, Manifest, NoveltyLimit};
 use crate::findings::{Block, Layer, LimitsReport, Object};
-use crate::geometry::MatrixPoint;
 
-/// With this share of it in another colour or blurred, a slide is outside as a whole.
+/// With this share of it outside, and no flag on the rest, a slide is outside as a whole.
 const WHOLE_SHARE: f64 = 0.8;
 
 /// Adds the limits' report to an analysis, and a gap for each limit that withholds the all-clear.
@@ -78,17 +77,36 @@ fn weigh(
         outside.each_ref().map(|blocks| regions.area_mm2(blocks.iter().copied()));
     let allowed_mm2 = limits.max_outside_mm2.min(limits.max_outside_share * judged_mm2);
     let is_excessive = color_mm2 + blurred_mm2 > allowed_mm2;
-    let whole = is_excessive
+    let novelty = limits.novelty.and_then(|it| regions.novelty_over(it.allowed_mm2(judged_mm2)));
+    let is_unknown = limits.novelty.zip(novelty).is_some_and(|(limit, own)| own > limit.max);
+
+    let flags = || objects.iter().filter(|object| object.flagged);
+    let all_lie_outside = |is_sound: &dyn Fn(Block) -> bool| {
+        !flags().flat_map(|object| regions.under(object)).any(is_sound)
+    };
+    let is_wholly_spoilt = is_excessive
         && color_mm2 + blurred_mm2 >= WHOLE_SHARE * judged_mm2
-        && !objects.iter().any(|object| is_sound_flag(object, regions, limits));
+        && all_lie_outside(&|block| regions.is_sound(block, limits));
+    // A lesion is itself unlike most training tissue, so a large one may be what is novel.
+    let is_wholly_unknown = is_unknown
+        && novel_mm2 >= WHOLE_SHARE * judged_mm2
+        && flags().all(|object| object.area_um2 <= NoveltyLimit::LEAST_MM2 * 1e6)
+        && all_lie_outside(&|block| regions.is_familiar(block, limits));
+    let whole = is_wholly_spoilt || is_wholly_unknown;
 
     let mut gaps = Vec::new();
+    if is_unknown && !is_wholly_spoilt {
+        let consequence = if whole { ", so what it found there means nothing" } else { "" };
+        gaps.push(format!(
+            "The bundle does not know this tissue{consequence}: {novel_mm2:.2} of the {judged_mm2:.2} mm² judged are unlike what it was trained on."
+        ));
+    }
     let faults = faults(color_mm2, blurred_mm2);
     if regions.readings.is_empty() {
         let gap =
             "The tissue is too sparse, pale or blurred for its colour and sharpness to be judged.";
         gaps.push(gap.into());
-    } else if whole {
+    } else if is_wholly_spoilt {
         gaps.push(format!(
             "The slide as a whole lies outside the bundle's limits, so what was found on it means nothing. Of the {judged_mm2:.3} mm² judged, {faults}."
         ));
@@ -97,28 +115,9 @@ fn weigh(
             "Tissue lies outside the bundle's limits: {faults}. Of the {judged_mm2:.3} mm² judged, {allowed_mm2:.3} mm² may."
         ));
     }
-    let novelty = limits.novelty.and_then(|limit| {
-        let novelty = regions.novelty_over(limit.allowed_mm2(judged_mm2))?;
-        gaps.extend((novelty > limit.max && !whole).then(|| {
-            format!(
-                "The bundle does not know this tissue: {novel_mm2:.2} of the {judged_mm2:.2} mm² judged are unlike what it was trained on."
-            )
-        }));
-        Some(novelty)
-    });
     let outside_mm2 = regions.area_mm2(outside.iter().flatten().copied());
     let (exceeded, outside) = (!gaps.is_empty(), Vec::new());
     (LimitsReport { exceeded, whole, judged_mm2, outside_mm2, novelty, outside }, gaps)
-}
-
-/// However much of a slide is spoilt, a flag on the sound rest stands.
-fn is_sound_flag(object: &Object, regions: &Regions, limits: &Limits) -> bool {
-    let mut places = std::iter::once(&object.centroid_mm).chain(&object.outline_mm);
-    object.flagged
-        && places.any(|place| {
-            let MatrixPoint { x, y } = regions.placement.to_matrix(*place);
-            regions.is_sound_at(x as i64, y as i64, limits)
-        })
 }
 
 /// The objects and their probabilities stay, but no viewer may show one as a lesion.

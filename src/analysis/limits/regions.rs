@@ -6,8 +6,8 @@ use crate::analysis::gauge::Reading;
 use crate::analysis::novelty::NoveltyPlane;
 use crate::analysis::{Sources, rounded};
 use crate::bundle::{Channel, Limits};
-use crate::findings::{BLOCK_SIDE, Block, Cause};
-use crate::geometry::{Grid, Placement, Rect};
+use crate::findings::{BLOCK_SIDE, Block, Cause, Object};
+use crate::geometry::{Grid, MatrixPoint, Placement, Rect};
 
 /// A region counts as outside only if such regions hold this share of the stained tissue in it and
 /// its eight neighbours. Two by two do, amid sound tissue. One alone does not, nor a line along an
@@ -92,12 +92,23 @@ impl Regions {
         outside
     }
 
-    /// Whether the pixel lies amid tissue of sound colour and sharpness.
-    pub(super) fn is_sound_at(&self, x: i64, y: i64, limits: &Limits) -> bool {
-        Block::touching(Rect::new(x, y, 1, 1)).any(|block| {
-            self.readings.get(&block).is_some_and(|reading| fault(reading, limits).is_none())
-                && self.share_near(block, |it| fault(it, limits).is_some()) < NEIGHBOURS_OUTSIDE
+    /// The blocks under an object's centre and outline.
+    pub(super) fn under(&self, object: &Object) -> impl Iterator<Item = Block> {
+        let places = std::iter::once(&object.centroid_mm).chain(&object.outline_mm);
+        places.flat_map(|place| {
+            let MatrixPoint { x, y } = self.placement.to_matrix(*place);
+            Block::touching(Rect::new(x as i64, y as i64, 1, 1))
         })
+    }
+
+    /// Whether it is a region amid tissue of sound colour and sharpness.
+    pub(super) fn is_sound(&self, block: Block, limits: &Limits) -> bool {
+        self.readings.get(&block).is_some_and(|reading| fault(reading, limits).is_none())
+            && self.share_near(block, |it| fault(it, limits).is_some()) < NEIGHBOURS_OUTSIDE
+    }
+
+    pub(super) fn is_familiar(&self, block: Block, limits: &Limits) -> bool {
+        limits.novelty.zip(self.novelty.get(&block)).is_some_and(|(limit, own)| *own <= limit.max)
     }
 
     /// The highest novelty that regions of more than this area reach.

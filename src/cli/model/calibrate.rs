@@ -18,14 +18,19 @@ pub struct Arguments {
     /// The bundle's folder. Its bundle.toml is changed
     #[arg(value_name = "BUNDLE")]
     bundle: PathBuf,
-    /// Its training slides, as DICOM files or folders [default: the limits stay as they are]
+    /// Sound slides, as DICOM files or folders. Include patients whom it was not trained on
+    /// [default: the limits stay as they are]
     #[arg(value_name = "SLIDES")]
     slides: Vec<PathBuf>,
+    /// The novelty of a further sound slide that must pass, as from its result.json. May be repeated
+    #[arg(long, value_name = "NOVELTY", requires = "slides")]
+    novelty: Vec<f64>,
     #[command(flatten)]
     settings: Settings,
 }
 
-pub fn run(Arguments { bundle: folder, slides, settings }: Arguments) -> Result<ExitCode, Failure> {
+pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
+    let Arguments { bundle: folder, slides, novelty, settings } = arguments;
     let location = Location::Folder(folder.clone());
     let bundle = Bundle::load_unguarded(&location).map_err(Failure::usage)?;
     let (manifest, slides) = (bundle.manifest(), slides_in(&slides)?);
@@ -37,8 +42,9 @@ pub fn run(Arguments { bundle: folder, slides, settings }: Arguments) -> Result<
     say(&format!("Known answer: made on {} ({}).", engine.name, engine.device.name()));
     if !slides.is_empty() {
         let threads = settings.thread_count();
-        let calibration =
-            progress::counted(|bar| limits::calibrate(manifest, &engine, &slides, threads, bar))?;
+        let calibration = progress::counted(|bar| {
+            limits::calibrate(manifest, &engine, &slides, &novelty, threads, bar)
+        })?;
         let calibration = calibration.map_err(Failure::usage)?;
         print(manifest, &calibration);
         draft.set_limits(&calibration.limits);

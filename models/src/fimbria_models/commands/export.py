@@ -2,15 +2,21 @@
 
 import argparse
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, get_args
 
 from ..data.sample import Sample
 from ..errors import Refusal
+from ..exporting import thresholds
 from ..exporting.manifest import FILE, Manifest
 from ..files import replacing
 from ..recipe import Recipe
 from . import common
+
+if TYPE_CHECKING:
+    from ..exporting.unseen import Unseen
 
 
 def add(commands: common.Commands) -> None:
@@ -58,7 +64,15 @@ def add(commands: common.Commands) -> None:
         parser.add_argument("--half", action="store_true", help="store the kernels as float16")
     for parser in (export, finish):
         parser.add_argument(
-            "--threshold", choices=["no-miss", "best-f1"], help="of a verdict (default: no-miss)"
+            "--threshold",
+            choices=get_args(thresholds.Rule),
+            help="of a verdict (default: lowest with whole control slides, else no-miss)",
+        )
+        parser.add_argument(
+            "--specificity",
+            type=_share,
+            default=thresholds.USUAL_SPECIFICITY,
+            help="the share of controls that `lowest` leaves unflagged (default: %(default)s)",
         )
 
 
@@ -77,9 +91,30 @@ def _export(options: argparse.Namespace) -> None:
     run.check(options.run, plan, samples)
     rounds = bundle.chosen_rounds(manifest, plan, options.run, dict(options.round))
     with replacing(options.bundle) as draft:
-        networks = bundle.fill(manifest, rounds, samples, draft, options.half)
-        _complete(options, draft, plan, samples, networks)
+        networks = bundle.fill(manifest, plan, rounds, samples, draft, options.half)
+        _complete(options, draft, plan, samples, networks, _of_folds(options, plan, samples))
     print(f"Wrote {options.bundle}")
+
+
+def _of_folds(options: argparse.Namespace, plan: Recipe, samples: list[Sample]) -> "list[Unseen]":
+    """Each whole training slide, as a bundle of a fold that left it out finds it."""
+    from ..exporting import bundle, unseen
+    from ..training import folds
+
+    found: list[Unseen] = []
+    for fold in folds.of_run(plan, options.run):
+        print(f"Fold {fold.number}", flush=True)
+        left_out = fold.unseen(samples)
+        patients = {it.patient for it in left_out}
+        seen = [it for it in samples if it.patient not in patients]
+        slides = [it for it in left_out if all(it is not each.sample for each in found)]
+        manifest = Manifest(options.template)
+        rounds = bundle.chosen_rounds(manifest, fold.recipe, fold.folder, {})
+        with TemporaryDirectory() as name:
+            own, program = Path(name) / "fold", common.program(options)
+            bundle.fill(manifest, fold.recipe, rounds, seen, own, options.half)
+            found += unseen.analyse(program, own, slides, plan.spacing_um, Path(name))
+    return found
 
 
 def _export_weights(options: argparse.Namespace) -> None:
@@ -127,15 +162,21 @@ def _finish(options: argparse.Namespace) -> None:
 
 
 def _complete(
-    options: argparse.Namespace, bundle: Path, plan: Recipe, samples: list[Sample], said: list[str]
+    options: argparse.Namespace,
+    bundle: Path,
+    plan: Recipe,
+    samples: list[Sample],
+    said: list[str],
+    of_folds: "Sequence[Unseen]" = (),
 ) -> None:
     from ..exporting import finish, finish_panels
 
     program = common.program(options)
     if not plan.has_panels:
-        finish.finish(bundle, plan, samples, program, options.threshold or "no-miss", said)
-    elif options.threshold == "no-miss":
-        raise Refusal("--threshold no-miss is for a verdict: points get that of the best F1")
+        choice = finish.Choice(options.threshold, options.specificity)
+        finish.finish(bundle, plan, samples, program, choice, said, of_folds)
+    elif (rule := options.threshold) not in (None, "best-f1"):
+        raise Refusal(f"--threshold {rule} is for a verdict: points get that of the best F1")
     else:
         finish_panels.finish(bundle, plan, samples, program, said)
 
@@ -162,6 +203,12 @@ def _round(text: str) -> tuple[str, int]:
     if not number.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not like lesion=0")
     return name, int(number)
+
+
+def _share(text: str) -> float:
+    if not 0 < float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share above 0 and at most 1")
+    return float(text)
 
 
 def _options(text: str) -> dict[str, Any]:

@@ -18,8 +18,17 @@ IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff"}
 
 def load(root: Path, recipe: Recipe, splits: Collection[Split]) -> Iterator[Sample]:
     """The fields of these splits, in an order that does not depend on the file system."""
-    if (fields := recipe.fields) is None:
+    if not recipe.fields:
         raise Refusal(f"{root} is a folder, and the recipe has no [fields]: name a list of slides")
+    own = [it for it in recipe.fields if any((root / name).is_dir() for name in it.names())]
+    # With none, the first says what is missing.
+    for fields in own or recipe.fields[:1]:
+        yield from _load(root, fields, recipe, splits)
+
+
+def _load(
+    root: Path, fields: Fields, recipe: Recipe, splits: Collection[Split]
+) -> Iterator[Sample]:
     vocabulary = recipe.vocabulary()
     labelled = {folder: label for label, folders in fields.folders.items() for folder in folders}
     for folder in (*labelled, *fields.indexed):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..annotations.regions import Box
 from ..data import cohort
@@ -15,8 +15,11 @@ from ..networks import building, deeplab
 from ..recipe import Network, Recipe
 from ..training import run, schedule
 from ..training.run import Round
-from . import onnx_file
+from . import novelty, onnx_file
 from .manifest import Manifest
+from .screening import Screening
+
+_NOVELTY_PATCHES = 1500
 
 
 def chosen_rounds(
@@ -37,20 +40,28 @@ def chosen_rounds(
 
 
 def fill(
-    manifest: Manifest, rounds: Sequence[Round], samples: Sequence[Sample], out: Path, half: bool
+    manifest: Manifest,
+    recipe: Recipe,
+    rounds: Sequence[Round],
+    samples: Sequence[Sample],
+    out: Path,
+    half: bool,
 ) -> list[str]:
     """Writes each stage's file and the manifest, and returns a sentence on each stage."""
     sentences = []
     for round_ in rounds:
         network = round_.network
-        model = onnx_file.Probabilities(round_.model(), network.channels())
+        is_screening = network.name == manifest.verdicts_stage()
+        if network.smooth_um and not is_screening:
+            raise Refusal(f"{network.name!r} has smooth_um, which is for the verdict's stage")
+        model = _screening(round_, recipe, samples) if is_screening else _plain(round_)
         window = int(manifest.stage(network.name)["window"])
         # DeepLabV3+ pools over its window, so another size would be another network.
         side = None if network.architecture == "unet" else window
         serialised = onnx_file.to_onnx(model, half=half, side=side)
         windows = _windows(cohort.of_split(samples, "val", network), window)
         difference = onnx_file.check(model, serialised, windows, half=half)
-        manifest.put(network.name, serialised, out)
+        manifest.put(network.name, serialised, out, novelty=is_screening)
         dice = ", ".join(f"{name} {value:.3f}" for name, value in round_.outcome().dice.items())
         title = building.TITLES[network.architecture]
         mined = f" from round {round_.number} of mining," if network.mining.rounds else ""
@@ -63,10 +74,21 @@ def fill(
     return sentences
 
 
+def _plain(round_: Round) -> nn.Module:
+    return onnx_file.Probabilities(round_.model(), round_.network.channels())
+
+
+def _screening(round_: Round, recipe: Recipe, samples: Sequence[Sample]) -> nn.Module:
+    model, plan = round_.model(), round_.network.schedule
+    trained_on = plan.iterations * sum(batch for batch, _ in schedule.sizes(plan))
+    head = novelty.fit(model, samples, min(_NOVELTY_PATCHES, trained_on))
+    return Screening(model, round_.network, recipe.spacing_of(round_.network), head)
+
+
 def _check_stage(stage: dict[str, Any], network: Network, spacing_um: float) -> None:
     """The stage and the recipe must describe the same thing."""
     name = stage["name"]
-    for key, trained in (("classes", network.classes), ("spacing_um", spacing_um)):
+    for key, trained in (("classes", network.exported()), ("spacing_um", spacing_um)):
         if stage[key] != trained:
             raise Refusal(f"stage {name!r} has {key} = {stage[key]}, and the recipe has {trained}")
     if stage.get("icc"):

@@ -6,6 +6,7 @@ from textwrap import indent
 
 from ..measuring.figures import Figures
 from .manifest import Manifest
+from .unseen import Unseen
 
 FILE = "model-card.md"
 
@@ -13,37 +14,45 @@ FILE = "model-card.md"
 def write(
     bundle: Path,
     manifest: Manifest,
+    warnings: Sequence[str],
     networks: Sequence[str],
     data: str,
     thresholds: Sequence[str],
     figures: Figures,
+    slides: Sequence[Unseen],
+    chosen: dict[str, float],
 ) -> None:
-    """`networks` and `thresholds` are sentences."""
+    """`networks` and `thresholds` are sentences. `slides` are the whole ones of `figures`."""
     low, high = figures.auroc.interval
     found, cleared = (
         figures.positives - figures.false_negatives,
         figures.negatives - figures.false_positives,
     )
-    warning = (
-        f"\n\n**It misses {figures.false_negatives} of {figures.positives} validation cases.**"
-    )
     text = f"""\
-The interval is 95 %, from 1,000 draws of whole patients.
+The interval is 95 %.
 
-| | |
+| All images | |
 |---|---|
 | AUROC | {figures.auroc.value:.3f} ({low:.3f} to {high:.3f}) |
 | Sensitivity | {figures.sensitivity:.3f} ({found} of {figures.positives}) |
 | Specificity | {figures.specificity:.3f} ({cleared} of {figures.negatives}) |"""
-    _write(
-        bundle,
-        manifest,
-        warning if figures.false_negatives else "",
-        networks,
-        data,
-        thresholds,
-        text,
-    )
+    text += _whole_slides(slides, chosen) if slides else ""
+    warning = "".join(f"\n\n**{it[0].upper()}{it[1:]}.**" for it in warnings)
+    _write(bundle, manifest, warning, networks, data, thresholds, text)
+
+
+def _whole_slides(slides: Sequence[Unseen], chosen: dict[str, float]) -> str:
+    cases = [it.flags(chosen) for it in slides if it.sample.positive]
+    controls = [it.flags(chosen) for it in slides if not it.sample.positive]
+    benign_mm2 = sum(it.tissue_mm2 for it in slides if not it.sample.positive)
+    density = f"{100 * sum(controls) / benign_mm2:.1f}" if benign_mm2 else "Unknown"
+    return f"""
+
+| Whole slides alone | |
+|---|---|
+| Cases flagged | {sum(map(bool, cases))} of {len(cases)} |
+| Controls unflagged | {controls.count(0)} of {len(controls)} |
+| False objects in 100 mm² | {density} |"""
 
 
 def write_panels(
@@ -90,10 +99,11 @@ def _write(
 
 {_listed(thresholds)}
 
-## Figures on the validation split
+## Figures on patients that were not trained on
 
-These slides chose the weights and the thresholds, so new slides will do worse. They went through
-`fimbria analyze`, without the limits. {figures}
+These are the validation split and any slides that a fold left out. They chose the weights or the
+thresholds, so new slides will do worse. They went through `fimbria analyze`, without the limits.
+{figures}
 
 ## Before use
 

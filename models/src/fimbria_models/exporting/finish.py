@@ -3,7 +3,7 @@
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,10 +12,26 @@ from ..data import cohort
 from ..data.sample import Sample
 from ..errors import Refusal
 from ..measuring import analysis, figures
+from ..measuring.figures import Observation
 from ..program import Program
 from ..recipe import Recipe
-from . import card, thresholds
+from . import card, thresholds, unseen
 from .manifest import FILE, Manifest
+from .unseen import Unseen
+
+ONLY_FIELDS = (
+    "the thresholds and limits come from fields alone, or from no control. One false object"
+    " anywhere flags a slide, so this bundle may flag every whole slide. Add whole control slides"
+    " to the val split, or to the train split with [folds]"
+)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How the verdict's threshold is chosen. With no rule, by the best that the data allows."""
+
+    rule: thresholds.Rule | None
+    specificity: float
 
 
 def finish(
@@ -23,98 +39,115 @@ def finish(
     recipe: Recipe,
     samples: Sequence[Sample],
     program: Program,
-    rule: thresholds.Rule,
+    choice: Choice,
     networks: Sequence[str] = (),
+    of_folds: Sequence[Unseen] = (),
 ) -> None:
-    """Thresholds come from the validation split, and limits from the training split."""
+    """Thresholds and novelty come from what the networks have not seen, whole slides if any."""
     manifest = Manifest(bundle)
     if "verdict" not in manifest.document:
         raise Refusal(f"{bundle / FILE} has no [verdict], and so no threshold to choose")
-    validation = cohort.of_split(samples, "val")
-    training = [sample for sample in samples if sample.split == "train"]
-    with TemporaryDirectory() as scratch:
-        # Limits would withhold the very scores that the choice needs. A copy also leaves the bundle
-        # as it was, should anything fail.
-        draft = Path(shutil.copytree(bundle, Path(scratch) / "bundle"))
-        unguarded = Manifest(draft)
-        unguarded.drop_guards()
-        unguarded.save(draft)
-        analysed = analysis.analyse(
-            program, draft, validation, recipe.spacing_um, Path(scratch) / "val"
-        )
-        seen = [
-            analysis.observe(it, *found, None)
-            for it, found in zip(validation, analysed, strict=True)
-        ]
-        if unseen := [f"{o.name}: {o.reason}" for o in seen if o.score is None]:
-            raise Refusal("\n".join(["validation slides were not assessed:", *unseen]))
-        results = [result for _, result in analysed]
-        sentences, flagged = _set_thresholds(manifest, validation, results, rule)
-        measured = figures.summarise(
-            [replace(o, suspicious=it) for o, it in zip(seen, flagged, strict=True)]
-        )
+    used = [sample for sample in samples if sample.split != "test"]
+    with TemporaryDirectory() as name:
+        scratch, spacing_um = Path(name), recipe.spacing_um
+        validation = cohort.of_split(samples, "val")
+        validated = unseen.analyse(program, bundle, validation, spacing_um, scratch / "val")
+        slides = [it for it in (*validated, *of_folds) if it.sample.is_slide]
+        controls = [it for it in slides if not it.sample.positive]
+        deciding = slides if controls else [*validated, *of_folds]
+        rule = choice.rule or ("lowest" if controls else "no-miss")
+        chosen, sentences = _set_thresholds(manifest, deciding, rule, choice.specificity)
+        everything = [*validated, *of_folds]
+        measured = figures.summarise([_observed(it, chosen) for it in everything])
+
+        # A copy leaves the bundle as it was, should anything fail.
+        draft = Path(shutil.copytree(bundle, scratch / "bundle"))
         manifest.document.pop("weights_help", None)
+        manifest.document.pop("known_answer", None)
         manifest.save(draft)
-        slides = analysis.as_slides(training, recipe.spacing_um, Path(scratch) / "train")
-        arguments = [draft, *(path.absolute() for path in slides), *program.engine_options()]
-        guards = program.run("model", "calibrate", *arguments).splitlines()[:-1]
+        paths = [it.absolute() for it in analysis.as_slides(used, spacing_um, scratch / "all")]
+        novelties = [it.limits["novelty"] for it in controls if "novelty" in it.limits]
+        options = [*program.engine_options(), *(f"--novelty={it}" for it in novelties)]
+        guards = program.run("model", "calibrate", draft, *paths, *options).splitlines()[:-1]
         shutil.copytree(draft, bundle, dirs_exist_ok=True)
-    data = cohort.summary([*training, *validation], recipe.spacing_um)
-    card.write(bundle, manifest, networks, data, sentences, measured)
-    print("\n".join([*sentences, *guards]))
-    if missed := [
-        it.name for it, flag in zip(validation, flagged, strict=True) if it.positive and not flag
-    ]:
+
+    missed = [it.sample.name for it in deciding if it.sample.positive and not it.flags(chosen)]
+    cases = sum(it.sample.positive for it in deciding)
+    warnings = [f"it misses {len(missed)} of {cases} validation cases"] if missed else []
+    warnings += [] if controls else [ONLY_FIELDS]
+    data = cohort.summary(used, spacing_um)
+    card.write(bundle, manifest, warnings, networks, data, sentences, measured, slides, chosen)
+    print("\n".join([*(_line(it, chosen) for it in slides), *sentences, *guards]))
+    if missed:
         print(f"warning: the bundle MISSES these validation cases: {missed}", file=sys.stderr)
+    if not controls:
+        print(f"warning: {ONLY_FIELDS}", file=sys.stderr)
 
 
 def _set_thresholds(
-    manifest: Manifest,
-    samples: Sequence[Sample],
-    results: Sequence[dict[str, Any]],
-    rule: thresholds.Rule,
-) -> tuple[list[str], list[bool]]:
-    """A sentence on each threshold, and whether each slide is then flagged."""
+    manifest: Manifest, images: Sequence[Unseen], rule: thresholds.Rule, specificity: float
+) -> tuple[dict[str, float], list[str]]:
+    """Each flagging finding's threshold, the verdict's first, and a sentence on each."""
     document: dict[str, Any] = manifest.document
     verdict = document["verdict"]
-    class_of = {finding["name"]: finding["class"] for finding in document["finding"]}
-    sentences, flagged = [], [False] * len(samples)
+    findings = {finding["name"]: finding for finding in document["finding"]}
+    chosen: dict[str, float] = {}
+    sentences = []
     for table in (verdict, *verdict.get("also", [])):
-        name = table["finding"]
-        scores = [_score(result, name) for result in results]
+        name, own, value = table["finding"], images, None
         if table is verdict:
-            used, positive = rule, [sample.positive for sample in samples]
+            used, positive = rule, [it.sample.positive for it in own]
+        elif rule == "lowest":
+            # It may flag no control that is still unflagged.
+            own = [it for it in images if not it.sample.positive and not it.flags(chosen)]
+            used, positive, specificity = rule, [False] * len(own), 1
         else:
             # It flags its own class, of which the verdict's finding has already missed nothing.
-            used, positive = "best-f1", [_shows(sample, class_of[name]) for sample in samples]
-        chosen, said = thresholds.choose(scores, positive, used), str(used)
-        if chosen is None:
+            used, positive = "best-f1", [_shows(it.sample, findings[name]["class"]) for it in own]
+        scores = [it.score(name) for it in own]
+        if used != "lowest":
+            value = thresholds.choose(scores, positive, used)
+        elif not all(positive):
+            # No object has a lower probability than its pixels.
+            least = float(findings[name]["pixel_threshold"])
+            value = max(thresholds.lowest(scores, positive, specificity), least)
+        if value is None:
             sentences.append(
                 f"`{name}`: {table['threshold']} is NOT VALIDATED. It is the template's, because"
-                " no validation slide that has the finding got an object of it."
+                " no validation slide could set it."
             )
         else:
-            table["threshold"] = chosen
-            if (
-                table is verdict
-                and rule == "no-miss"
-                and min(s for s, it in zip(scores, positive, strict=True) if it) < chosen
-            ):
-                said = "fewest misses"
-            found = sum(
-                s >= chosen for s, is_positive in zip(scores, positive, strict=True) if is_positive
-            )
-            sentences.append(
-                f"`{name}`: {chosen}, by the rule {said}. It flags {found} of the {sum(positive)}"
-                " validation slides that have the finding."
-            )
-        flagged = [it or s >= table["threshold"] for it, s in zip(flagged, scores, strict=True)]
-    return sentences, flagged
+            table["threshold"] = value
+            sentences.append(_sentence(name, value, used, scores, positive))
+        chosen.setdefault(name, float(table["threshold"]))
+    return chosen, sentences
 
 
-def _score(result: dict[str, Any], finding: str) -> float:
-    objects = (each for each in result["objects"] if each["finding"] == finding)
-    return max((each["probability"] for each in objects), default=0.0)
+def _sentence(name: str, value: float, rule: str, scores: list[float], positive: list[bool]) -> str:
+    def flagged(kind: bool) -> tuple[int, int]:
+        own = [score for score, it in zip(scores, positive, strict=True) if it == kind]
+        return sum(score >= value for score in own), len(own)
+
+    (found, cases), (false, others) = flagged(True), flagged(False)
+    said = "fewest misses" if rule == "no-miss" and found < cases else rule
+    with_it = f"{found} of the {cases} validation slides that have the finding, and " * bool(cases)
+    return f"`{name}`: {value}, by the rule {said}. It flags {with_it}{false} of {others} without."
+
+
+def _observed(image: Unseen, chosen: dict[str, float]) -> Observation:
+    sample, score = image.sample, image.score(next(iter(chosen)))
+    return Observation(sample.name, sample.patient, sample.positive, score, image.flags(chosen) > 0)
+
+
+def _line(slide: Unseen, chosen: dict[str, float]) -> str:
+    """For the terminal alone, since a slide's name may tell its patient."""
+    facts = [f"{name} {slide.score(name):.3f}" for name in chosen]
+    facts += [f"novelty {slide.limits['novelty']:.3f}"] if "novelty" in slide.limits else []
+    kind = "case" if slide.sample.positive else "control"
+    return (
+        f"{slide.sample.name}, an unseen {kind} of {slide.tissue_mm2:.0f} mm²: {', '.join(facts)};"
+        f" {slide.flags(chosen)} objects flagged"
+    )
 
 
 def _shows(sample: Sample, label: str) -> bool:

@@ -38,14 +38,22 @@ class Manifest:
                 return stage
         raise Refusal(f"the bundle has no stage {name!r}, only {[s['name'] for s in self.stages]}")
 
-    def put(self, name: str, onnx: bytes, folder: Path) -> None:
+    def verdicts_stage(self) -> str | None:
+        """The name of the stage that gives the score."""
+        scored = self.document.get("verdict", {}).get("finding")
+        findings = self.document.get("finding", [])
+        return next((it.get("stage") for it in findings if it.get("name") == scored), None)
+
+    def put(self, name: str, onnx: bytes, folder: Path, *, novelty: bool = False) -> None:
         """Gives a stage a file that takes RGB in 0..1 and returns probabilities."""
         stage = self.stage(name)
         with replacing(folder / stage["file"]) as partial:
             partial.write_bytes(onnx)
         stage["sha256"] = hashlib.sha256(onnx).hexdigest()
-        for key in ("mean", "std", "activation"):
+        for key in ("mean", "std", "activation", "novelty"):
             stage.pop(key, None)
+        if novelty:
+            stage["novelty"] = True
         self.drop_guards()
 
     def drop_guards(self) -> None:

@@ -30,11 +30,16 @@ class Probabilities(nn.Module):
         trained: Tensor = self.layers(rgb)
         if self.channels is None:
             return trained
-        terms = ([trained[:, i : i + 1] for i in channel] for channel in self.channels)
-        return torch.cat([sum(rest, first) for first, *rest in terms], 1)
+        return torch.cat(summed(trained, self.channels), 1)
 
 
-def to_onnx(model: Probabilities, *, half: bool, side: int | None = None) -> bytes:
+def summed(probabilities: Tensor, channels: list[list[int]]) -> list[Tensor]:
+    """For each channel, the sum of the classes that it lists, N×1×H×W."""
+    terms = ([probabilities[:, i : i + 1] for i in channel] for channel in channels)
+    return [sum(rest, first) for first, *rest in terms]
+
+
+def to_onnx(model: nn.Module, *, half: bool, side: int | None = None) -> bytes:
     """A file for any N. H and W are `side`, or else any multiples of 32."""
     # The exporter logs a line for each optional package that it does not find.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -59,7 +64,7 @@ def to_onnx(model: Probabilities, *, half: bool, side: int | None = None) -> byt
 
 
 @torch.no_grad()
-def check(model: Probabilities, serialised: bytes, images: Tensor, *, half: bool) -> float:
+def check(model: nn.Module, serialised: bytes, images: Tensor, *, half: bool) -> float:
     """The largest difference from PyTorch on these images. Refuses one that is too large."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()

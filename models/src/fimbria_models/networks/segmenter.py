@@ -14,6 +14,7 @@ class Segmenter(nn.Module):
     mean: Tensor
     std: Tensor
     net: Any
+    stride = 1
 
     def __init__(self) -> None:
         super().__init__()
@@ -21,7 +22,7 @@ class Segmenter(nn.Module):
         self.register_buffer("std", torch.tensor([0.229, 0.224, 0.225]).view(1, 3, 1, 1))
 
     def forward(self, rgb: Tensor) -> Tensor:
-        return self.decode(self.encode(rgb))
+        return self.enlarge(self.decode(self.encode(rgb)))
 
     def encode(self, rgb: Tensor) -> list[Tensor]:
         """The encoder's maps of features, from the finest to the coarsest."""
@@ -29,8 +30,14 @@ class Segmenter(nn.Module):
         return features
 
     def decode(self, features: list[Tensor]) -> Tensor:
-        """The logits, at the input's size."""
+        """The logits, each for `stride` pixels across and down."""
         raise NotImplementedError
+
+    def enlarge(self, planes: Tensor) -> Tensor:
+        """From the logits' size to the input's."""
+        if self.stride == 1:
+            return planes
+        return nn.functional.interpolate(planes, scale_factor=self.stride, mode="bilinear")
 
     def inherit(self, parent: dict[str, Tensor]) -> None:
         """Takes another network's weights. The head stays fresh where the classes differ."""

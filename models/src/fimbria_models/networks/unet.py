@@ -30,10 +30,9 @@ class UNet(Segmenter):
             if not hasattr(resnet, f"layer{number}"):
                 raise Refusal(f"{network.name!r} has blocks, and {network.encoder} is no ResNet")
             del getattr(resnet, f"layer{number}")[count:]
-        self.enlarge: nn.Module = nn.Identity()
+        self.stride = 2**left_out
         if left_out:
             del self.net.decoder.blocks[-left_out:]
-            self.enlarge = nn.Upsample(scale_factor=2**left_out, mode="bilinear")
 
     def decode(self, features: list[Tensor]) -> Tensor:
         *skips, x = features[1:]
@@ -42,5 +41,5 @@ class UNet(Segmenter):
         for block in self.net.decoder.blocks:
             x = nn.functional.interpolate(x, scale_factor=2)
             x = block.conv2(block.conv1(torch.cat([x, skips.pop()], 1) if skips else x))
-        logits: Tensor = self.enlarge(self.net.segmentation_head(x))
+        logits: Tensor = self.net.segmentation_head(x)
         return logits

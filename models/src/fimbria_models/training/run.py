@@ -1,6 +1,7 @@
 """A run's folder, which holds all that is needed to go on, to export, and to see how it went."""
 
 import json
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -132,7 +133,7 @@ def _training_data(recipe: Recipe, samples: Sequence[Sample]) -> str:
 
 
 def _settings(recipe: Recipe) -> dict[str, Any]:
-    """By dotted key. More rounds, and more names for a label, may be added to a run."""
+    """By dotted key. A run may gain rounds, names for a label, and what only export reads."""
 
     def flat(prefix: str, table: dict[str, Any]) -> dict[str, Any]:
         pairs: dict[str, Any] = {}
@@ -145,7 +146,10 @@ def _settings(recipe: Recipe) -> dict[str, Any]:
     # Keys left at their default are left out, so that a later version may add some.
     table = recipe.model_dump(mode="json", exclude={"labels", "ignore"}, exclude_defaults=True)
     table["network"] = {network["name"]: network for network in table.pop("networks")}
-    return {key: value for key, value in flat("", table).items() if not key.endswith(".rounds")}
+    if len(table.get("fields", [])) == 1:
+        (table["fields"],) = table["fields"]
+    pairs = flat("", table).items()
+    return {key: it for key, it in pairs if not re.search(r"\.rounds$|\.smooth_um\.", key)}
 
 
 def rounds(run: Path, network: Network) -> list[Round]:

@@ -164,13 +164,14 @@ def _bounds(weights: list[float]) -> Tensor:
 
 def _point(sample: Sample, region: Region) -> tuple[float, float]:
     for _ in range(_TRIES_FOR_TISSUE - 1 if region.label == CONTROL else 0):
-        x, y = _point_in(region.shape)
+        x, y = point_in(region.shape)
         if colours.stained(sample.picture.read(Box(int(x), int(y), _PROBE_PX, _PROBE_PX))).any():
             return x, y
-    return _point_in(region.shape)
+    return point_in(region.shape)
 
 
-def _point_in(shape: BaseGeometry) -> tuple[float, float]:
+def point_in(shape: BaseGeometry) -> tuple[float, float]:
+    """A random one."""
     shapely.prepare(shape)
     left, top, right, bottom = shape.bounds
     for _ in range(20):
