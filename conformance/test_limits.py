@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import skimage.data
 from PIL import Image
-from pydicom import dcmread
 from scipy.ndimage import distance_transform_edt
 
 from support import networks, reports
@@ -218,7 +217,7 @@ def test_a_slide_that_is_wholly_outside_has_no_flags(keen, analysed, section, fa
     assert "as a whole" in result["reason"] and cause in result["reason"]
     assert max(it["probability"] for it in result["objects"]) > 0.5
     assert not any(it["flagged"] for it in result["objects"])
-    assert not dcmread(result.folder / "seg-aberrant.0.dcm").pixel_array.any()
+    assert [path.name for path in result.folder.glob("seg-*.0.dcm")] == ["seg-epithelium.0.dcm"]
     assert_valid(result.dicom_paths)
 
 

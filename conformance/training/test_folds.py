@@ -83,7 +83,7 @@ def picture(side, colour, seed, ground=STROMA):
 
 
 def slide(tmp_path, name, colour, seed, **more):
-    rgb = picture(384, colour, seed, **more)
+    rgb = picture(640, colour, seed, **more)
     return write_slide(tmp_path / name, rgb, 1.0, container_id=name, patient_id=name).folder
 
 
@@ -101,7 +101,7 @@ def data(tmp_path):
         slide(tmp_path, f"benign-{number}", MIMIC, number)
         slide(tmp_path, f"case-{number}", GLANDS["aberrant"], 9 - number)
         rows += [f"benign-{number},train,benign,", f"case-{number},train,case,lesion.geojson"]
-    write_qupath(tmp_path / "lesion.geojson", {"aberrant": (96, 96, 288, 288)})
+    write_qupath(tmp_path / "lesion.geojson", {"aberrant": (160, 160, 480, 480)})
     (tmp_path / "slides.csv").write_text("\n".join(rows))
     (tmp_path / "recipe.toml").write_text(RECIPE)
     (tmp_path / "bundle.toml").write_text(TEMPLATE)
@@ -113,6 +113,7 @@ def test_whole_slides_stop_a_false_flag_and_set_the_threshold_unseen(models, tmp
     models("train", "plain.toml", *FIELDS[1:], "--run", "plain", "--device", "cpu")
     printed = models("export", "plain.toml", *FIELDS[1:], "--run", "plain", *export, "of-fields")
     assert "warning: the thresholds and limits come from fields alone" in printed
+    assert "No slide is large enough to set the limit on novelty" in printed
     assert "from fields alone" in (tmp_path / "of-fields" / "model-card.md").read_text()
 
     models("train", *BOTH, "--run", "run", "--device", "cpu")

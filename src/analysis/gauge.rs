@@ -62,6 +62,10 @@ pub struct Reading {
 }
 
 impl Reading {
+    pub fn stained_pixels(&self) -> usize {
+        usize::from(self.stained_cells) * CELL_PX * CELL_PX
+    }
+
     /// `None` for a block with too little to judge.
     pub fn of(pixels: &[Rgb], block: Block, grid: &Grid, channel: Channel) -> Option<Self> {
         let scanned = block.rect().intersection(grid.bounds())?;

@@ -95,9 +95,11 @@ pub fn calibrate(
         by_size.retain(|(_, it)| it[channel as usize].readings.len() * FIELD_RATIO >= largest);
         let slides: Vec<_> = by_size.iter().map(|(slide, _)| *slide).collect();
         let own = analysing.novelties(&stage.name, stated, &slides)?;
-        let highest = own.iter().chain(further_novelties).copied().fold(0.0, f64::max);
-        let max = (((highest + NOVELTY_MARGIN) * 1e3).ceil() / 1e3).min(1.0);
-        novelty = Some(NoveltyLimit { max, ..stated });
+        let highest = own.iter().chain(further_novelties).copied().reduce(f64::max);
+        let max = highest.map(|it| (((it + NOVELTY_MARGIN) * 1e3).ceil() / 1e3).min(1.0));
+        novelty = max.map(|max| NoveltyLimit { max, ..stated });
+        let too_small = "No slide is large enough to set the limit on novelty.";
+        warnings.extend(novelty.is_none().then(|| too_small.into()));
     }
     let limits = Limits {
         stage,

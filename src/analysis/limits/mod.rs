@@ -75,8 +75,11 @@ fn weigh(
     let judged_mm2 = regions.area_mm2(regions.readings.keys().copied());
     let [color_mm2, blurred_mm2, novel_mm2] =
         outside.each_ref().map(|blocks| regions.area_mm2(blocks.iter().copied()));
-    let allowed_mm2 = limits.max_outside_mm2.min(limits.max_outside_share * judged_mm2);
-    let is_excessive = color_mm2 + blurred_mm2 > allowed_mm2;
+    // The glass in a region can hide nothing.
+    let spoilt_mm2 = regions.stained_mm2(outside[..2].iter().flatten());
+    let stained_mm2 = regions.stained_mm2(regions.readings.keys());
+    let allowed_mm2 = limits.max_outside_mm2.min(limits.max_outside_share * stained_mm2);
+    let is_excessive = spoilt_mm2 > allowed_mm2;
     let novelty = limits.novelty.and_then(|it| regions.novelty_over(it.allowed_mm2(judged_mm2)));
     let is_unknown = limits.novelty.zip(novelty).is_some_and(|(limit, own)| own > limit.max);
 
@@ -112,7 +115,7 @@ fn weigh(
         ));
     } else if is_excessive {
         gaps.push(format!(
-            "Tissue lies outside the bundle's limits: {faults}. Of the {judged_mm2:.3} mm² judged, {allowed_mm2:.3} mm² may."
+            "Tissue lies outside the bundle's limits: {faults}. Without the glass in it, that is {spoilt_mm2:.3} mm², and {allowed_mm2:.3} mm² is allowed."
         ));
     }
     let outside_mm2 = regions.area_mm2(outside.iter().flatten().copied());

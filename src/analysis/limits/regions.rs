@@ -111,7 +111,7 @@ impl Regions {
         limits.novelty.zip(self.novelty.get(&block)).is_some_and(|(limit, own)| *own <= limit.max)
     }
 
-    /// The highest novelty that regions of more than this area reach.
+    /// The highest novelty that regions of more than this area reach, if there are so many.
     pub(super) fn novelty_over(&self, allowed_mm2: f64) -> Option<f64> {
         let mut regions: Vec<_> = self.novelty.iter().collect();
         regions.sort_by(|a, b| b.1.total_cmp(a.1));
@@ -120,13 +120,19 @@ impl Regions {
             area_mm2 += self.area_mm2([**block]);
             area_mm2 > allowed_mm2
         });
-        first_beyond.map(|(_, novelty)| **novelty).or((!regions.is_empty()).then_some(0.0))
+        first_beyond.map(|(_, novelty)| **novelty)
     }
 
     pub(super) fn area_mm2(&self, blocks: impl IntoIterator<Item = Block>) -> f64 {
         let scanned =
             blocks.into_iter().filter_map(|it| it.rect().intersection(self.grid.bounds()));
         let pixels: usize = scanned.map(|rect| rect.pixel_count()).sum();
+        rounded(pixels as f64 * self.grid.spacing_um.pixel_area_um2() / 1e6)
+    }
+
+    pub(super) fn stained_mm2<'a>(&self, blocks: impl Iterator<Item = &'a Block>) -> f64 {
+        let readings = blocks.filter_map(|block| self.readings.get(block));
+        let pixels: usize = readings.map(Reading::stained_pixels).sum();
         rounded(pixels as f64 * self.grid.spacing_um.pixel_area_um2() / 1e6)
     }
 

@@ -65,7 +65,8 @@ def finish(
         manifest.document.pop("weights_help", None)
         manifest.document.pop("known_answer", None)
         manifest.save(draft)
-        paths = [it.absolute() for it in analysis.as_slides(used, spacing_um, scratch / "all")]
+        sound = [it for it in used if it.split == "train" or it.is_slide]
+        paths = [it.absolute() for it in analysis.as_slides(sound, spacing_um, scratch / "all")]
         novelties = [it.limits["novelty"] for it in controls if "novelty" in it.limits]
         options = [*program.engine_options(), *(f"--novelty={it}" for it in novelties)]
         guards = program.run("model", "calibrate", draft, *paths, *options).splitlines()[:-1]

@@ -44,12 +44,13 @@ def to_onnx(model: nn.Module, *, half: bool, side: int | None = None) -> bytes:
     # The exporter logs a line for each optional package that it does not find.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     free = torch.export.Dim.DYNAMIC
+    height, width = (32 * torch.export.Dim(name) for name in "hw")
     program = torch.onnx.export(
         model,
         (torch.zeros(2, 3, side or 64, side or 96),),
         input_names=["rgb"],
         output_names=["probabilities"],
-        dynamic_shapes=({0: free} if side else {0: free, 2: free, 3: free},),
+        dynamic_shapes=({0: free} if side else {0: free, 2: height, 3: width},),
         opset_version=OPSET,
         verbose=False,
     )
