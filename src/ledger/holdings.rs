@@ -14,6 +14,7 @@ use super::proof::{self, Proof};
 use super::{DataFolder, JobId, Result, SlideId, Tx};
 use crate::bundle::{Bundle, Location};
 use crate::dicom::Sha256;
+use crate::findings::{ASAP_FILE, GEOJSON_FILE};
 
 /// None changes once the ledger names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,7 +135,7 @@ impl<'a> Copier<'a> {
         let (wanted_bytes, kept_bytes) = (size_of(source)?, size_of(place)?);
         let seems_whole =
             kept_bytes.is_some() && wanted_bytes.is_none_or(|it| Some(it) == kept_bytes);
-        if seems_whole && !self.rereads {
+        if seems_whole && !self.rereads && !is_rewritten_since(source, place) {
             return Ok(None);
         }
         let proof = proof()?;
@@ -166,6 +167,13 @@ impl<'a> Copier<'a> {
         self.new_bytes += bytes;
         Ok(None)
     }
+}
+
+/// Outlines follow a finer level that comes late, and may keep their size in doing so.
+fn is_rewritten_since(source: &Path, copy: &Path) -> bool {
+    let modified = |file: &Path| fs::metadata(file).and_then(|it| it.modified()).ok();
+    [GEOJSON_FILE, ASAP_FILE].iter().any(|name| source.ends_with(name))
+        && modified(source) > modified(copy)
 }
 
 /// `None` if it is absent.

@@ -78,6 +78,20 @@ impl Tx<'_> {
         self.set_memo(&memo_name(job), &hashes.0)
     }
 
+    /// Whether one of a job's files is still what the ledger knows it as.
+    pub fn is_as_made(&self, job: &JobRecord, name: &str) -> Result<bool> {
+        let path = self.folder.results(job.uid_seed).join(name);
+        self.proof_of(job, name)?.holds_for(&path, &path)
+    }
+
+    /// After the node has rewritten a file that is not DICOM.
+    pub fn renew_file_hash(&self, job: &JobRecord, name: &str) -> Result<()> {
+        let path = self.folder.results(job.uid_seed).join(name);
+        let mut hashes = FileHashes(self.memo(&memo_name(job))?.unwrap_or_default());
+        hashes.0.insert(name.into(), Sha256::of_file(&path).map_err(at(&path))?);
+        self.save_file_hashes(job, &hashes)
+    }
+
     /// For one of a job's files.
     pub(super) fn proof_of(&self, job: &JobRecord, name: &str) -> Result<Proof> {
         let mut files = job.summary.iter().flat_map(|summary| &summary.files);

@@ -6,20 +6,28 @@ use super::claim::Claim;
 use super::rules::retry;
 use super::shared::{Next, POLL, Shared};
 use crate::findings::Outcome;
-use crate::ledger::{Failures, JobState, Result, Tx};
+use crate::ledger::{Failures, JobId, JobState, Result, Tx};
 use crate::runner::{RunError, Runner};
 use crate::sync::lock;
 
 pub struct Analyst {
     pub runner: Runner,
+    /// A job whose failure the ledger could not take, as on a full disk. It was not cut off.
+    unentered: Option<JobId>,
 }
 
 impl Analyst {
+    pub fn new(runner: Runner) -> Self {
+        Self { runner, unentered: None }
+    }
+
     pub fn turn(&mut self, shared: &Shared) -> Result<Next> {
         if shared.read(|tx| Ok(tx.running_jobs()?.is_empty() && tx.next_job()?.is_none()))? {
             return Ok(Next::OnNewsOr(POLL));
         }
-        let Some(claim) = shared.write(|tx| claim(shared, tx))? else { return Ok(Next::Now) };
+        let claim = shared.write(|tx| claim(shared, tx, self.unentered))?;
+        self.unentered = None;
+        let Some(claim) = claim else { return Ok(Next::Now) };
         tracing::info!(slide = claim.slide.0, job = claim.record.id.0, "analysing");
         let failures = claim.record.failures;
         let tried = if retry::endangers_node(failures) {
@@ -40,7 +48,9 @@ impl Analyst {
             }
             Err(error) => error,
         };
-        claim.fail(shared, failures, &error, None).map(|()| Next::Now)
+        let entered = claim.fail(shared, failures, &error, None);
+        self.unentered = entered.is_err().then_some(claim.record.id);
+        entered.map(|()| Next::Now)
     }
 
     fn analyse(&mut self, shared: &Shared, claim: &Claim) -> Result<(), RunError> {
@@ -66,8 +76,13 @@ impl Analyst {
 }
 
 /// Between turns nothing runs, so a job that is marked as running was cut off.
-fn claim(shared: &Shared, tx: &Tx<'_>) -> Result<Option<Claim>> {
+fn claim(shared: &Shared, tx: &Tx<'_>, unentered: Option<JobId>) -> Result<Option<Claim>> {
     for job in tx.running_jobs()? {
+        if unentered == Some(job.id) {
+            let pause = retry::pause_for_room(tx.now.since(job.created), &shared.config.analysis);
+            tx.requeue_job(job.id, job.failures, tx.now.plus(pause), None)?;
+            continue;
+        }
         let failures = Failures { interruptions: job.failures.interruptions + 1, ..job.failures };
         let pause = retry::analysis_pause(failures, &shared.config.analysis);
         tracing::warn!(slide = tx.task(job.task)?.slide.0, job = job.id.0, "analysis was cut off");

@@ -53,8 +53,9 @@ impl Claim {
         Ok(Self { slide, record, job })
     }
 
-    /// Adds `error` to `failures`. If even the report can't be written, as on a full disk, the job
-    /// stays in the queue.
+    /// Adds `error` to `failures`, unless the disk was full: a report of `not_assessed` might fit
+    /// where the results did not, and would take a flag's place. If that report can't be written
+    /// either, the job stays in the queue.
     pub fn fail(
         &self,
         shared: &Shared,
@@ -62,7 +63,9 @@ impl Claim {
         error: &RunError,
         worker: Option<&str>,
     ) -> Result<()> {
+        let lacks_room = error.lack_of_room().is_some();
         match error {
+            _ if lacks_room => {}
             RunError::Fault(_) => failures.faults += 1,
             _ => failures.crashes += 1,
         }
@@ -75,7 +78,7 @@ impl Claim {
                 (Some(self.record.bundle_sha256), worker.map(publish::party));
             tx.audit(Event { bundle_sha256, peer, ..event })
         })?;
-        if retry::gives_up(failures, settings) {
+        if !lacks_room && retry::gives_up(failures, settings) {
             let tries = failures.crashes + failures.faults;
             let reason =
                 format!("The analysis failed at each of {tries} tries. At the last, {note}.");
@@ -84,8 +87,13 @@ impl Claim {
                 Err(error) => tracing::error!(slide, "cannot write a report: {error}"),
             }
         }
-        let pause = retry::analysis_pause(failures, settings);
-        shared.write(|tx| tx.requeue_job(id, failures, tx.now.plus(pause), Some(&note)))
+        shared.write(|tx| {
+            let pause = match lacks_room {
+                true => retry::pause_for_room(tx.now.since(self.record.created), settings),
+                false => retry::analysis_pause(failures, settings),
+            };
+            tx.requeue_job(id, failures, tx.now.plus(pause), Some(&note))
+        })
     }
 
     /// In this process, since starting another may be what fails.

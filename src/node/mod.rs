@@ -21,6 +21,7 @@ mod forwarder;
 mod grouping;
 mod intake;
 mod keeper;
+mod outlines;
 mod plan;
 mod planner;
 mod publish;
@@ -145,7 +146,7 @@ impl Prepared {
         Ok(Self {
             shared,
             door,
-            analyst: Analyst { runner },
+            analyst: Analyst::new(runner),
             couriers,
             forwarder,
             acceptor,

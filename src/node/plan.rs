@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::grouping::{self, Occasion, is_level};
-use super::recovery;
 use super::rules::calm::{Readiness, Wait};
 use super::rules::choice;
 use super::rules::results::{self, Need};
 use super::rules::routing::{self, Facts, Wanted};
 use super::shared::Shared;
+use super::{outlines, recovery};
 use crate::config::Destination;
 use crate::ledger::{Cause, Event, EventKind, Inputs, InstanceRecord, Result, SlideId};
 use crate::ledger::{SlideState, Task, Tx};
@@ -174,6 +174,7 @@ impl Plan<'_> {
             task.bundle_sha256 = lost.bundle_sha256;
         }
         tx.save_task(&task)?;
+        outlines::follow_finest_level(tx, &task)?;
 
         let manifest = match self.shared.shelf.manifest(task.bundle_sha256) {
             Ok(manifest) => manifest,

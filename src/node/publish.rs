@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::rules::results::{self, Issue};
-use super::{plan, recovery};
+use super::{outlines, plan, recovery};
 use crate::config::Destination;
 use crate::dicom::Sha256;
 use crate::dicom::content::ContentDigest;
@@ -91,6 +91,7 @@ pub fn finish(
         tx.save_task(&task)?;
     }
     plan::owe_current(tx, destinations, &task)?;
+    outlines::follow_finest_level(tx, &task)?;
     if job.cause == Cause::Correction {
         // It may have left late instances out, or been withheld.
         tx.reopen_slide(task.slide)?;

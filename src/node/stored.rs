@@ -1,14 +1,13 @@
 //! A result read back from its folder, and laid on the slide as the node holds that now.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufReader};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::grouping;
+use super::{grouping, outlines};
 use crate::bundle::Manifest;
 use crate::findings::{Object, Outcome, ResultKind};
 use crate::geometry::{MatrixPoint, SlidePointMm, SpacingUm};
@@ -40,7 +39,7 @@ impl StoredResult {
         let outcome = Outcome::read(&folder)?;
         // Results from before there was such a file have no outlines.
         let file = outcome.files.iter().find(|file| file.kind == ResultKind::Geojson);
-        let outlines = file.map(|file| outlines(&folder.join(&file.name))).transpose()?;
+        let outlines = file.map(|file| outlines::read(&folder.join(&file.name))).transpose()?;
         Ok(Self { folder, outcome, manifest, outlines: outlines.unwrap_or_default() })
     }
 
@@ -158,30 +157,4 @@ impl Placed {
 /// The slide that the records form, if they form one.
 pub fn slide_of(tx: &Tx<'_>, records: &[InstanceRecord]) -> Option<Slide> {
     grouping::slides(tx, records).into_iter().next()
-}
-
-fn outlines(path: &Path) -> io::Result<BTreeMap<u32, Vec<[f64; 2]>>> {
-    #[derive(Deserialize)]
-    struct Collection {
-        features: Vec<Feature>,
-    }
-    #[derive(Deserialize)]
-    struct Feature {
-        geometry: Geometry,
-        properties: Properties,
-    }
-    #[derive(Deserialize)]
-    struct Geometry {
-        coordinates: Vec<Vec<[f64; 2]>>,
-    }
-    #[derive(Deserialize)]
-    struct Properties {
-        name: Option<String>,
-    }
-
-    let Collection { features } = serde_json::from_reader(BufReader::new(File::open(path)?))?;
-    let outline = |Feature { geometry, properties }| {
-        Some((properties.name?.parse().ok()?, geometry.coordinates.into_iter().next()?))
-    };
-    Ok(features.into_iter().filter_map(outline).collect())
 }

@@ -6,12 +6,13 @@ mod process;
 mod protocol;
 pub mod tiles;
 
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use crossbeam_channel::RecvTimeoutError;
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 pub use process::log_line;
@@ -39,6 +40,18 @@ pub enum RunError {
     Fault(String),
     #[error("the analysis was called off")]
     CalledOff,
+}
+
+impl RunError {
+    /// The cause, if it is a full disk or quota. Only its words have crossed from the child, and no
+    /// probe finds it afterwards, since the analysis frees its files as it fails.
+    pub fn lack_of_room(&self) -> Option<io::Error> {
+        const SQLITE_FULL: &str = "database or disk is full";
+        let Self::Fault(words) = self else { return None };
+        let mut causes = [Errno::NOSPC, Errno::DQUOT].into_iter().map(io::Error::from);
+        (causes.find(|cause| words.contains(&cause.to_string())))
+            .or_else(|| words.contains(SQLITE_FULL).then(|| Errno::NOSPC.into()))
+    }
 }
 
 /// Told of each step, and at least a few times a second. Returns whether to go on.

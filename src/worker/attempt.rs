@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 use std::{fs, io, mem};
 
-use rustix::io::Errno;
 use uuid::Uuid;
 
 use super::Worker;
@@ -163,7 +162,7 @@ impl Attempt {
         folder.probe()?;
         if let Err(error) = ran {
             worker.scratch.probe()?;
-            return Err(lack_of_room(&error).map_or(Hindrance::Run(error), Hindrance::from));
+            return Err(error.lack_of_room().map_or(Hindrance::Run(error), Hindrance::from));
         }
         self.upload(worker, Ending::Finished, &files_in(&folder.results())?)
     }
@@ -212,13 +211,6 @@ impl Attempt {
     fn place(&self, pulse: &Pulse) -> Place {
         pulse.link.store.home(self.ticket.offer.node).of(self.ticket.offer.id)
     }
-}
-
-/// No probe finds this afterwards, since the analysis frees its files as it fails.
-fn lack_of_room(error: &RunError) -> Option<io::Error> {
-    let RunError::Fault(words) = error else { return None };
-    let mut causes = [Errno::NOSPC, Errno::DQUOT].into_iter().map(io::Error::from);
-    causes.find(|cause| words.contains(&cause.to_string()))
 }
 
 fn step(name: &str, done: u64, total: u64) -> Step {

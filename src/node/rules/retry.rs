@@ -35,6 +35,11 @@ pub fn analysis_pause(failures: Failures, settings: &config::Analysis) -> Durati
     }
 }
 
+/// A job that found the disk full is tried for ever, so its pauses grow with its age and no count.
+pub fn pause_for_room(age: Duration, settings: &config::Analysis) -> Duration {
+    (age / 8).max(settings.retry).min(LONGEST_ANALYSIS_PAUSE)
+}
+
 /// Whether, after a failed try, the slide is reported as not assessed.
 pub fn gives_up(failures: Failures, settings: &config::Analysis) -> bool {
     failures.crashes >= settings.tries.get() || failures.faults >= FAULTS_ALLOWED
