@@ -97,6 +97,12 @@ def lesion_scaled(factor: ArrayLike, offset: float = 0.0) -> bytes:
     return lesion(tail=tail, factor=np.asarray(factor, np.float64), offset=float(offset))
 
 
+def blind() -> bytes:
+    """A lesion network that is sure of "other" everywhere."""
+    tail = [helper.make_node("Conv", ["sound", "nothing", "other"], ["probabilities"])]
+    return lesion(tail=tail, nothing=np.zeros((3, 3, 1, 1)), other=[1.0, 0.0, 0.0])
+
+
 def lesion_logits() -> bytes:
     """Returns what a softmax turns back into the probabilities."""
     tail = [

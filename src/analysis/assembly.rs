@@ -21,10 +21,13 @@ pub struct Assembly {
     open: Mutex<HashMap<Block, Arc<Mutex<Partial>>>>,
 }
 
+#[derive(Default)]
 struct Partial {
     windows_to_come: usize,
     /// Channel after channel. Empty until an answer comes.
     sums: Vec<f32>,
+    /// The block's part of each window that brought no answer.
+    unanswered: Vec<Rect>,
 }
 
 impl Assembly {
@@ -32,7 +35,7 @@ impl Assembly {
         Self { tiling, channel_count, open: Mutex::default() }
     }
 
-    /// Adds a window's answer, if it has one. After the block's last window, returns its mean
+    /// Adds a window's answer, if it has one. After the block's last window, returns its answers' mean
     /// probabilities, channel after channel, or an empty list if no window had an answer.
     pub fn add(&self, block: Block, core: Rect, answer: Option<&[f32]>) -> Option<Vec<f32>> {
         let (tiling, rect) = (self.tiling, block.rect());
@@ -46,7 +49,7 @@ impl Assembly {
         }
         let begin = || {
             let windows_to_come = tiling.count_over(block);
-            Arc::new(Mutex::new(Partial { windows_to_come, sums: Vec::new() }))
+            Arc::new(Mutex::new(Partial { windows_to_come, ..Partial::default() }))
         };
         let partial = lock(&self.open).entry(block).or_insert_with(begin).clone();
         let mut partial = lock(&partial);
@@ -63,21 +66,28 @@ impl Assembly {
                 }
             }
         }
+        partial.unanswered.extend(core.intersection(rect).filter(|_| answer.is_none()));
         partial.windows_to_come -= 1;
         if partial.windows_to_come > 0 {
             return None;
         }
         lock(&self.open).remove(&block);
         let mut sums = std::mem::take(&mut partial.sums);
-        if tiling.overlaps() {
+        if tiling.overlaps() && !sums.is_empty() {
             let depths = |start: i64| -> Vec<f32> {
                 (start..start + i64::from(BLOCK_SIDE))
                     .map(|at| tiling.depth_at(at) as f32)
                     .collect()
             };
             let (across, down) = (depths(rect.x), depths(rect.y));
-            for (row, down) in sums.chunks_exact_mut(BLOCK_SIDE as usize).zip(down.iter().cycle()) {
-                row.iter_mut().zip(&across).for_each(|(sum, across)| *sum /= across * down * STEPS);
+            let mut answers = Vec::with_capacity(BLOCK_PIXELS);
+            down.iter().for_each(|down| answers.extend(across.iter().map(|across| across * down)));
+            // Counted as 0, a window that failed would dilute what its neighbours have found.
+            for row in partial.unanswered.iter().flat_map(|part| rect.rows_of(*part)) {
+                answers[row].iter_mut().for_each(|count| *count = (*count - 1.0).max(1.0));
+            }
+            for plane in sums.chunks_exact_mut(BLOCK_PIXELS) {
+                plane.iter_mut().zip(&answers).for_each(|(sum, count)| *sum /= count * STEPS);
             }
         }
         Some(sums)

@@ -73,8 +73,6 @@ pub struct Resources<'a> {
 pub enum AnalysisError {
     #[error("The network of stage {stage:?} {cause}.")]
     Network { stage: String, cause: NetworkError },
-    #[error("Finding {finding:?} has more than {limit} {what}, which is the limit for a slide.")]
-    TooMany { finding: String, limit: usize, what: &'static str },
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -112,7 +110,7 @@ pub fn analyse(
         Planes::wanted_of(stage, manifest, *sources.named(&stage.name).grid(), resources.scratch)
     });
     let mut planes = planes.collect::<io::Result<Vec<_>>>()?;
-    let mut network_gaps = Vec::new();
+    let (mut network_gaps, mut failure) = (Vec::new(), None);
     let source_of = |stage: &Stage| sources.named(&stage.name);
     for together in stages.chunk_by(|a, b| std::ptr::eq(source_of(a), source_of(b))) {
         let (source, tilings) = (source_of(&together[0]), Tiling::of(together));
@@ -125,7 +123,7 @@ pub fn analyse(
                 StageRun::new(index, manifest, &planes, sources, tiling, enclosed.as_ref())
             })
             .collect();
-        pass::run(&runs, source, networks, resources)?;
+        failure = failure.or(pass::run(&runs, source, networks, resources)?);
         source.forget_pixels();
         for (coverage, gaps) in runs.iter().map(StageRun::report) {
             analysis.stages.push(coverage);
@@ -161,17 +159,14 @@ pub fn analyse(
     objects::measure(&mut planes, sources, manifest, resources, &mut analysis)?;
     for (stage, planes) in stages.iter().zip(&mut planes) {
         let Some(peaks) = planes.peaks.take() else { continue };
-        for found in points::find(&peaks, source_of(stage).placement(), resources)? {
-            let total = FindingTotal { count: Some(found.points.len() as u64), area_um2: None };
-            analysis.totals.insert(found.finding.clone(), total);
-            analysis.points.push(found);
-        }
+        points::measure(&peaks, source_of(stage).placement(), resources, &mut analysis)?;
     }
     analysis.statistics = statistics::of(&analysis, manifest, &planes)?;
     limits::apply(sources, manifest, &planes, resources.scratch, &mut analysis)?;
     analysis.close_ups = close_up::of_best(&analysis.objects, sources, manifest);
     analysis.timings.objects_s = started.elapsed().as_secs_f64();
-    Ok(analysis)
+    // A flag stands, with the gap. Without one, another try may do better.
+    failure.filter(|_| !analysis.objects.iter().any(|it| it.flagged)).map_or(Ok(analysis), Err)
 }
 
 /// To the six decimals that results state.

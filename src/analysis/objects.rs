@@ -1,22 +1,23 @@
 //! From a finding's plane to its objects, totals and the layers that results draw.
 
+mod best;
+
 use std::cmp::Ordering;
-use std::collections::HashMap;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::components::{Component, Label, Labeller, Sweep};
 use super::outline::Tracer;
 use super::planes::{FindingPlane, Planes};
-use super::runs::RunLayer;
-use super::{Analysis, AnalysisError, Progress, Resources, Sources, rounded};
+use super::runs::{Band, RunLayer};
+use super::{Analysis, Progress, Resources, Sources, rounded};
 use crate::bundle::{Finding, Manifest};
 use crate::findings::{BLOCK_PIXELS, FindingLayers, FindingTotal, Layer, Object};
 use crate::geometry::{MatrixPoint, Placement, SlidePointMm};
 use crate::sync::in_parallel;
+use best::{Best, MAX_OBJECTS};
 
-const MAX_OBJECTS: usize = 500_000;
-/// Specks under the least area count too, at 4 bytes each.
+/// That are labelled at once. Specks under the least area count too, at 9 bytes each.
 const MAX_FRAGMENTS: usize = 50_000_000;
 
 /// What became of one finding.
@@ -25,6 +26,7 @@ struct Measured {
     layers: FindingLayers,
     /// Best first, the flagged ones with outlines up to the limit.
     objects: Vec<Object>,
+    gaps: Vec<String>,
 }
 
 /// `planes` has those of every stage.
@@ -34,7 +36,7 @@ pub fn measure(
     manifest: &Manifest,
     resources: Resources<'_>,
     analysis: &mut Analysis,
-) -> Result<(), AnalysisError> {
+) -> io::Result<()> {
     let taken = manifest.findings.iter().filter_map(|finding| {
         Some((finding, planes.iter_mut().find_map(|planes| planes.take(&finding.name))?))
     });
@@ -45,13 +47,14 @@ pub fn measure(
             FindingPlane::Area { pixels, layer, .. } => {
                 let area_um2 = pixels.into_inner() as f64 * placement.spacing_um.pixel_area_um2();
                 Ok(Measured {
-                    total: FindingTotal { count: None, area_um2: Some(area_um2) },
+                    total: FindingTotal { area_um2: Some(area_um2), ..FindingTotal::default() },
                     layers: FindingLayers {
                         finding: finding.name.clone(),
                         mask: layer,
                         probability: None,
                     },
                     objects: Vec::new(),
+                    gaps: Vec::new(),
                 })
             }
             FindingPlane::Objects { layer, .. } => {
@@ -61,7 +64,8 @@ pub fn measure(
         }
     });
     for measured in measured {
-        let Measured { total, layers, objects } = measured?;
+        let Measured { total, layers, objects, gaps } = measured?;
+        analysis.gaps.extend(gaps);
         analysis.totals.insert(layers.finding.clone(), total);
         analysis.layers.push(layers);
         analysis.objects.extend(objects);
@@ -99,16 +103,52 @@ struct BandCount {
     total: AtomicU64,
 }
 
+/// What the layers show of a component.
+#[derive(Clone, Copy)]
+enum Shown {
+    Nothing,
+    Probability,
+    MaskToo,
+}
+
+/// Bands that are labelled together. Only a slide with too many fragments has several.
+struct Strip {
+    band_count: usize,
+    /// Whether another lies above. Its first row is then left out, so that no outline joins the two.
+    is_cut: bool,
+    labeller: Labeller,
+    /// By label.
+    shown: Vec<Shown>,
+}
+
 impl Finder<'_> {
-    fn measure(&self) -> Result<Measured, AnalysisError> {
-        let (components, labeller) = self.components()?;
+    fn measure(&self) -> io::Result<Measured> {
+        let new_layer = || Layer::new(*self.layer.grid(), self.resources.scratch);
+        let (mask, probability) = (new_layer()?, new_layer()?);
+        let (mut to_label, mut to_paint) = (self.layer.bands(), self.layer.bands());
+        self.bands.total.fetch_add(2 * to_label.len() as u64, Relaxed);
+        let (mut best, mut strip_count) = (Best::new(self.threshold), 0);
+        while to_label.len() > 0 {
+            let strip = self.label(&mut to_label, strip_count > 0, &mut best)?;
+            self.paint(strip, &mut to_paint, &mask, &probability)?;
+            strip_count += 1;
+        }
+        let kept = best.finish();
         let mut found: Vec<_> =
-            components.iter().map(|(_, found)| (self.object(found), found.first)).collect();
+            kept.into_iter().map(|it| (self.object(&it, best.is_flagged(&it)), it.first)).collect();
         let is_in_mask = |object: &Object| object.flagged || self.threshold.is_none();
-        let in_mask = found.iter().map(|(object, _)| is_in_mask(object));
-        let labels = components.iter().map(|(label, _)| *label);
-        let (mask, probability) = self.paint(labels.zip(in_mask).collect(), labeller)?;
-        let area_um2 = found.iter().fold(0.0, |sum, (object, _)| sum + object.area_um2);
+        let (left_out, flagged_left_out) = (best.left_out, best.flagged_left_out);
+        let listed_um2 = found.iter().fold(0.0, |sum, (object, _)| sum + object.area_um2);
+        let total = FindingTotal {
+            count: Some(found.len() as u64 + left_out.count),
+            area_um2: Some(listed_um2 + self.area_um2(left_out.pixels)),
+            left_out: Some(left_out.count).filter(|count| *count > 0),
+            left_out_over_threshold: (
+                flagged_left_out.count,
+                self.area_um2(flagged_left_out.pixels),
+            ),
+            ..FindingTotal::default()
+        };
 
         found.sort_by(|(a, _), (b, _)| best_first(a, b));
         let masked = found.iter_mut().filter(|(object, _)| is_in_mask(object));
@@ -122,7 +162,8 @@ impl Finder<'_> {
                 corners.into_iter().map(|corner| self.placement.to_slide(corner)).collect();
         }
         Ok(Measured {
-            total: FindingTotal { count: Some(found.len() as u64), area_um2: Some(area_um2) },
+            gaps: self.gaps(total.left_out, strip_count),
+            total,
             layers: FindingLayers {
                 finding: self.finding.name.clone(),
                 mask,
@@ -132,67 +173,87 @@ impl Finder<'_> {
         })
     }
 
-    /// The components that are large enough, in raster order, and what resolves their runs' labels.
-    fn components(&self) -> Result<(Vec<(Label, Component)>, Labeller), AnalysisError> {
-        let min_area_um2 = self.finding.min_area_um2.unwrap_or(0.0);
-        let is_large = |(_, found): &(Label, Component)| self.area_um2(found) >= min_area_um2;
-        let too_many = |limit, what| AnalysisError::TooMany {
-            finding: self.finding.name.clone(),
-            limit,
-            what,
-        };
-        let (mut sweep, mut components) = (Sweep::default(), Vec::new());
-        let bands = self.layer.bands();
-        self.bands.total.fetch_add(2 * bands.len() as u64, Relaxed);
-        for band in bands {
-            band?.for_each_run(|run| sweep.add(run.y, run.columns, run.probability_sum));
-            components.extend(sweep.settled().filter(is_large));
-            if components.len() > MAX_OBJECTS {
-                return Err(too_many(MAX_OBJECTS, "objects"));
-            }
-            if sweep.labeller.label_count() > MAX_FRAGMENTS {
-                return Err(too_many(MAX_FRAGMENTS, "fragments"));
-            }
-            self.report_band();
-        }
-        components.extend(sweep.finish().filter(is_large));
-        components.sort_unstable_by_key(|(label, _)| *label);
-        Ok((components, sweep.labeller))
+    fn gaps(&self, left_out: Option<u64>, strip_count: usize) -> Vec<String> {
+        let name = &self.finding.name;
+        let unlisted = left_out.map(|count| {
+            format!(
+                "Finding {name:?} has more objects than the limit for a slide: the best {MAX_OBJECTS} are listed, and {count} were left out."
+            )
+        });
+        let cut = (strip_count > 1).then(|| {
+            format!(
+                "Finding {name:?} has more than {MAX_FRAGMENTS} fragments, so it was measured in {strip_count} strips, and an object may be cut in two."
+            )
+        });
+        unlisted.into_iter().chain(cut).collect()
     }
 
-    fn object(&self, found: &Component) -> Object {
+    /// Takes bands until they end or hold too many fragments, and gives their objects to `best`.
+    fn label(
+        &self,
+        bands: &mut impl Iterator<Item = io::Result<Band>>,
+        is_cut: bool,
+        best: &mut Best,
+    ) -> io::Result<Strip> {
+        let min_area_um2 = self.finding.min_area_um2.unwrap_or(0.0);
+        let (mut sweep, mut shown, mut band_count) = (Sweep::default(), Vec::new(), 0);
+        let mut settle = |(label, found): (Label, Component)| {
+            if self.area_um2(found.pixels) >= min_area_um2 {
+                let is_in_mask = best.is_flagged(&found) || self.threshold.is_none();
+                shown.resize(shown.len().max(label as usize + 1), Shown::Nothing);
+                shown[label as usize] =
+                    if is_in_mask { Shown::MaskToo } else { Shown::Probability };
+                best.add(found);
+            }
+        };
+        while sweep.labeller.label_count() <= MAX_FRAGMENTS
+            && let Some(band) = bands.next()
+        {
+            band?.for_each_run_of_strip(is_cut && band_count == 0, |run| {
+                sweep.add(run.y, run.columns, run.probability_sum);
+            });
+            sweep.settled().for_each(&mut settle);
+            band_count += 1;
+            self.report_band();
+        }
+        sweep.finish().for_each(settle);
+        Ok(Strip { band_count, is_cut, labeller: sweep.labeller, shown })
+    }
+
+    fn object(&self, found: &Component, flagged: bool) -> Object {
         let pixels = found.pixels as f64;
-        // Rounded before the comparison, so that the figure in a result is the one that decided.
-        let probability = rounded(found.value_sum / pixels);
         let centroid = MatrixPoint { x: found.x_sum / pixels, y: found.y_sum / pixels };
         let SlidePointMm(x, y) = self.placement.to_slide(centroid);
         Object {
             finding: self.finding.name.clone(),
-            probability,
-            area_um2: self.area_um2(found),
+            probability: best::probability_of(found),
+            area_um2: self.area_um2(found.pixels),
             centroid_mm: SlidePointMm(rounded(x), rounded(y)),
-            flagged: self.threshold.is_some_and(|threshold| probability >= threshold),
+            flagged,
             outline_mm: Vec::new(),
         }
     }
 
-    /// Sweeps again, now knowing which components are objects and whether the mask holds them.
-    /// Returns the mask and the probabilities.
+    /// Sweeps the strip's bands again, now knowing what each component has become.
     fn paint(
         &self,
-        objects: HashMap<Label, bool>,
-        mut finished: Labeller,
-    ) -> io::Result<(Layer<u8>, Layer<u8>)> {
-        let new_layer = || Layer::new(*self.layer.grid(), self.resources.scratch);
-        let (mask, probability) = (new_layer()?, new_layer()?);
+        mut strip: Strip,
+        bands: &mut impl Iterator<Item = io::Result<Band>>,
+        mask: &Layer<u8>,
+        probability: &Layer<u8>,
+    ) -> io::Result<()> {
         let mut labeller = Labeller::default();
-        for band in self.layer.bands() {
+        for (index, band) in bands.take(strip.band_count).enumerate() {
             let band = band?;
             let mut painted =
                 vec![(vec![0; BLOCK_PIXELS], vec![0; BLOCK_PIXELS]); band.blocks().len()];
-            band.for_each_run(|run| {
-                let label = finished.resolve(labeller.label(run.y, run.columns, |_, _| {}));
-                let Some(&is_in_mask) = objects.get(&label) else { return };
+            band.for_each_run_of_strip(strip.is_cut && index == 0, |run| {
+                let label = strip.labeller.resolve(labeller.label(run.y, run.columns, |_, _| {}));
+                let is_in_mask = match strip.shown.get(label as usize) {
+                    None | Some(Shown::Nothing) => return,
+                    Some(Shown::Probability) => false,
+                    Some(Shown::MaskToo) => true,
+                };
                 let (index, pixels) = run.place;
                 let (mask, probability) = &mut painted[index];
                 mask[pixels.clone()].fill(is_in_mask.into());
@@ -204,11 +265,11 @@ impl Finder<'_> {
             }
             self.report_band();
         }
-        Ok((mask, probability))
+        Ok(())
     }
 
-    fn area_um2(&self, found: &Component) -> f64 {
-        rounded(found.pixels as f64 * self.placement.spacing_um.pixel_area_um2())
+    fn area_um2(&self, pixels: u64) -> f64 {
+        rounded(pixels as f64 * self.placement.spacing_um.pixel_area_um2())
     }
 
     fn report_band(&self) {

@@ -10,6 +10,7 @@
 //!
 //! So a tile is decoded once for all the stages, and no thread waits but for a free lane.
 
+use std::io;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
@@ -52,12 +53,13 @@ impl Drop for Permit<'_> {
 }
 
 /// Every block of `source` passes through every one of `stages`, of which there is at least one.
+/// Returns the first failure of a network, which costs only the windows that it struck.
 pub fn run(
     stages: &[StageRun<'_>],
     source: &Source,
     networks: &Networks,
     resources: Resources<'_>,
-) -> Result<(), AnalysisError> {
+) -> io::Result<Option<AnalysisError>> {
     let names: Vec<_> = stages.iter().map(|run| run.stage.name.as_str()).collect();
     let pass = Pass {
         stages,
@@ -82,15 +84,18 @@ pub fn run(
         let short = std::mem::take(&mut *lock(&pass.waiting[step]));
         pass.answer(step, short, pass.permit())?;
     }
-    Ok(())
+    Ok(stages.iter().find_map(StageRun::failure))
 }
 
 impl Pass<'_> {
-    fn submit(&self, step: usize, window: Window) -> Result<(), AnalysisError> {
+    fn submit(&self, step: usize, window: Window) -> io::Result<()> {
         let run = &self.stages[step];
         let ticket = run.plan(window)?;
         if !ticket.is_needed {
             return self.hand_on(step, &run.record(ticket, None)?);
+        }
+        if let Some(cause) = run.lasting_failure() {
+            return self.hand_on(step, &run.record(ticket, Some(Err(cause)))?);
         }
         let pixels = self.source.read(ticket.core.grown(run.stage.margin));
         let mut waiting = lock(&self.waiting[step]);
@@ -109,7 +114,7 @@ impl Pass<'_> {
         Permit(&self.underway.1)
     }
 
-    fn answer(&self, step: usize, batch: Batch, permit: Permit<'_>) -> Result<(), AnalysisError> {
+    fn answer(&self, step: usize, batch: Batch, permit: Permit<'_>) -> io::Result<()> {
         let run = &self.stages[step];
         let (tickets, pixels): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
         let windows: Vec<_> = pixels.iter().map(Vec::as_slice).collect();
@@ -123,7 +128,7 @@ impl Pass<'_> {
         self.hand_on(step, &finished)
     }
 
-    fn hand_on(&self, step: usize, finished: &[Block]) -> Result<(), AnalysisError> {
+    fn hand_on(&self, step: usize, finished: &[Block]) -> io::Result<()> {
         let count = finished.len() as u64;
         (self.resources.progress)(Progress {
             step: &self.name,

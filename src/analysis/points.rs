@@ -1,12 +1,13 @@
 //! From a stage's summits to its points: one for each plateau, and none too near its equal.
 
 use std::cmp::Reverse;
+use std::io;
 use std::ops::AddAssign;
 
 use super::components::{Component, Label, Sweep};
 use super::peaks::{FULL_HEIGHT, PeakPlane, Summit};
-use super::{AnalysisError, Progress, Resources};
-use crate::findings::{FindingPoints, Point};
+use super::{Analysis, Progress, Resources};
+use crate::findings::{FindingPoints, FindingTotal, Point};
 use crate::geometry::Placement;
 use crate::sync::in_parallel;
 
@@ -62,13 +63,20 @@ impl Peak {
     }
 }
 
-/// One for each of the plane's rules.
-pub fn find(
+/// Adds the points of each of the plane's rules, or a gap if they are too many.
+pub fn measure(
     plane: &PeakPlane,
     placement: Placement,
     resources: Resources<'_>,
-) -> Result<Vec<FindingPoints>, AnalysisError> {
-    let mut peaks = plateaus(plane, resources)?;
+    analysis: &mut Analysis,
+) -> io::Result<()> {
+    let Some(mut peaks) = plateaus(plane, resources)? else {
+        analysis.gaps.push(format!(
+            "Finding {:?} has more than {MAX_POINTS} points, with the others of its stage, which is the limit for a slide.",
+            plane.rules[0].finding
+        ));
+        return Ok(());
+    };
     let reaches_px: Vec<_> = plane.rules.iter().map(|rule| rule.reach_px as f32).collect();
     drop_crowded(&mut peaks, &reaches_px);
 
@@ -81,11 +89,17 @@ pub fn find(
         let probability = f32::from(height) / FULL_HEIGHT;
         found[usize::from(rule)].points.push(Point { x, y, probability });
     }
-    Ok(found)
+    for found in found {
+        let total = FindingTotal { count: Some(found.points.len() as u64), ..Default::default() };
+        analysis.totals.insert(found.finding.clone(), total);
+        analysis.points.push(found);
+    }
+    Ok(())
 }
 
 /// Summits are joined wherever they touch, so neither seams nor classes divide a plateau.
-fn plateaus(plane: &PeakPlane, resources: Resources<'_>) -> Result<Vec<Peak>, AnalysisError> {
+/// `None` if they are too many.
+fn plateaus(plane: &PeakPlane, resources: Resources<'_>) -> io::Result<Option<Vec<Peak>>> {
     let blocks = plane.blocks();
     let bands: Vec<_> = blocks.chunk_by(|a, b| a.row == b.row).collect();
     let (mut sweep, mut peaks, mut done) = (Sweep::default(), Vec::new(), 0);
@@ -98,15 +112,13 @@ fn plateaus(plane: &PeakPlane, resources: Resources<'_>) -> Result<Vec<Peak>, An
         }
         peaks.extend(sweep.settled().map(Peak::at_centre_of));
         if sweep.labeller.label_count() > MAX_POINTS {
-            let finding = plane.rules[0].finding.clone();
-            let what = "points, with the others of its stage";
-            return Err(AnalysisError::TooMany { finding, limit: MAX_POINTS, what });
+            return Ok(None);
         }
         done += together.len() as u64;
         (resources.progress)(Progress { step: "points", done, total: bands.len() as u64 });
     }
     peaks.extend(sweep.finish().map(Peak::at_centre_of));
-    Ok(peaks)
+    Ok(Some(peaks))
 }
 
 /// Neither of two equal peaks hides the other. Where they are nearer than the reach, the wider

@@ -111,6 +111,15 @@ impl Band {
         self.blocks.iter().map(|(block, _)| *block)
     }
 
+    /// As [`Self::for_each_run`], but without the first row if the band lies `under_cut`.
+    pub fn for_each_run_of_strip(&self, under_cut: bool, mut visit: impl FnMut(Run<'_>)) {
+        self.for_each_run(|run| {
+            if !under_cut || run.place.1.start >= SIDE {
+                visit(run);
+            }
+        });
+    }
+
     /// Visits the runs row by row, left to right.
     pub fn for_each_run(&self, mut visit: impl FnMut(Run<'_>)) {
         let mut unread: Vec<_> =

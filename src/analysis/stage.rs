@@ -18,6 +18,8 @@ use crate::geometry::{MatrixPoint, Rect, SlidePointMm};
 use crate::sync::lock;
 
 static ALL_OPEN: [u8; BLOCK_PIXELS] = [1; BLOCK_PIXELS];
+/// After so many failures in a row, a network is not asked about the slide's other windows.
+const MAX_FAILURES_IN_A_ROW: u32 = 100;
 
 pub struct StageRun<'a> {
     /// Its place in the bundle.
@@ -42,6 +44,21 @@ struct Books {
     /// By their windows' places, which threads don't change.
     gaps: BTreeMap<(i64, i64), String>,
     windows_run: u64,
+    first_failure: Option<NetworkError>,
+    failures_in_a_row: u32,
+}
+
+impl Books {
+    fn count(&mut self, answer: &Answer) {
+        self.windows_run += u64::from(self.failures_in_a_row < MAX_FAILURES_IN_A_ROW);
+        match answer {
+            Err(cause) if cause.is_failure() => {
+                self.first_failure.get_or_insert_with(|| cause.clone());
+                self.failures_in_a_row += 1;
+            }
+            _ => self.failures_in_a_row = 0,
+        }
+    }
 }
 
 /// A window on its way.
@@ -120,23 +137,16 @@ impl<'a> StageRun<'a> {
     }
 
     /// Takes a window's answer, or `None` if it was not run. Returns the blocks that it finished.
-    pub fn record(
-        &self,
-        ticket: Ticket,
-        answer: Option<Answer>,
-    ) -> Result<Vec<Block>, AnalysisError> {
+    pub fn record(&self, ticket: Ticket, answer: Option<Answer>) -> io::Result<Vec<Block>> {
         let Ticket { core, blocks, .. } = ticket;
-        lock(&self.books).windows_run += u64::from(answer.is_some());
+        answer.iter().for_each(|answer| lock(&self.books).count(answer));
         let probabilities = match answer.transpose() {
             Ok(probabilities) => probabilities,
             // Other windows may be sound, and what they find must still be reported.
-            Err(cause @ NetworkError::NotAProbability(_)) => {
+            Err(cause) => {
                 lock(&self.books).gaps.insert((core.y, core.x), self.describe(core, &cause));
                 blocks.iter().for_each(|planned| self.source.mark_unanswered(planned.block));
                 None
-            }
-            Err(cause) => {
-                return Err(AnalysisError::Network { stage: self.stage.name.clone(), cause });
             }
         };
         let mut finished = Vec::with_capacity(blocks.len());
@@ -152,9 +162,21 @@ impl<'a> StageRun<'a> {
         Ok(finished)
     }
 
+    /// The first time that the network gave no values at all.
+    pub fn failure(&self) -> Option<AnalysisError> {
+        let cause = lock(&self.books).first_failure.clone()?;
+        Some(AnalysisError::Network { stage: self.stage.name.clone(), cause })
+    }
+
+    /// Why the network is no longer asked, if so.
+    pub fn lasting_failure(&self) -> Option<NetworkError> {
+        let books = lock(&self.books);
+        books.first_failure.clone().filter(|_| books.failures_in_a_row >= MAX_FAILURES_IN_A_ROW)
+    }
+
     /// Once the pass is over: its coverage, and sentences on windows that got no valid answer.
     pub fn report(&self) -> (StageCoverage, Vec<String>) {
-        let Books { states, gaps, windows_run } = std::mem::take(&mut *lock(&self.books));
+        let Books { states, gaps, windows_run, .. } = std::mem::take(&mut *lock(&self.books));
         let blocks = self.source.blocks().iter().map(|block| match states.get(block) {
             None => BlockState::Unseen,
             Some(_) if self.source.is_unreadable(*block) => BlockState::Unreadable,

@@ -7,12 +7,13 @@ mod onnx_runtime;
 pub mod runtime;
 mod settings;
 mod tensors;
+mod totals;
 #[cfg(feature = "tract")]
 mod tract;
 
 use std::path::{Path, PathBuf};
 
-pub use networks::{Answer, NetworkError, Networks};
+pub use networks::{Answer, Lane, NetworkError, Networks};
 pub use onnx_runtime::set_variables;
 pub use settings::{DeviceChoice, EngineChoice, Settings};
 

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
-use super::tensors;
-use crate::bundle::Stage;
+use super::{tensors, totals};
+use crate::bundle::{Manifest, Stage};
+use crate::sync::in_parallel;
 
 /// What ONNX Runtime's arena, CUDA, cuDNN and cuBLAS say when memory runs out, in lower case.
 const OUT_OF_MEMORY: [&str; 5] = [
@@ -31,6 +32,32 @@ pub enum NetworkError {
     Shape { expected: [usize; 4], found: Vec<usize> },
     #[error("returned {0}, which is not a probability")]
     NotAProbability(f32),
+    #[error(
+        "returned values that total {0:.2} at a pixel, which can't be its classes' probabilities"
+    )]
+    LowTotal(f32),
+    #[error("returned only zeros, which no logits of probabilities are")]
+    ZeroLogits,
+}
+
+impl NetworkError {
+    /// Whether no values came back at all.
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Failed(_) | Self::Shape { .. })
+    }
+}
+
+/// What a lane's session of one network has done since [`Networks::forget_usage`].
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub has_run: bool,
+    has_left_zero: bool,
+}
+
+impl Usage {
+    pub fn is_all_zero(self) -> bool {
+        self.has_run && !self.has_left_zero
+    }
 }
 
 /// Fills an input. What it leaves holds zeros or earlier windows.
@@ -49,24 +76,28 @@ pub(super) trait Session: Send {
 }
 
 /// In the order of the bundle's stages.
-pub(super) type Lane = Vec<Box<dyn Session>>;
+pub(super) type Sessions = Vec<Box<dyn Session>>;
+type UsedSessions = Vec<(Box<dyn Session>, Usage)>;
 
 pub(super) struct Network {
     stage: Stage,
+    has_least_total: bool,
     batch: AtomicUsize,
     /// Whether the session takes any batch size.
     is_flexible: bool,
 }
 
 impl Network {
-    pub fn new(stage: &Stage, batch: usize, is_flexible: bool) -> Self {
-        Self { stage: stage.clone(), batch: batch.into(), is_flexible }
+    pub fn new(stage: &Stage, manifest: &Manifest, batch: usize, is_flexible: bool) -> Self {
+        let has_least_total = totals::has_least_total(stage, manifest);
+        Self { stage: stage.clone(), has_least_total, batch: batch.into(), is_flexible }
     }
 
     /// Answers the first batch of `windows`. A short one keeps the shape.
     fn run(
         &self,
         session: &mut dyn Session,
+        usage: &mut Usage,
         windows: &[&[[u8; 3]]],
         channels: &[usize],
     ) -> Vec<Answer> {
@@ -81,7 +112,18 @@ impl Network {
             };
             let mut answers = Vec::new();
             let ran = session.run(shape, &write, &mut |found, output| {
-                answers = tensors::read_outputs(stage, batch, found, output, channels, count);
+                usage.has_run = true;
+                usage.has_left_zero =
+                    usage.has_left_zero || !tensors::is_all_zero(stage, output, count);
+                answers = tensors::read_outputs(
+                    stage,
+                    self.has_least_total,
+                    batch,
+                    found,
+                    output,
+                    channels,
+                    count,
+                );
             });
             match ran {
                 Ok(()) => return answers,
@@ -108,14 +150,16 @@ pub(super) fn is_out_of_memory(cause: &str) -> bool {
 pub struct Networks {
     networks: Vec<Network>,
     lane_count: usize,
-    idle: (Sender<Lane>, Receiver<Lane>),
+    idle: (Sender<UsedSessions>, Receiver<UsedSessions>),
     busy_ns: AtomicU64,
 }
 
 impl Networks {
-    pub(super) fn new(networks: Vec<Network>, lanes: Vec<Lane>) -> Self {
+    pub(super) fn new(networks: Vec<Network>, lanes: Vec<Sessions>) -> Self {
         let (lane_count, idle) = (lanes.len(), unbounded());
-        lanes.into_iter().for_each(|lane| drop(idle.0.send(lane)));
+        for sessions in lanes {
+            drop(idle.0.send(sessions.into_iter().map(|it| (it, Usage::default())).collect()));
+        }
         Self { networks, lane_count, idle, busy_ns: 0.into() }
     }
 
@@ -136,28 +180,57 @@ impl Networks {
 
     /// An answer for each window, on the caller's thread, once a lane is free.
     pub fn run(&self, stage: usize, windows: &[&[[u8; 3]]], channels: &[usize]) -> Vec<Answer> {
-        let lane = self.idle.1.recv().expect("the queue holds its own sender");
-        let mut lane = Borrowed { lane, idle: &self.idle.0 };
-        let started = Instant::now();
-        let mut answers = Vec::with_capacity(windows.len());
-        while answers.len() < windows.len() {
-            let left = &windows[answers.len()..];
-            answers.extend(self.networks[stage].run(lane.lane[stage].as_mut(), left, channels));
+        self.free_lane().run(stage, windows, channels)
+    }
+
+    /// Waits for all the lanes, and gives each to `work` on a thread of its own. One caller at a time.
+    pub fn on_each_lane<T: Send>(&self, work: impl Fn(&mut Lane<'_>) -> T + Sync) -> Vec<T> {
+        in_parallel(self.all_lanes(), |mut lane| work(&mut lane))
+    }
+
+    pub fn forget_usage(&self) {
+        for mut lane in self.all_lanes() {
+            lane.sessions.iter_mut().for_each(|(_, usage)| *usage = Usage::default());
         }
-        self.busy_ns.fetch_add(started.elapsed().as_nanos() as u64, Relaxed);
-        answers
+    }
+
+    /// Waits for one.
+    pub fn free_lane(&self) -> Lane<'_> {
+        let sessions = self.idle.1.recv().expect("the queue holds its own sender");
+        Lane { sessions, owner: self }
+    }
+
+    fn all_lanes(&self) -> Vec<Lane<'_>> {
+        (0..self.lane_count).map(|_| self.free_lane()).collect()
     }
 }
 
-/// Gives the lane back after a panic too, or the other threads would wait for ever.
-struct Borrowed<'a> {
-    lane: Lane,
-    idle: &'a Sender<Lane>,
+/// A lane that one thread has taken. It goes back after a panic too, or the others would wait for ever.
+pub struct Lane<'a> {
+    sessions: UsedSessions,
+    owner: &'a Networks,
 }
 
-impl Drop for Borrowed<'_> {
+impl Lane<'_> {
+    pub fn run(&mut self, stage: usize, windows: &[&[[u8; 3]]], channels: &[usize]) -> Vec<Answer> {
+        let (started, (session, usage)) = (Instant::now(), &mut self.sessions[stage]);
+        let mut answers = Vec::with_capacity(windows.len());
+        while answers.len() < windows.len() {
+            let left = &windows[answers.len()..];
+            answers.extend(self.owner.networks[stage].run(session.as_mut(), usage, left, channels));
+        }
+        self.owner.busy_ns.fetch_add(started.elapsed().as_nanos() as u64, Relaxed);
+        answers
+    }
+
+    pub fn usage(&self, stage: usize) -> Usage {
+        self.sessions[stage].1
+    }
+}
+
+impl Drop for Lane<'_> {
     fn drop(&mut self) {
-        drop(self.idle.send(std::mem::take(&mut self.lane)));
+        drop(self.owner.idle.0.send(std::mem::take(&mut self.sessions)));
     }
 }
 
@@ -191,7 +264,8 @@ mod tests {
     /// The answers to seven windows of one pixel, and the batch size afterwards.
     fn answers(mirror: Mirror, is_flexible: bool) -> (Vec<Answer>, usize) {
         let stage = "name='s'\nfile='s'\nspacing_um=1\nclasses=['r','g','b']\nwindow=1";
-        let network = Network::new(&toml::from_str(stage).unwrap(), 8, is_flexible);
+        let stage = toml::from_str(stage).unwrap();
+        let network = Network { stage, has_least_total: false, batch: 8.into(), is_flexible };
         let networks = Networks::new(vec![network], vec![vec![Box::new(mirror)]]);
         let pixels: Vec<_> = (0..7).map(|index| [0, index * 17, 0]).collect();
         let windows: Vec<_> = pixels.chunks(1).collect();

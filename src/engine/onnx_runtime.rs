@@ -14,7 +14,7 @@ use ort::session::builder::SessionBuilder;
 use ort::value::{TensorElementType, ValueType};
 
 use super::buffers::Buffered;
-use super::networks::{Lane, Network, NetworkError, Networks, is_out_of_memory};
+use super::networks::{Network, NetworkError, Networks, Sessions, is_out_of_memory};
 use super::{Device, Engine, EngineError, Settings, runtime, tensors};
 use crate::bundle::{Bundle, Stage, Weights};
 use crate::sync::in_parallel;
@@ -133,10 +133,11 @@ fn load_lanes(
         _ => seats.iter().map(load_lane).collect::<Result<_, _>>()?,
     };
     let networks = bundle.stages().zip(&loaded[0]).map(|((stage, _), (_, fixed_batch))| {
-        Network::new(stage, fixed_batch.map_or(batch, NonZeroUsize::get), fixed_batch.is_none())
+        let batch = fixed_batch.map_or(batch, NonZeroUsize::get);
+        Network::new(stage, bundle.manifest(), batch, fixed_batch.is_none())
     });
     let networks = networks.collect();
-    let lanes = loaded.into_iter().map(|sessions| -> Lane {
+    let lanes = loaded.into_iter().map(|sessions| -> Sessions {
         sessions.into_iter().map(|(session, _)| Box::new(session) as _).collect()
     });
     Ok(Networks::new(networks, lanes.collect()))

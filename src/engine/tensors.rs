@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 
 use multiversion::multiversion;
 
+use super::totals::LEAST_TOTAL;
 use super::{Answer, NetworkError};
 use crate::bundle::{Activation, Stage};
 
@@ -54,6 +55,7 @@ pub fn write_input(stage: &Stage, pixels: &[[u8; 3]], input: &mut [f32]) {
 /// An answer for each of the batch's first `windows`.
 pub fn read_outputs(
     stage: &Stage,
+    has_least_total: bool,
     batch: usize,
     shape: &[usize],
     output: &[f32],
@@ -65,11 +67,22 @@ pub fn read_outputs(
         return vec![Err(NetworkError::Shape { expected, found: shape.to_vec() }); windows];
     }
     let each_window = output.chunks_exact(output.len() / batch).take(windows);
-    each_window.map(|output| read_output(stage, output, channels)).collect()
+    each_window.map(|output| read_output(stage, has_least_total, output, channels)).collect()
+}
+
+/// Whether the batch's first `windows` hold nothing but 0 in their classes.
+pub fn is_all_zero(stage: &Stage, output: &[f32], windows: usize) -> bool {
+    let plane = (stage.window as usize).pow(2);
+    let mut each_window = output.chunks(stage.channel_count() * plane).take(windows);
+    each_window.all(|all| all.iter().take(stage.classes.len() * plane).all(|value| *value == 0.0))
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn read_output(stage: &Stage, output: &[f32], channels: &[usize]) -> Answer {
+fn read_output(stage: &Stage, has_least_total: bool, output: &[f32], channels: &[usize]) -> Answer {
+    // The activation would make even chances of them.
+    if stage.activation.is_some() && is_all_zero(stage, output, 1) {
+        return Err(NetworkError::ZeroLogits);
+    }
     let (side, margin, core) =
         (stage.window as usize, stage.margin as usize, stage.core_px() as usize);
     let probabilities = activate(stage.activation, output, side * side);
@@ -93,6 +106,19 @@ fn read_output(stage: &Stage, output: &[f32], channels: &[usize]) -> Answer {
                 let start = kept.len();
                 kept.extend_from_slice(row);
                 kept[start..].iter_mut().for_each(|value| *value = value.clamp(0.0, 1.0));
+            }
+        }
+    }
+    if has_least_total {
+        let mut totals = vec![0.0; core];
+        for y in margin..margin + core {
+            totals.fill(0.0);
+            for class in 0..stage.classes.len() {
+                let row = &probabilities[(class * side + y) * side + margin..];
+                totals.iter_mut().zip(row).for_each(|(total, value)| *total += value);
+            }
+            if totals.iter().fold(0_u32, |count, it| count + u32::from(*it < LEAST_TOTAL)) > 0 {
+                return Err(NetworkError::LowTotal(totals.into_iter().fold(1.0, f32::min)));
             }
         }
     }

@@ -7,7 +7,7 @@ use tract_onnx::prelude::*;
 use tract_onnx::tract_hir::infer::Factoid;
 use tract_onnx::tract_hir::internal::DimLike;
 
-use super::networks::{InputWriter, Lane, Network, Networks, OutputReader, Session};
+use super::networks::{InputWriter, Network, Networks, OutputReader, Session, Sessions};
 use super::{Device, Engine, EngineError, Settings, tensors};
 use crate::bundle::{Bundle, Stage};
 
@@ -19,11 +19,11 @@ pub fn load(bundle: &Bundle, settings: &Settings) -> Result<Engine, EngineError>
     for (stage, weights) in bundle.stages() {
         let (plan, batch) = plan(&weights.onnx, stage, settings)
             .map_err(|cause| EngineError::network(stage, cause))?;
-        networks.push(Network::new(stage, batch, false));
+        networks.push(Network::new(stage, bundle.manifest(), batch, false));
         plans.push(plan);
     }
     // A plan runs on one thread, so each thread has a lane.
-    let lane = |_| -> Lane { plans.iter().map(|plan| Box::new(plan.clone()) as _).collect() };
+    let lane = |_| -> Sessions { plans.iter().map(|plan| Box::new(plan.clone()) as _).collect() };
     let networks = Networks::new(networks, (0..settings.thread_count()).map(lane).collect());
     Ok(Engine {
         name: "tract",

@@ -38,7 +38,7 @@ pub struct Outcome {
     pub overview: Option<OverviewMap>,
     /// The other files in the folder. DICOM ones stand in the order of sending, the report last.
     pub files: Vec<ResultFile>,
-    /// All of them, best first.
+    /// Best first. All of them, but for those that a finding's total says are left out.
     pub objects: Vec<Object>,
 }
 
@@ -64,12 +64,35 @@ impl Object {
     pub const MAX_OUTLINE_POINTS: usize = 5_000;
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FindingTotal {
     /// Points, or objects flagged or not. An area has no count.
     pub count: Option<u64>,
     /// Points have none.
     pub area_um2: Option<f64>,
+    /// These two are present for a finding that can flag, except in results up to release 0.3.0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flagged_count: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flagged_area_um2: Option<f64>,
+    /// The objects that these figures include, but that are too many to be listed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_out: Option<u64>,
+    /// The count and the area in µm² of those among them that reach the threshold.
+    #[serde(skip)]
+    pub left_out_over_threshold: (u64, f64),
+}
+
+impl FindingTotal {
+    /// From the finding's listed objects, once the limits have had their say on the flags.
+    pub fn count_flags<'a>(&mut self, listed: impl Iterator<Item = &'a Object>) {
+        let flagged = listed.filter(|object| object.flagged);
+        let (count, area_um2) = flagged.fold((0, 0.0), |(n, sum), it| (n + 1, sum + it.area_um2));
+        // The best are listed, so if none of them is flagged, no other is.
+        let (more, more_um2) = if count > 0 { self.left_out_over_threshold } else { (0, 0.0) };
+        self.flagged_count = Some(count + more);
+        self.flagged_area_um2 = Some(((area_um2 + more_um2) * 1e6).round() / 1e6);
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,10 +130,10 @@ impl Outcome {
         {
             line += &format!(", score {score} (threshold {threshold})");
         }
-        for finding in self.findings.keys() {
+        for (finding, total) in &self.findings {
             let flagged =
                 self.objects.iter().filter(|object| object.flagged && object.finding == *finding);
-            if let count @ 1.. = flagged.count() {
+            if let count @ 1.. = total.flagged_count.unwrap_or_else(|| flagged.count() as u64) {
                 line += &format!(", {count} {finding} flagged");
             }
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{io, panic, thread};
 
+use super::recheck::Recheck;
 use super::record::Record;
 use super::{Job, JobError, Progress, trial};
 use crate::analysis::{self, AnalysisError, OnProgress, Resources, Sources};
@@ -18,6 +19,7 @@ pub struct Analyser {
     engine: Engine,
     engine_used: EngineUsed,
     threads: usize,
+    recheck: Recheck,
 }
 
 impl Analyser {
@@ -26,7 +28,8 @@ impl Analyser {
         let engine = Engine::load(&bundle, &settings)?;
         trial::check(&bundle, &engine)?;
         let engine_used = (&engine).into();
-        Ok(Self { bundle, engine, engine_used, threads: settings.thread_count() })
+        let (threads, recheck) = (settings.thread_count(), Recheck::default());
+        Ok(Self { bundle, engine, engine_used, threads, recheck })
     }
 
     pub fn bundle(&self) -> &Bundle {
@@ -63,6 +66,7 @@ impl Analyser {
             Err(reason) => return Ok(record.not_assessed(reason.to_string())?),
         };
 
+        self.engine.networks.forget_usage();
         let resources = Resources { threads: self.threads, scratch: folder, progress };
         let (analysed, hashes) = thread::scope(|scope| {
             let hashing = scope.spawn(|| {
@@ -85,6 +89,11 @@ impl Analyser {
         match analysed {
             Ok(mut analysis) => {
                 analysis.gaps.extend(altered);
+                if analysis.gaps.is_empty() && !analysis.objects.iter().any(|it| it.flagged) {
+                    // What a node sends to an archive always has a trial of its own.
+                    let may_share = job.node.is_none();
+                    analysis.gaps = self.recheck.run(&self.bundle, &self.engine, may_share)?;
+                }
                 Ok(record.analysed(analysis, &sources, progress)?)
             }
             Err(AnalysisError::Io(cause)) => Err(cause.into()),

@@ -1,6 +1,7 @@
 //! Files + bundle → a folder of results. `analyze` and the node both come through here.
 
 mod analyser;
+mod recheck;
 mod record;
 pub mod trial;
 

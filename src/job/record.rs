@@ -143,13 +143,19 @@ impl<'a> Record<'a> {
             .with_limits(analysis.limits);
         let header = slide.header();
         let judgement = Judgement::new(manifest.verdict.as_ref(), &analysis.objects, &coverage);
+        let mut findings = analysis.totals;
+        for (name, total) in &mut findings {
+            if manifest.threshold_of(name).is_some() {
+                total.count_flags(analysis.objects.iter().filter(|it| it.finding == *name));
+            }
+        }
         let mut outcome = Outcome {
             format: Outcome::FORMAT,
             container_id: header.container_id.clone(),
             study_uid: header.study_uid.clone(),
             series_uid: header.series_uid.clone(),
             judgement,
-            findings: analysis.totals,
+            findings,
             statistics: (coverage.is_full() && !self.job.extras.without_statistics)
                 .then_some(analysis.statistics),
             coverage,

@@ -1,7 +1,7 @@
 //! Tries networks on tiles of tissue, through the same scaling and batches as a slide's windows.
 
 use crate::bundle::{Bundle, Difference, Stage, Tile};
-use crate::engine::{Answer, Device, Engine, NetworkError};
+use crate::engine::{Answer, Device, Engine, Lane, NetworkError};
 
 /// A network that does not give its bundle's known answer.
 #[derive(Debug, thiserror::Error)]
@@ -36,34 +36,50 @@ pub fn answers(engine: &Engine, index: usize, stage: &Stage, tiles: &[&Tile]) ->
 
 /// Each stage's difference from the bundle's known answer, or none if it has none.
 pub fn check(bundle: &Bundle, engine: &Engine) -> Result<Vec<Difference>, WrongAnswer> {
-    let manifest = bundle.manifest();
-    let (Some(known), Some(pin)) = (bundle.known_answer(), &manifest.known_answer) else {
-        return Ok(Vec::new());
-    };
-    // One card may be at fault and not another, or one place in a batch.
+    // One card may be at fault and not another.
     let lanes = if engine.device == Device::Cpu { 1 } else { engine.networks.lane_count() };
-    let check = |index: usize, stage: &Stage| -> Result<Difference, Fault> {
-        let known = known.of(stage).ok_or_else(|| NetworkError::Failed("it has none".into()))?;
-        let tiles = vec![known.tile(); engine.networks.batch(index)];
-        let mut worst = Difference::default();
-        for answer in (0..lanes).flat_map(|_| answers(engine, index, stage, &tiles)) {
-            let found = known.difference(stage, &answer?);
-            if found.root_mean_square >= worst.root_mean_square {
-                worst = found;
-            }
-        }
-        if worst.root_mean_square > pin.tolerance {
-            return Err(Fault::Differs { found: worst, tolerance: pin.tolerance });
-        }
-        Ok(worst)
+    let mut differences = Vec::new();
+    for index in 0..bundle.manifest().stages.len() {
+        let check = |_| check_lane(bundle, engine, &mut engine.networks.free_lane(), index);
+        let found = (0..lanes).map(check).collect::<Result<Vec<_>, _>>()?;
+        differences.extend(worst(found.into_iter().flatten()));
+    }
+    Ok(differences)
+}
+
+/// The same of one stage on one lane.
+pub(super) fn check_lane(
+    bundle: &Bundle,
+    engine: &Engine,
+    lane: &mut Lane<'_>,
+    index: usize,
+) -> Result<Option<Difference>, WrongAnswer> {
+    let (manifest, stage) = (bundle.manifest(), &bundle.manifest().stages[index]);
+    let (Some(known), Some(pin)) = (bundle.known_answer(), &manifest.known_answer) else {
+        return Ok(None);
     };
-    let each = manifest.stages.iter().enumerate().map(|(index, stage)| {
-        check(index, stage).map_err(|fault| WrongAnswer {
-            engine: engine.name,
-            device: engine.device.name(),
-            stage: stage.name.clone(),
-            fault,
-        })
-    });
-    each.collect()
+    let mut check = || -> Result<Option<Difference>, Fault> {
+        let known = known.of(stage).ok_or_else(|| NetworkError::Failed("it has none".into()))?;
+        // One place in a batch may be at fault and not another.
+        let window = known.tile().window(stage);
+        let windows = vec![&window[..]; engine.networks.batch(index)];
+        let answers = lane.run(index, &windows, &Vec::from_iter(0..stage.channel_count()));
+        let answers = answers.into_iter().collect::<Result<Vec<_>, _>>()?;
+        match worst(answers.iter().map(|answer| known.difference(stage, answer))) {
+            Some(found) if found.root_mean_square > pin.tolerance => {
+                Err(Fault::Differs { found, tolerance: pin.tolerance })
+            }
+            found => Ok(found),
+        }
+    };
+    check().map_err(|fault| WrongAnswer {
+        engine: engine.name,
+        device: engine.device.name(),
+        stage: stage.name.clone(),
+        fault,
+    })
+}
+
+fn worst(all: impl Iterator<Item = Difference>) -> Option<Difference> {
+    all.max_by(|a, b| a.root_mean_square.total_cmp(&b.root_mean_square))
 }

@@ -1,6 +1,7 @@
 //! Outlines for programs that read no DICOM result: QuPath and ASAP.
 //!
-//! Both count in pixels of the finest level, from the outer corner of its first pixel.
+//! Both count in pixels of the finest level, from the outer corner of its first pixel. The node
+//! rewrites them line by line if a finer level comes later, so it relies on their layout.
 
 mod asap;
 mod geojson;
@@ -10,6 +11,7 @@ use std::io;
 use std::path::Path;
 
 use super::{Inputs, colour};
+use crate::bundle::FindingKind;
 use crate::disk;
 use crate::findings::{ASAP_FILE, Cause, GEOJSON_FILE, Object, ResultFile, ResultKind};
 use crate::geometry::{MatrixPoint, Placement, SlidePointMm, ring};
@@ -113,8 +115,11 @@ fn omissions<'a>(inputs: &Inputs<'_>, level: &Level) -> Vec<Shape<'a>> {
 
 /// The objects that would have an outline if there were not so many.
 fn outlines_left_out(inputs: &Inputs<'_>) -> usize {
-    let is_shown = |it: &Object| it.flagged || inputs.manifest.threshold_of(&it.finding).is_none();
-    inputs.outcome.objects.iter().filter(|it| it.outline_mm.is_empty() && is_shown(it)).count()
+    let findings = inputs.manifest.findings_of(FindingKind::Objects);
+    let totals = findings.filter_map(|finding| inputs.outcome.findings.get(&finding.name));
+    let shown: u64 = totals.filter_map(|total| total.flagged_count.or(total.count)).sum();
+    let outlined = inputs.outcome.objects.iter().filter(|it| !it.outline_mm.is_empty());
+    (shown as usize).saturating_sub(outlined.count())
 }
 
 fn finest(inputs: &Inputs<'_>, read: &Level) -> Placement {

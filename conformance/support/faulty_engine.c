@@ -1,0 +1,57 @@
+/* Stands in for ONNX Runtime's library, and passes every call on to the real one, which
+ * REAL_ONNXRUNTIME names. support/faulty_engine.py describes what it does to each run. */
+
+#include <dlfcn.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* Places among the functions of OrtApi, to which later versions only append. */
+enum { CREATE_STATUS = 0, RUN = 9, GET_TENSOR_MUTABLE_DATA = 51 };
+enum { ORT_FAIL = 1, WINDOW_VALUES = 3 * 128 * 128 };
+
+typedef void *Run(void *, void *, void *, void **, size_t, void *, size_t, void *);
+typedef struct {
+    void **(*GetApi)(uint32_t version);
+} ApiBase;
+
+static void **api;
+static Run *real_run;
+
+static long setting(const char *name) {
+    return getenv(name) ? atol(getenv(name)) : 0;
+}
+
+static void *faulty_run(void *session, void *options, void *input_names, void **inputs,
+                        size_t input_count, void *output_names, size_t output_count, void *outputs) {
+    FILE *runs = fopen(getenv("RUNS_FILE"), "a");
+    fputc('.', runs);
+    fflush(runs);
+    long number = ftell(runs);
+    fclose(runs);
+    usleep(1000 * setting("RUN_MS"));
+    if (number == setting("FAILING_RUN"))
+        return ((void *(*)(int, const char *))api[CREATE_STATUS])(ORT_FAIL, "the device was lost");
+    if (number >= setting("FIRST_BLIND_RUN") && number <= setting("LAST_BLIND_RUN")) {
+        float *values;
+        ((void *(*)(void *, float **))api[GET_TENSOR_MUTABLE_DATA])(inputs[0], &values);
+        for (int at = 0; at < WINDOW_VALUES; at++) values[at] = 1;
+    }
+    return real_run(session, options, input_names, inputs, input_count, output_names, output_count,
+                    outputs);
+}
+
+ApiBase *OrtGetApiBase(void) {
+    void *library = dlopen(getenv("REAL_ONNXRUNTIME"), RTLD_NOW);
+    ApiBase *base = ((ApiBase * (*)(void)) dlsym(library, "OrtGetApiBase"))();
+    if (!real_run) {
+        api = base->GetApi(1);
+        uintptr_t page = sysconf(_SC_PAGESIZE), entry = (uintptr_t)(api + RUN);
+        if (mprotect((void *)(entry / page * page), page, PROT_READ | PROT_WRITE)) abort();
+        real_run = api[RUN];
+        api[RUN] = faulty_run;
+    }
+    return base;
+}
