@@ -7,7 +7,6 @@ import subprocess
 
 import numpy as np
 import pytest
-from highdicom import imread
 from PIL import Image
 from pydicom import dcmread
 
@@ -16,6 +15,7 @@ from support.bundles import write_bundle
 from support.drawing import CLEAR
 from support.needs import REPOSITORY, SAMPLE_SLIDE, fimbria_binary
 from support.product import Result, analyze, environment, fimbria
+from support.sections import colon_fields, mosaic
 from support.slides import write_slide
 
 
@@ -143,7 +143,6 @@ def test_without_onnx_runtime_tract_runs_and_says_how_to_go_faster(clear_slide, 
 
 def test_the_built_in_bundle_says_that_it_is_a_demonstration(tmp_path):
     result = analyze(SAMPLE_SLIDE, "demo", tmp_path).only()
-    assert result["coverage"]["full"]
     assert set(result["findings"]) == {"epithelium", "aberrant", "invasive"}
     assert "demonstration" in result["model"]["intended_use"].lower()
     assert result["model"]["intended_use"] in [one.value for one in result.report().iterall()]
@@ -171,7 +170,7 @@ def test_inspect_foretells_whether_a_bundle_takes_the_stain(stain, exit_code, tm
 
 def assert_demo_returned_results(done, folder, patient_id):
     assert done.returncode == 0, done.stderr
-    assert re.search("suspicious", done.stdout, re.IGNORECASE)
+    assert re.search("^Verdict: ", done.stdout, re.MULTILINE)
     (overlay,) = set(re.findall(r"\S+\.png", done.stdout))
     assert min(Image.open(folder / overlay).size) > 100
     datasets = [dcmread(path, stop_before_pixels=True) for path in folder.rglob("*.dcm")]
@@ -184,6 +183,7 @@ def test_demo_needs_only_the_binary(tmp_path, monkeypatch):
     done = fimbria("demo", onnxruntime=False, cwd=tmp_path / "empty")
     assert_demo_returned_results(done, tmp_path / "empty", "FIMBRIA-SAMPLE")
     assert "colon" in done.stdout.lower() and "skin" in done.stdout.lower()
+    assert "not assessed. The bundle does not know this tissue" in done.stdout
 
     run = tmp_path / "empty" / "fimbria-demo" / "run-1"
     assert Result.read(run / "slide-1")["model"]["name"] == "demo"
@@ -200,10 +200,7 @@ def test_demo_needs_only_the_binary(tmp_path, monkeypatch):
 
 def test_demo_sends_the_users_slide_and_can_be_run_again(tmp_path, tmp_path_factory):
     # A drawing would lie outside the demo bundle's limits.
-    skin = imread(SAMPLE_SLIDE / "level-1.dcm").get_total_pixel_matrix(
-        apply_icc_profile=False, dtype="u1"
-    )
-    own = write_slide(tmp_path_factory.mktemp("own"), skin[600:1200, 400:900], 1.0)
+    own = write_slide(tmp_path_factory.mktemp("own"), mosaic(colon_fields("test")[:4], 2), 1.0)
     for _ in range(2):
         done = fimbria("demo", own.folder, cwd=tmp_path)
         assert_demo_returned_results(done, tmp_path, own.options.patient_id)

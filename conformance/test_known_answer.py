@@ -40,7 +40,7 @@ def known(stage):
     return json.loads((DEMO_BUNDLE / "known-answer.json").read_text())["stages"][stage]
 
 
-def window_of(stage, side=512):
+def window_of(stage, side=320):
     tile = np.array(Image.open(io.BytesIO(base64.b64decode(known(stage)["tile_png"]))))
     places = (np.arange(side) - side // 2 + len(tile) // 2) % len(tile)
     return tile[places][:, places].transpose(2, 0, 1)[None].astype(np.float32) / 255
@@ -61,7 +61,7 @@ def in_float16(model, folder):
 
 def in_int8(model, folder):
     class Tissue(quantization.CalibrationDataReader):
-        inputs = iter({model.graph.input[0].name: window_of(it)} for it in ("epithelium", "lesion"))
+        inputs = iter([{model.graph.input[0].name: window_of("lesion")}])
 
         def get_next(self):
             return next(self.inputs, None)
@@ -92,6 +92,12 @@ def behind(operator, *constants, **attributes):
     return change
 
 
+def with_second_softmax(model, _):
+    inner, model.graph.output[0].name = model.graph.output[0].name, "outer"
+    model.graph.node.append(helper.make_node("Softmax", [inner], ["outer"], axis=1))
+    return model
+
+
 def with_other_weights(model, folder):
     model, random = folded(model, folder), np.random.default_rng(0)
     for tensor in model.graph.initializer:
@@ -102,14 +108,14 @@ def with_other_weights(model, folder):
     return model
 
 
-@pytest.mark.parametrize("stage", ["epithelium", "lesion"])
-def test_the_answer_is_that_of_onnx_runtime_in_python_and_says_something(stage):
+def test_the_answer_is_that_of_onnx_runtime_in_python_and_says_something(stage="lesion"):
     manifest = tomlkit.parse((DEMO_BUNDLE / "bundle.toml").read_text())
     (keys,) = [it for it in manifest["stage"] if it["name"] == stage]
     session = onnxruntime.InferenceSession(DEMO_BUNDLE / keys["file"])
     (output,) = session.run(None, {session.get_inputs()[0].name: window_of(stage)})
-    means = output[0, :, 160:352, 160:352].reshape(-1, 16, 12, 16, 12).mean((2, 4))
-    stated = np.array([known(stage)["thousandths"][name] for name in keys["classes"]]) / 1000
+    means = output[0, :, 64:256, 64:256].reshape(-1, 16, 12, 16, 12).mean((2, 4))
+    channels = [*keys["classes"], "novelty"]
+    stated = np.array([known(stage)["thousandths"][name] for name in channels]) / 1000
     assert stated == pytest.approx(means.reshape(len(means), -1), abs=0.002)
     assert np.ptp(stated, axis=1).max() > 0.8
 
@@ -117,21 +123,21 @@ def test_the_answer_is_that_of_onnx_runtime_in_python_and_says_something(stage):
 @pytest.mark.parametrize("engine", ["onnxruntime", "tract"])
 def test_the_built_in_bundle_gives_its_answer_on_each_engine(engine):
     done = fimbria("model", "verify", "demo", "--engine", engine, "--batch", 2)
-    assert done.returncode == 0 and done.stdout.count("gives its known answer: off by 0.000") == 2
+    assert done.returncode == 0 and done.stdout.count("gives its known answer: off by 0.000") == 1
 
 
 HONEST = {
     "float16": {"network": in_float16},
     "int8": {"network": in_int8},
-    "another margin": {"margin": 192},
+    "another margin": {"margin": 96},
     "a larger window": {"window": 768},
 }
 WRONG = {
     "ImageNet's scaling twice": {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]},
     "bytes for 0 to 1": {"std": [1 / 255] * 3},
     "-1 to 1": {"mean": [0.5] * 3, "std": [0.5] * 3},
-    "a second softmax": {"activation": "softmax"},
-    "classes in another order": {"classes": ["normal", "other", "aberrant", "invasive"]},
+    "a second softmax": {"network": with_second_softmax},
+    "classes in another order": {"classes": ["epithelium", "other", "aberrant", "invasive"]},
     "BGR": {"network": behind("Gather", np.array([2, 1, 0]), axis=1)},
     "rows for columns": {"network": behind("Transpose", perm=[0, 1, 3, 2])},
     "other weights": {"network": with_other_weights},

@@ -20,7 +20,6 @@ from support.validators import assert_valid
 
 REGION_MM = 0.128
 GLASS = 243
-BLIND = networks.ramps([(networks.GREEN, -1, -2), (networks.BLUE, -1, -2)])
 
 
 def slide(name, rgb, spacing_um=1.0, **options):
@@ -38,7 +37,7 @@ def save_fields(folder, fields):
 def blind_bundle(folder, spacing_um=1.0, **top):
     """It finds epithelium and never a lesion, like a real network on a slide that it can't read."""
     stage = {"spacing_um": spacing_um, "window": 288}
-    lesion = stage | {"network": BLIND}
+    lesion = stage | {"network": networks.blind()}
     return write_bundle(folder, top=top, epithelium=stage, lesion=lesion)
 
 
@@ -303,7 +302,9 @@ def test_a_slide_with_too_little_to_go_on_is_not_cleared(guarded, analysed):
 
 def test_blur_is_judged_at_the_finest_stage_behind_a_coarse_gate(section, analysed, tmp_path):
     coarse = {"spacing_um": 4.0}
-    bundle = write_bundle(tmp_path / "bundle", epithelium=coarse, lesion={"network": BLIND})
+    bundle = write_bundle(
+        tmp_path / "bundle", epithelium=coarse, lesion={"network": networks.blind()}
+    )
     sharp = slide("sharp", section, levels=(1, 4))
     sharp.save(tmp_path / "training")
     assert fimbria("model", "calibrate", bundle, tmp_path / "training").returncode == 0

@@ -188,7 +188,7 @@ def test_verify_runs_a_bundle_that_has_no_known_answer(bundle, tmp_path):
 
 
 def test_calibrate_keeps_a_manifest_as_windows_saves_it_and_owns_up_to_a_weak_answer(tmp_path):
-    bundle = write_bundle(tmp_path, lesion={"network": networks.lesion_scaled(0.0)})
+    bundle = write_bundle(tmp_path, lesion={"network": networks.blind()})
     text = "# Geprüft\n" + (bundle / "bundle.toml").read_text()
     (bundle / "bundle.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     done = fimbria("model", "calibrate", bundle)

@@ -78,7 +78,8 @@ def content(datasets):
 
 def content_by_analyze(folder, out):
     result = analyze(folder, DEMO_BUNDLE, out).only()
-    assert result["verdict"] != "not_assessed"
+    # All of it was analysed, but it is skin.
+    assert "does not know this tissue" in result["reason"] and result["coverage"]["gap_count"] == 1
     return content([*result.segmentations(), result.report()])
 
 
