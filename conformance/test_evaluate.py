@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 from sklearn import metrics
 
 from support.product import analyze, fimbria
@@ -55,6 +55,8 @@ def assert_agrees(found, truth, scores):
         (clear, false), (missed, _) = metrics.confusion_matrix(truth, flags)
         assert (point["false_negatives"], point["false_positives"]) == (missed, false)
         assert point["specificity"] == pytest.approx(clear / (clear + false))
+        assert point["specificity_ci"] == exact(clear, clear + false)
+        assert point["sensitivity_ci"] == exact(sum(truth) - missed, sum(truth))
         expected = metrics.precision_recall_fscore_support(
             truth, flags, average="binary", zero_division=0
         )
@@ -63,6 +65,27 @@ def assert_agrees(found, truth, scores):
     best = max(metrics.f1_score(truth, scores >= cut) for cut in cuts if cut > 0)
     assert found["best_f1"]["f1"] == pytest.approx(best)
     assert found["no_miss"]["threshold"] == cuts[np.argmax(true_rate == 1)]
+
+
+def newcombe(auroc, m, n):
+    """Method 5 of Newcombe 2006, as the roots of its quartic."""
+    h, z = (m + n) / 2 - 1, stats.norm.ppf(0.975)
+
+    def excess(x):
+        spread = z**2 * x * (1 - x) * (2 + h + (1 + 2 * h) * x * (1 - x))
+        return m * n * (auroc - x) ** 2 * (2 - x) * (1 + x) - spread
+
+    return [optimize.brentq(excess, 0, auroc - 1e-9), optimize.brentq(excess, auroc, 1)]
+
+
+def exact(part, whole):
+    return pytest.approx(list(stats.binomtest(part, whole).proportion_ci()), abs=1e-9)
+
+
+def labelled(folder, positives, negatives):
+    scores = [*positives, *negatives]
+    write_results(folder, {f"S{index}": score for index, score in enumerate(scores)})
+    return [("slide", "label"), *((f"S{i}", int(i < len(positives))) for i in range(len(scores)))]
 
 
 def test_every_statistic_agrees_with_scikit_learn_ties_included(tmp_path):
@@ -85,9 +108,99 @@ def test_every_statistic_agrees_with_scikit_learn_ties_included(tmp_path):
     )
     options = {"paired": True, "method": "percentile", "n_resamples": 1000, "rng": random}
     interval = stats.bootstrap((truth, scores), metrics.roc_auc_score, vectorized=False, **options)
-    assert found["auroc_ci"] == pytest.approx(list(interval.confidence_interval), abs=0.012)
+    lows, highs = np.transpose(
+        [interval.confidence_interval, newcombe(found["auroc"], sum(truth), sum(1 - truth))]
+    )
+    assert found["auroc_ci"] == pytest.approx([min(lows), max(highs)], abs=0.012)
+    assert not found["too_few"]
     assert evaluate(tmp_path, [header, *rows[::-1]])["auroc_ci"] == found["auroc_ci"]
     assert evaluate(tmp_path, [header, *rows], "--seed", 2)["auroc_ci"] != found["auroc_ci"]
+
+
+def test_a_published_interval_for_few_slides(tmp_path):
+    """The example of R's package SingleCaseES, whose NAP is the AUROC, with Newcombe's interval."""
+    cases, controls = [28, 25, 24, 27, 30, 30, 29], [20, 20, 26, 25, 22, 23]
+    found = evaluate(
+        tmp_path, labelled(tmp_path, *(np.divide(it, 100) for it in (cases, controls)))
+    )
+    assert found["auroc"] == pytest.approx(0.9166667)
+    assert newcombe(found["auroc"], 7, 6) == pytest.approx([0.5973406, 0.9860176], abs=1e-4)
+    # Many draws hold no pair that is out of order, so the upper end is the bootstrap's.
+    assert found["auroc_ci"] == pytest.approx([0.5973406, 1], abs=1e-4)
+
+
+@pytest.mark.parametrize(("positives", "negatives"), [(1, 2), (9, 40), (10, 10)])
+def test_faultless_slides_prove_little(positives, negatives, tmp_path):
+    done = run(tmp_path, labelled(tmp_path, [0.9] * positives, [0.1] * negatives))
+    found = json.loads((tmp_path / "out/evaluation.json").read_text())
+    assert found["auroc_ci"] == pytest.approx(newcombe(1, positives, negatives))
+    assert found["as_issued"]["sensitivity_ci"] == exact(positives, positives)
+    assert found["not_assessed_share_ci"] == exact(0, positives + negatives)
+    page = (tmp_path / "out/evaluation.html").read_text(encoding="utf-8")
+    said = [found["too_few"], "too few slides" in done.stdout, "too few slides" in page]
+    assert said == [positives < 10] * 3 and "1.000 to 1.000" not in done.stdout + page
+
+
+def test_readers_who_agree_on_few_slides_prove_little(tmp_path):
+    write_results(tmp_path, dict.fromkeys("ABCD", 0.5))
+    found = evaluate(tmp_path, b"slide,reader 1,reader 2\nA,1,1\nB,1,1\nC,0,0\nD,0,0\n")
+    least_agreement = 0.025 ** (1 / 4)
+    kappa = found["agreement"][0]["binary"]
+    assert kappa == {"kappa": 1, "kappa_ci": pytest.approx([2 * least_agreement - 1, 1])}
+
+
+def test_what_false_flags_cost(tmp_path):
+    scores = {"A1": 0.9, "B1": 0.1, "B2": 0.5, "C1": 0.1, "C2": 0.1, "D1": 0.1, "D2": None}
+    write_results(tmp_path, scores, coverage={"tissue_mm2": 20})
+    # An `also` rule has flagged this one, whose score is low.
+    also = [{"probability": 0.7, "flagged": True}, {"probability": 0.9, "flagged": False}]
+    write_results(
+        tmp_path, {"E1": 0.1}, verdict="suspicious", objects=also, coverage={"tissue_mm2": 50}
+    )
+    rows = [(name, int(name == "A1"), name[0]) for name in [*scores, "E1"]]
+    done = run(tmp_path, [("slide", "label", "case"), *rows])
+    found = json.loads((tmp_path / "out/evaluation.json").read_text())
+    assert found["false_objects_per_100_mm2"] == pytest.approx(100 * 3 / 150)
+    assert (found["not_assessed_share"], found["not_assessed_share_ci"]) == (1 / 8, exact(1, 8))
+    assert found["as_issued"]["specificity"] == 4 / 6
+    assert (found["specificity_by_case"], found["specificity_by_case_ci"]) == (1 / 3, exact(1, 3))
+    cases = found["by_case"]["as_issued"]["negative"]
+    assert cases == {"suspicious": 2, "not_suspicious": 1, "not_assessed": 1}
+    projected = {it["slides"]: it["specificity"] for it in found["projected_by_case_size"]}
+    assert projected[10] == pytest.approx((4 / 6) ** 10)
+    for words in ("100 mm²: 2.0,", "not assessed 0.125 (", "by case 0.333 ("):
+        assert words in done.stdout
+
+
+def test_false_objects_have_no_density_unless_every_slide_states_its_tissue(tmp_path):
+    write_results(tmp_path, {"A": 0.5}, coverage={"tissue_mm2": 20})
+    write_results(tmp_path, {"B": 0.5})
+    found = evaluate(tmp_path, b"slide,label\nA,0\nB,0\n")
+    assert (found["false_objects_per_slide"], found["false_objects_per_100_mm2"]) == (2, None)
+
+
+ALIKE = {
+    "a no-break space": "Zoë\u00a026-1",
+    "a narrow one and another": "Zoë\u202f 26-1",
+    "an ideographic space": "Zoë\u300026-1",
+    "invisible marks": "\u200bZo\u00adë 26-1\u200e",
+    "a combining mark": "Zoe\u0308 26-1",
+    "a no-break hyphen": "Zoë 26\u20111",
+    "a dash": "ZOË 26\u20131",
+    "wide digits": "Zoë \uff12\uff16-1",
+}
+
+
+@pytest.mark.parametrize("name", ALIKE)
+def test_names_that_look_alike_are_one(name, tmp_path):
+    plain, other = "Zoë 26-1", ALIKE[name]
+    write_results(tmp_path, {f"{plain} A": 0.9, f"{other} B": 0.1, "Zoe 26-1 A": 0.1})
+    rows = [(f"{other} A", 1, plain, plain), (f"{plain} B", 0, other, other)]
+    rows.append(("Zoe 26-1 A", 0, "Zoe 26-1", plain))
+    found = evaluate(tmp_path, [("slide", "label", "case", "site"), *rows])
+    assert found["labels_without_result"] == found["results_without_label"] == []
+    assert (found["by_case"]["positives"], found["by_case"]["negatives"]) == (1, 1)
+    assert len(found["by_column"]["site"]) == 1
 
 
 def test_the_papers_internal_set(tmp_path):

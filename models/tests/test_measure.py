@@ -42,6 +42,20 @@ def test_figures_match_a_worked_example() -> None:
     assert (figures.not_assessed, figures.withheld) == ({"e": "It is blurred."}, ["e"])
 
 
+def test_few_patients_have_a_published_interval() -> None:
+    """The example of R's package SingleCaseES, whose NAP is the AUROC, with Newcombe's interval."""
+    scores = [28, 25, 24, 27, 30, 30, 29, 20, 20, 26, 25, 22, 23]
+    observed = [Observation(str(i), str(i), i < 7, it, False) for i, it in enumerate(scores)]
+    assert summarise(observed).auroc.interval == pytest.approx((0.5973406, 1), abs=1e-4)
+
+
+def test_many_faultless_fields_of_two_patients_prove_nothing() -> None:
+    observed = [Observation(str(i), str(i % 2), i % 2 == 1, i % 2, False) for i in range(100)]
+    auroc = summarise(observed).auroc
+    # With one pair, the method is Wilson's for 1 of 1.
+    assert (auroc.value, *auroc.interval) == pytest.approx((1, 1 / (1 + 1.959964**2), 1))
+
+
 def test_one_class_alone_has_no_figures() -> None:
     with pytest.raises(Refusal, match="0 positive"):
         summarise([Observation("a", "1", False, 0.0, False)])

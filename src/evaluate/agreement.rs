@@ -6,6 +6,8 @@ use serde::Serialize;
 
 use super::bootstrap;
 use super::cohort::Readings;
+use super::interval::{self, Interval};
+use super::roc::FEWEST;
 
 #[derive(Serialize)]
 pub struct Agreement {
@@ -21,7 +23,7 @@ pub struct Agreement {
 #[derive(Serialize)]
 pub struct Kappa {
     pub kappa: Option<f64>,
-    pub kappa_ci: Option<[f64; 2]>,
+    pub kappa_ci: Option<Interval>,
 }
 
 pub fn of_each_pair(slides: &[Readings], seed: u64) -> Vec<Agreement> {
@@ -44,22 +46,48 @@ pub fn of_each_pair(slides: &[Readings], seed: u64) -> Vec<Agreement> {
 
 impl Kappa {
     fn of<T: Ord>(pairs: &[(T, T)], seed: u64) -> Self {
-        Self {
-            kappa: kappa(pairs, &vec![1; pairs.len()]),
-            kappa_ci: bootstrap::interval(pairs.len(), seed, |weights| kappa(pairs, weights)),
-        }
+        let counts = Counts::of(pairs, &vec![1; pairs.len()]);
+        let drawn =
+            bootstrap::interval(pairs.len(), seed, |weights| Counts::of(pairs, weights).kappa());
+        // The bootstrap fails where the readers seldom differ, or seldom agree.
+        let is_rare = counts.agreed.min(counts.total - counts.agreed) < FEWEST;
+        let exact = counts.interval().filter(|_| is_rare);
+        Self { kappa: counts.kappa(), kappa_ci: interval::widest(drawn, exact) }
     }
 }
 
-fn kappa<T: Ord>(pairs: &[(T, T)], weights: &[usize]) -> Option<f64> {
-    let (mut uses, mut agreed, mut total) = (BTreeMap::<&T, [usize; 2]>::new(), 0, 0);
-    for ((first, second), weight) in pairs.iter().zip(weights) {
-        uses.entry(first).or_default()[0] += weight;
-        uses.entry(second).or_default()[1] += weight;
-        agreed += if first == second { *weight } else { 0 };
-        total += weight;
+struct Counts {
+    agreed: usize,
+    total: usize,
+    /// Of `total`² pairings of the one reader's labels with the other's, those that agree.
+    by_chance: usize,
+}
+
+impl Counts {
+    fn of<T: Ord>(pairs: &[(T, T)], weights: &[usize]) -> Self {
+        let (mut uses, mut agreed, mut total) = (BTreeMap::<&T, [usize; 2]>::new(), 0, 0);
+        for ((first, second), weight) in pairs.iter().zip(weights) {
+            uses.entry(first).or_default()[0] += weight;
+            uses.entry(second).or_default()[1] += weight;
+            agreed += if first == second { *weight } else { 0 };
+            total += weight;
+        }
+        Self { agreed, total, by_chance: uses.values().map(|[first, second]| first * second).sum() }
     }
-    let by_chance: usize = uses.values().map(|[first, second]| first * second).sum();
-    let room = total * total - by_chance;
-    (room > 0).then(|| ((agreed * total) as f64 - by_chance as f64) / room as f64)
+
+    fn kappa(&self) -> Option<f64> {
+        self.kappa_if(self.agreed as f64)
+    }
+
+    fn kappa_if(&self, agreed: f64) -> Option<f64> {
+        let room = self.total * self.total - self.by_chance;
+        (room > 0).then(|| (agreed * self.total as f64 - self.by_chance as f64) / room as f64)
+    }
+
+    /// From the exact interval of the share that agrees, with chance agreement as it was seen.
+    fn interval(&self) -> Option<Interval> {
+        let shares = interval::of_share(self.agreed, self.total)?;
+        let [low, high] = shares.map(|share| self.kappa_if(share * self.total as f64));
+        Some([low?.max(-1.0), high?])
+    }
 }

@@ -26,6 +26,8 @@ pub struct Member {
     pub score: Option<f64>,
     pub reason: Option<String>,
     pub flagged_objects: usize,
+    /// Absent unless the result states both its tissue and its objects.
+    pub tissue_mm2: Option<f64>,
     pub folder: Option<PathBuf>,
     #[serde(skip)]
     pub columns: BTreeMap<String, String>,
@@ -97,7 +99,8 @@ impl Cohort {
                     verdict: result.map(|result| result.verdict),
                     score: result.and_then(|result| result.score),
                     reason: result.and_then(|result| result.reason.clone()),
-                    flagged_objects: result.map_or(0, Scored::flagged_objects),
+                    flagged_objects: result.and_then(Scored::flagged_objects).unwrap_or(0),
+                    tissue_mm2: result.and_then(|it| it.flagged_objects().and(it.tissue_mm2())),
                     folder: result.map(|result| result.folder.clone()),
                     columns: row.columns,
                 }),

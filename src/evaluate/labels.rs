@@ -6,7 +6,8 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::EvaluateError;
-use super::sheet::{Sheet, words};
+use super::names::words;
+use super::sheet::Sheet;
 
 const POSITIVE: [&str; 8] =
     ["yes", "y", "true", "positive", "pos", "case", "suspicious", "aberrant"];

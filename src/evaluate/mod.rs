@@ -3,12 +3,16 @@
 mod agreement;
 mod bootstrap;
 mod cohort;
+mod interval;
+mod issued;
 mod labels;
+mod names;
 mod page;
 mod picture;
 mod roc;
 mod scored;
 mod sheet;
+mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -18,9 +22,10 @@ use serde::Serialize;
 
 pub use labels::Vocabulary;
 
-use crate::findings::Verdict;
 use agreement::Agreement;
 use cohort::{Cohort, Member};
+use interval::Interval;
+use issued::{AsIssued, FalseObjects, Projected};
 use roc::{Performance, Sample};
 use scored::{Model, Scored};
 
@@ -57,7 +62,14 @@ pub struct Evaluation {
     #[serde(flatten)]
     overall: Performance,
     as_issued: AsIssued,
-    false_objects_per_slide: Option<f64>,
+    /// These four repeat `as_issued` and its like in `by_case`, as figures that a site reports.
+    not_assessed_share: Option<f64>,
+    not_assessed_share_ci: Option<Interval>,
+    specificity_by_case: Option<f64>,
+    specificity_by_case_ci: Option<Interval>,
+    projected_by_case_size: Vec<Projected>,
+    #[serde(flatten)]
+    false_objects: FalseObjects,
     by_case: Option<ByCase>,
     /// By column, then by its value.
     by_column: BTreeMap<String, BTreeMap<String, Group>>,
@@ -81,24 +93,12 @@ struct Group {
     as_issued: AsIssued,
 }
 
-/// The verdicts that pathologists got, which `also` rules shape too.
-#[derive(Serialize)]
-struct AsIssued {
-    positive: Verdicts,
-    negative: Verdicts,
-}
-
-#[derive(Serialize)]
-struct Verdicts {
-    suspicious: usize,
-    not_suspicious: usize,
-    not_assessed: usize,
-}
-
 #[derive(Serialize)]
 struct ByCase {
     #[serde(flatten)]
     performance: Performance,
+    as_issued: AsIssued,
+    slides_per_negative_case: Option<f64>,
     /// Cases with a labelled slide that has no score.
     incomplete: Vec<String>,
 }
@@ -131,22 +131,27 @@ impl Evaluation {
                 continue;
             }
             let measured = groups.into_iter().map(|(value, group)| {
-                let as_issued = AsIssued::of(&group);
+                let as_issued = AsIssued::of_slides(group.iter().copied());
                 (value, Group { performance: measure(samples(group)), as_issued })
             });
             by_column.insert(column.clone(), measured.collect());
         }
-        let negatives = || slides.iter().filter(|member| !member.positive);
-        let false_objects = negatives().map(|member| member.flagged_objects).sum();
+        let as_issued = AsIssued::of_slides(&cohort.members);
+        let by_case = ByCase::of(&cohort.members, measure);
         Ok(Self {
             format: FORMAT,
             model,
             threshold,
             seed,
             overall: measure(samples(&slides)),
-            as_issued: AsIssued::of(&Vec::from_iter(&cohort.members)),
-            false_objects_per_slide: roc::share(false_objects, negatives().count()),
-            by_case: ByCase::of(&cohort.members, measure),
+            not_assessed_share: as_issued.not_assessed_share,
+            not_assessed_share_ci: as_issued.not_assessed_share_ci,
+            specificity_by_case: by_case.as_ref().and_then(|it| it.as_issued.specificity),
+            specificity_by_case_ci: by_case.as_ref().and_then(|it| it.as_issued.specificity_ci),
+            projected_by_case_size: as_issued.projected(),
+            as_issued,
+            false_objects: FalseObjects::of(&slides),
+            by_case,
             by_column,
             columns_not_grouped,
             agreement: agreement::of_each_pair(&cohort.readings, seed),
@@ -167,19 +172,6 @@ impl Evaluation {
             fs::write(folder.join(JSON_FILE), serde_json::to_string_pretty(self)? + "\n")
         };
         write().map_err(EvaluateError::file(folder))
-    }
-
-    /// The main figure, and a sentence on each kind of slide that it leaves out or may hide.
-    pub fn summary(&self) -> Vec<String> {
-        let Performance { positives, negatives, auroc, auroc_ci, .. } = &self.overall;
-        let on = format!("{positives} positive and {negatives} negative slides");
-        let headline = match auroc {
-            Some(_) => format!("AUROC {} on {on}.", page::estimate(*auroc, *auroc_ci)),
-            None => format!("There is no AUROC on {on}."),
-        };
-        let cautions = self.cautions().into_iter().filter(|(_, slides)| !slides.is_empty());
-        let cautions = cautions.map(|(why, slides)| format!("{why}: {}.", slides.len()));
-        std::iter::once(headline).chain(cautions).collect()
     }
 
     fn cautions(&self) -> [(&'static str, Vec<String>); 7] {
@@ -211,26 +203,6 @@ impl Evaluation {
     }
 }
 
-impl AsIssued {
-    fn of(members: &[&Member]) -> Self {
-        Self { positive: Verdicts::of(members, true), negative: Verdicts::of(members, false) }
-    }
-}
-
-impl Verdicts {
-    fn of(members: &[&Member], positive: bool) -> Self {
-        let count = |verdict| {
-            let members = members.iter().filter(|member| member.positive == positive);
-            members.filter(|member| member.verdict == Some(verdict)).count()
-        };
-        Self {
-            suspicious: count(Verdict::Suspicious),
-            not_suspicious: count(Verdict::NotSuspicious),
-            not_assessed: count(Verdict::NotAssessed),
-        }
-    }
-}
-
 impl ByCase {
     /// A case is positive if any of its slides is, and has their highest score.
     fn of(members: &[Member], measure: impl Fn(Vec<Sample>) -> Performance) -> Option<Self> {
@@ -239,8 +211,10 @@ impl ByCase {
             return None;
         }
         // A slide that names no case is one of its own.
-        let mut whole = samples(members.iter().filter(|member| member.case.is_none()));
-        let mut incomplete = Vec::new();
+        let lone = || members.iter().filter(|member| member.case.is_none());
+        let all = Vec::from_iter(cases.values().cloned().chain(lone().map(|member| vec![member])));
+        let negative = || all.iter().filter(|slides| !slides.iter().any(|member| member.positive));
+        let (mut whole, mut incomplete) = (samples(lone()), Vec::new());
         for (case, slides) in cases {
             let positive = slides.iter().any(|member| member.positive);
             match slides.iter().try_fold(0.0, |highest, member| Some(member.score?.max(highest))) {
@@ -248,7 +222,15 @@ impl ByCase {
                 None => incomplete.push(case),
             }
         }
-        Some(Self { performance: measure(whole), incomplete })
+        Some(Self {
+            performance: measure(whole),
+            as_issued: AsIssued::of_cases(&all),
+            slides_per_negative_case: roc::share(
+                negative().map(Vec::len).sum(),
+                negative().count(),
+            ),
+            incomplete,
+        })
     }
 }
 
@@ -257,7 +239,7 @@ fn samples<'a>(members: impl IntoIterator<Item = &'a Member>) -> Vec<Sample> {
     members.into_iter().filter_map(sample).collect()
 }
 
-/// Values that differ only in letter case are one group, under the first spelling.
+/// Values that look alike, in any letter case, are one group, under the first spelling.
 fn grouped<'a>(
     members: &'a [Member],
     value_of: impl Fn(&'a Member) -> Option<&'a String>,
@@ -266,7 +248,7 @@ fn grouped<'a>(
     for member in members {
         if let Some(value) = value_of(member) {
             groups
-                .entry(value.to_lowercase())
+                .entry(names::folded(value))
                 .or_insert((value.clone(), Vec::new()))
                 .1
                 .push(member);

@@ -3,7 +3,9 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::cohort::Member;
+use super::issued::AsIssued;
 use super::roc::{OperatingPoint, Performance};
+use super::summary::{estimate, ratio};
 use super::{Evaluation, picture};
 use crate::findings::OVERLAY_FILE;
 
@@ -11,7 +13,7 @@ const WORST_SHOWN: usize = 4;
 
 pub fn render(evaluation: &Evaluation) -> String {
     let Evaluation { overall, as_issued, threshold, .. } = evaluation;
-    let summary = evaluation.summary();
+    let warnings = evaluation.warnings();
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -21,20 +23,19 @@ pub fn render(evaluation: &Evaluation) -> String {
             style { (PreEscaped(include_str!("page.css"))) }
             h1 { "Validation" @if let Some(model) = &evaluation.model { " of " (model.name) " " (model.version) } }
             @if let Some(model) = &evaluation.model { p.note { (model.intended_use) br; "Bundle " (model.sha256) } }
-            @for (index, line) in summary.iter().enumerate() {
-                p.lead[index == 0].warning[index > 0] { (line) }
+            p.lead { (evaluation.headline()) }
+            @if let Some(line) = evaluation.too_few() { p.warning { (line) } }
+            ul { @for line in evaluation.figures() { li { (line) } } }
+            @for line in &warnings { p.warning { (line) } }
+            p.note {
+                "Intervals are 95 %, and take the slides to be independent. Those of shares are exact. That of an AUROC "
+                "spans Newcombe's and that of 1,000 bootstrap draws with seed " (evaluation.seed) "."
             }
-            p.note { "Intervals are 95 %, from 1,000 bootstrap draws with seed " (evaluation.seed) "." }
             (curves(overall))
 
             h2 { "Verdicts as issued" }
-            table {
-                thead { tr { th { "Label" } th { "Suspicious" } th { "Not suspicious" } th { "Not assessed" } } }
-                @for (label, issued) in [("Positive", &as_issued.positive), ("Negative", &as_issued.negative)] {
-                    tr { th { (label) } td { (issued.suspicious) } td { (issued.not_suspicious) } td { (issued.not_assessed) } }
-                }
-            }
-            p { "Flagged objects on a negative slide, on average: " (ratio(evaluation.false_objects_per_slide)) }
+            (verdicts(as_issued))
+            p { "Flagged objects on a negative slide, on average: " (ratio(evaluation.false_objects.false_objects_per_slide)) }
 
             h2 { "Operating points" }
             (points([("The bundle's", overall.at_threshold), ("Best F1", overall.best_f1), ("No miss", overall.no_miss)]))
@@ -45,17 +46,30 @@ pub fn render(evaluation: &Evaluation) -> String {
                 h2 { "By case" }
                 (groups([("Cases", &cases.performance, cases.incomplete.len())]))
                 (listed("Cases left out, since a slide has no score", &cases.incomplete))
+                h3 { "As issued" }
+                (verdicts(&cases.as_issued))
+                p { "Slides in a negative case, on average: " (ratio(cases.slides_per_negative_case)) }
+            }
+            @if !evaluation.projected_by_case_size.is_empty() {
+                h2 { "Specificity by the size of a case" }
+                table {
+                    thead { tr { th { "Slides" } th { "Negative cases with no flag" } } }
+                    @for case in &evaluation.projected_by_case_size {
+                        tr { th { (case.slides) } td { (estimate(Some(case.specificity), Some(case.specificity_ci))) } }
+                    }
+                }
+                p.note { "Projected from the slides' specificity, as if each slide were falsely flagged on its own." }
             }
             @for (column, values) in &evaluation.by_column {
                 h2 { "By " (column) }
-                (groups(values.iter().map(|(value, group)| (if value.is_empty() { "(empty)" } else { value }, &group.performance, group.as_issued.positive.not_assessed + group.as_issued.negative.not_assessed))))
+                (groups(values.iter().map(|(value, group)| (if value.is_empty() { "(empty)" } else { value }, &group.performance, group.as_issued.not_assessed()))))
             }
             @if !evaluation.agreement.is_empty() { (agreement(evaluation)) }
 
             @let threshold = threshold.unwrap_or(0.0);
             (worst("Worst misses", &evaluation.slides, |member, score| (member.positive && score < threshold).then_some(score)))
             (worst("Worst false flags", &evaluation.slides, |member, score| (!member.positive && score >= threshold).then_some(-score)))
-            @if summary.len() > 1 || !evaluation.columns_not_grouped.is_empty() { h2 { "Beside the figures" } }
+            @if !warnings.is_empty() || !evaluation.columns_not_grouped.is_empty() { h2 { "Beside the figures" } }
             @for (why, slides) in evaluation.cautions() { (listed(why, &slides)) }
             (listed("Columns with too many values to group by", &evaluation.columns_not_grouped))
         }
@@ -63,14 +77,15 @@ pub fn render(evaluation: &Evaluation) -> String {
     .into_string()
 }
 
-/// "0.981 (0.960 to 0.993)".
-pub fn estimate(value: Option<f64>, interval: Option<[f64; 2]>) -> String {
-    let interval = interval.map(|[low, high]| format!(" ({low:.3} to {high:.3})"));
-    ratio(value) + &interval.unwrap_or_default()
-}
-
-fn ratio(value: Option<f64>) -> String {
-    value.map_or("–".into(), |value| format!("{value:.3}"))
+fn verdicts(as_issued: &AsIssued) -> Markup {
+    html! {
+        table {
+            thead { tr { th { "Label" } th { "Suspicious" } th { "Not suspicious" } th { "Not assessed" } } }
+            @for (label, issued) in [("Positive", &as_issued.positive), ("Negative", &as_issued.negative)] {
+                tr { th { (label) } td { (issued.suspicious) } td { (issued.not_suspicious) } td { (issued.not_assessed) } }
+            }
+        }
+    }
 }
 
 fn curves(overall: &Performance) -> Markup {
@@ -137,7 +152,9 @@ fn point_cells(point: &OperatingPoint) -> Markup {
     html! {
         td { (point.false_negatives) }
         td { (point.false_positives) }
-        @for value in [point.sensitivity, point.specificity, point.precision, point.f1] { td { (ratio(value)) } }
+        td { (estimate(point.sensitivity, point.sensitivity_ci)) }
+        td { (estimate(point.specificity, point.specificity_ci)) }
+        @for value in [point.precision, point.f1] { td { (ratio(value)) } }
     }
 }
 
@@ -158,7 +175,7 @@ fn groups<'a>(named: impl IntoIterator<Item = (&'a str, &'a Performance, usize)>
             thead { tr { th {} th { "Positive" } th { "Negative" } th { "Not assessed" } th { "AUROC" } (point_headings()) } }
             @for (name, group, not_assessed) in named {
                 tr {
-                    th { (name) } td { (group.positives) } td { (group.negatives) } td { (not_assessed) }
+                    th { (name) @if group.too_few { " (too few)" } } td { (group.positives) } td { (group.negatives) } td { (not_assessed) }
                     td { (estimate(group.auroc, group.auroc_ci)) }
                     @if let Some(point) = &group.at_threshold { (point_cells(point)) }
                 }

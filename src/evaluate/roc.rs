@@ -3,9 +3,12 @@
 use serde::Serialize;
 
 use super::bootstrap;
+use super::interval::{self, Interval};
 
 /// The table's thresholds are the multiples of one over this.
 const TABLE_STEPS: u32 = 20;
+/// With fewer of a kind, even a faultless result leaves room for a third of them to go wrong.
+pub const FEWEST: usize = 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
@@ -21,6 +24,11 @@ pub struct OperatingPoint {
     pub false_positives: usize,
     pub sensitivity: Option<f64>,
     pub specificity: Option<f64>,
+    /// These two are left out on the curve, which has a point for each slide.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sensitivity_ci: Option<Interval>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub specificity_ci: Option<Interval>,
     pub precision: Option<f64>,
     pub f1: Option<f64>,
 }
@@ -29,8 +37,10 @@ pub struct OperatingPoint {
 pub struct Performance {
     pub positives: usize,
     pub negatives: usize,
+    /// Whether either is under [`FEWEST`].
+    pub too_few: bool,
     pub auroc: Option<f64>,
-    pub auroc_ci: Option<[f64; 2]>,
+    pub auroc_ci: Option<Interval>,
     /// At the bundle's threshold.
     pub at_threshold: Option<OperatingPoint>,
     /// Of equals, the most sensitive.
@@ -65,6 +75,8 @@ impl Performance {
                 false_positives,
                 sensitivity: share(found, positives.len()),
                 specificity: share(true_negatives, negatives.len()),
+                sensitivity_ci: None,
+                specificity_ci: None,
                 precision: share(found, found + false_positives),
                 f1: share(2 * found, 2 * found + false_positives + false_negatives),
             }
@@ -78,16 +90,36 @@ impl Performance {
             .copied()
             .filter(reachable)
             .max_by(|a, b| a.f1.unwrap_or(0.0).total_cmp(&b.f1.unwrap_or(0.0)));
+        let (positive_count, negative_count) = (positives.len(), negatives.len());
+        let with_intervals = |point: OperatingPoint| OperatingPoint {
+            sensitivity_ci: interval::of_share(
+                positive_count - point.false_negatives,
+                positive_count,
+            ),
+            specificity_ci: interval::of_share(
+                negative_count - point.false_positives,
+                negative_count,
+            ),
+            ..point
+        };
+        let area = auroc(&samples, &vec![1; samples.len()]);
+        // The bootstrap can't draw an error that the slides lack, and Newcombe assumes a shape
+        // for the scores. Each covers for the other.
+        let auroc_ci = interval::widest(
+            bootstrap::interval(samples.len(), seed, |weights| auroc(&samples, weights)),
+            area.map(|area| interval::of_auroc(area, positive_count, negative_count)),
+        );
         Self {
-            positives: positives.len(),
-            negatives: negatives.len(),
-            auroc: auroc(&samples, &vec![1; samples.len()]),
-            auroc_ci: bootstrap::interval(samples.len(), seed, |weights| auroc(&samples, weights)),
-            at_threshold: threshold.map(at),
-            best_f1: best_f1.filter(|_| !positives.is_empty()),
-            no_miss: positives.first().copied().map(at).filter(reachable),
+            positives: positive_count,
+            negatives: negative_count,
+            too_few: positive_count.min(negative_count) < FEWEST,
+            auroc: area,
+            auroc_ci,
+            at_threshold: threshold.map(at).map(with_intervals),
+            best_f1: best_f1.filter(|_| !positives.is_empty()).map(with_intervals),
+            no_miss: positives.first().copied().map(at).filter(reachable).map(with_intervals),
             by_threshold: (1..TABLE_STEPS)
-                .map(|step| at(f64::from(step) / f64::from(TABLE_STEPS)))
+                .map(|step| with_intervals(at(f64::from(step) / f64::from(TABLE_STEPS))))
                 .collect(),
             roc,
         }

@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::EvaluateError;
+use super::{EvaluateError, names};
 use crate::findings::{Outcome, RESULT_FILE, Verdict};
 
 #[derive(Deserialize)]
@@ -24,8 +24,9 @@ pub struct Scored {
     pub model: Option<Model>,
     #[serde(default)]
     findings: BTreeMap<String, Total>,
-    #[serde(default)]
-    objects: Vec<Object>,
+    /// Only the flagged ones are kept.
+    objects: Option<Vec<Object>>,
+    coverage: Option<Coverage>,
     #[serde(default)]
     sources: Vec<Source>,
 }
@@ -45,6 +46,12 @@ struct Total {
     /// Null for points.
     #[serde(default = "unstated_area")]
     area_um2: Option<f64>,
+    flagged_count: Option<usize>,
+}
+
+#[derive(Deserialize)]
+struct Coverage {
+    tissue_mm2: Option<f64>,
 }
 
 fn unstated_area() -> Option<f64> {
@@ -70,8 +77,10 @@ impl Scored {
         result.folder = path.parent().unwrap_or(path).into();
         result.score = result.score.filter(|_| result.verdict != Verdict::NotAssessed);
         let threshold = result.threshold.unwrap_or(f64::INFINITY);
-        result.objects.retain(|object| object.flagged.unwrap_or(object.probability >= threshold));
-        result.objects.shrink_to_fit();
+        if let Some(objects) = &mut result.objects {
+            objects.retain(|object| object.flagged.unwrap_or(object.probability >= threshold));
+            objects.shrink_to_fit();
+        }
         let problem = match (result.verdict, result.score) {
             _ if result.format != Outcome::FORMAT => {
                 "its format is not one that this version reads"
@@ -92,8 +101,14 @@ impl Scored {
         self.findings.iter().filter(move |(_, total)| is_objects(total)).map(|(name, _)| name)
     }
 
-    pub fn flagged_objects(&self) -> usize {
-        self.objects.len()
+    /// The totals count what a very long list of objects leaves out.
+    pub fn flagged_objects(&self) -> Option<usize> {
+        let totals = self.findings.values().filter_map(|total| total.flagged_count);
+        totals.reduce(usize::saturating_add).or(self.objects.as_ref().map(Vec::len))
+    }
+
+    pub fn tissue_mm2(&self) -> Option<f64> {
+        self.coverage.as_ref()?.tissue_mm2
     }
 
     /// Its container, its series, its own folder, and each tail of a source's folder.
@@ -141,7 +156,7 @@ pub fn read_all(folder: &Path) -> Result<Vec<Scored>, EvaluateError> {
     Ok(results)
 }
 
-/// Finds results by any name that a label file may use, in any letter case.
+/// Finds results by any name that a label file may use, in any spelling that looks alike.
 pub struct Directory(HashMap<String, Vec<usize>>);
 
 impl Directory {
@@ -161,6 +176,6 @@ impl Directory {
     }
 
     pub fn key(name: &str) -> String {
-        name.trim().replace('\\', "/").trim_start_matches("./").trim_end_matches('/').to_lowercase()
+        names::folded(name).replace('\\', "/").trim_start_matches("./").trim_end_matches('/').into()
     }
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::EvaluateError;
+use super::names::{trimmed, words};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 
@@ -68,12 +69,7 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = (u64, Vec<String>)> {
     let records = reader.from_reader(text.as_bytes()).into_records().flatten();
     let rows = records.map(|record| {
         let line = record.position().map_or(0, csv::Position::line);
-        (line, record.iter().map(|cell| cell.trim().to_owned()).collect::<Vec<_>>())
+        (line, record.iter().map(|cell| trimmed(cell).to_owned()).collect::<Vec<_>>())
     });
     rows.filter(|(_, cells)| cells.iter().any(|cell| !cell.is_empty()))
-}
-
-/// Lower case, with one space between words.
-pub fn words(text: &str) -> String {
-    text.to_lowercase().replace('_', " ").split_whitespace().collect::<Vec<_>>().join(" ")
 }

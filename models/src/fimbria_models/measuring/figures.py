@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
 from ..errors import Refusal
 
 _DRAWS = 1000
+_Z = NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Observation:
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value and its 95 % bootstrap interval."""
+    """A value and its 95 % interval."""
 
     value: float
     interval: tuple[float, float]
@@ -111,4 +113,22 @@ def _auroc(observations: Sequence[Observation]) -> Estimate:
         if pairs := positive.sum() * negative.sum():
             draws.append(positive @ in_order @ negative / pairs)
     low, high = np.percentile(draws, [2.5, 97.5])
-    return Estimate(float(in_order.mean()), (float(low), float(high)))
+    # The draws can't show an error that the sample lacks, so with few patients, or none out of
+    # order, Newcombe's interval is the wider. `fimbria evaluate` spans the two likewise.
+    auroc = float(in_order.mean())
+    counts = len(set(patient_of[labels])), len(set(patient_of[~labels]))
+    low = min(low, _lowest_auroc(auroc, *counts))
+    high = max(high, 1 - _lowest_auroc(1 - auroc, *counts))
+    return Estimate(auroc, (float(low), float(high)))
+
+
+def _lowest_auroc(seen: float, positives: int, negatives: int) -> float:
+    """The lower limit by method 5 of Newcombe 2006 (Stat Med 25:559)."""
+    others = (positives + negatives) / 2 - 1
+    low, high = 0.0, seen
+    while high - low > 1e-12:
+        area = (low + high) / 2
+        spread = (1 - area) / (2 - area) + area / (1 + area)
+        variance = area * (1 - area) * (1 + others * spread) / (positives * negatives)
+        low, high = (low, area) if (seen - area) ** 2 <= _Z**2 * variance else (area, high)
+    return low
