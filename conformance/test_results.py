@@ -257,10 +257,10 @@ def test_flagged_objects_past_the_limit_are_counted(tmp_path):
     result = analyze(slide.folder, bundle, tmp_path / "out", "--annotations").only()
     report, (group,) = result.report(), dcmread(result.folder / "annotations.dcm")[0x006A0002]
     assert "the 10000 most probable of 10100" in group.AnnotationGroupDescription
-    assert len(children(report, "126010")[0].ContentSequence) == 1 + 10_000
+    assert len(children(report, "126010")[0].ContentSequence) == 1 + 20
     collection = json.loads((result.folder / "objects.geojson").read_text("utf-8"))
     assert collection["fimbria"]["outlines_left_out"] == 100
     (frame,) = collection["features"][10_000:]
     assert frame["properties"]["classification"]["name"] == "not all objects outlined"
     assert '"not all objects outlined: 100 more"' in (result.folder / "objects.xml").read_text()
-    assert any("100 more" in comment for comment in values(evaluations(report), COMMENT))
+    assert any("10080 more" in comment for comment in values(evaluations(report), COMMENT))

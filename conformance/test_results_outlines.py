@@ -170,7 +170,7 @@ def test_lace_has_valid_outlines_of_its_own_extent(tmp_path, share):
     regions = (children(group, "111030")[0] for group in groups(result.report())[1:])
     in_report = [Polygon(np.reshape(region.GraphicData, (-1, 3))) for region in regions]
     for shapes in (list(outlines.values()), [it[3] for it in annotations(result)], in_report):
-        assert len(shapes) == len(expected)
+        assert len(shapes) == (min(len(expected), 20) if shapes is in_report else len(expected))
         assert set(shapely.is_valid_reason(shapes)) == {"Valid Geometry"}
 
 

@@ -14,6 +14,7 @@ from support.headers import new_uid
 from support.orthanc import dicomweb_plugin, orthanc
 from support.processes import LOOPBACK, free_port
 from support.product import analyze
+from support.reports import evaluations
 from wire.certificates import Pki
 
 REPORT, MASK, MAP = FILES
@@ -183,7 +184,7 @@ def test_the_first_releases_results(old_site, tmp_path):
 def test_unknown_results_are_told_from_other_programs(habits, site, stranger, tmp_path):
     def foreign(report):
         report.Manufacturer, report.SOPInstanceUID = "Another maker", "2.25.1"
-        del report.ContentSequence[-1]
+        report.ContentSequence.remove(evaluations(report))
 
     edited(foreign)(stranger, tmp_path / "foreign")
     code, answer = audited(site, holding(site, **habits).store([tmp_path / "foreign", stranger]))
@@ -193,7 +194,7 @@ def test_unknown_results_are_told_from_other_programs(habits, site, stranger, tm
 
 
 def test_the_results_of_one_bundle_or_period(site, stranger):
-    other = dcmread(stranger).ContentSequence[-1].ContentSequence
+    other = evaluations(dcmread(stranger)).ContentSequence
     name = next(it.TextValue for it in other if it.ConceptNameCodeSequence[0].CodeValue == "111001")
     with holding(site).store([stranger]).running() as service:
         ask = ("archive", "--url", service.url)

@@ -9,6 +9,7 @@ from pydicom import dcmread
 from audit.changes import CODECS, ENCODINGS, content_items, edited, merge_patient
 from audit.site import EXTRA_FILES, FILES, PATIENT
 from support.product import Result, fimbria
+from support.reports import evaluations
 
 
 def explained(path):
@@ -82,9 +83,13 @@ def parameters(text):
     return edited(lambda report: setattr(next(content_items(report, "111002")), "TextValue", text))
 
 
+def strip(report):
+    report.ContentSequence.remove(evaluations(report))
+
+
 def foreign(report):
     report.Manufacturer = "Another\x1b[2J maker"
-    del report.ContentSequence[-1]
+    strip(report)
 
 
 def one_verdict(report):
@@ -96,10 +101,10 @@ def one_verdict(report):
     [
         (lambda _, new: new.write_text("{}"), "not a DICOM file"),
         (edited(foreign), "not one of Fimbria's results"),
-        (edited(lambda report: report.ContentSequence.pop()), "no Algorithm Parameters"),
+        (edited(strip), "no Algorithm Parameters"),
         (parameters("format = "), "Algorithm Parameters can't be read"),
         (parameters("format = 2"), "from a newer Fimbria"),
-        (edited(one_verdict), "both as suspicious and as not suspicious"),
+        (edited(one_verdict), "both as not suspicious and as suspicious"),
     ],
     ids=["no DICOM", "foreign", "stripped", "garbled", "newer", "half edited"],
 )

@@ -203,10 +203,11 @@ def test_a_figure_that_readers_would_read_differently_is_a_fault(measured, tmp_p
 
 @pytest.mark.parametrize("name", [REPORT, "summary.dcm"])
 def test_what_release_0_2_measured_is_reproduced(name):
-    """It stated no shares, and drew no figures in the legend."""
+    """It stated no shares. It drew its picture in another way, which proves nothing either way."""
     means = ("--model", RELEASE_0_2 / "bundle", "--slide", RELEASE_0_2 / "slide.dcm")
     code, answer = alone(RELEASE_0_2 / name, *means)
-    assert (code, answer["differences"]) == (0, []), answer
+    assert (code, answer["differences"]) == (0 if name == REPORT else 3, []), answer
+    assert ["picture was not compared" in it for it in answer["doubts"]] == [True] * (code == 3)
     assert [answer["recorded"][key] for key in ("software", "verdict")] == [
         "fimbria 0.2.0",
         "measured",

@@ -14,6 +14,7 @@ from audit.site import EXTRA_FILES, FILES
 from node.samples import CLEAR, small_bundle, small_slide
 from support.edits import drop_frame
 from support.product import analyze, fimbria
+from support.reports import measurements
 
 REPORT, MASK, MAP = FILES
 ANNOTATIONS, SUMMARY = EXTRA_FILES
@@ -120,7 +121,7 @@ def test_what_is_not_at_hand_is_named(site, tmp_path):
 
 
 def drop_object(report):
-    del report.ContentSequence[-2].ContentSequence[1]
+    del measurements(report).ContentSequence[1]
 
 
 def move_annotations(dataset):
@@ -244,7 +245,7 @@ def test_a_result_that_replaces_another(site, tmp_path):
 
 
 def drop_last_group(report):
-    del report.ContentSequence[-2].ContentSequence[-1]
+    del measurements(report).ContentSequence[-1]
 
 
 def test_patches_outside_the_limits(site, tmp_path):

@@ -30,6 +30,11 @@ def groups(report: Dataset) -> list[Dataset]:
     return [group for found in children(report, "126010") for group in children(found, "125007")]
 
 
+def measurements(report: Dataset) -> Dataset:
+    (found,) = children(report, "126010")
+    return found
+
+
 def evaluations(report: Dataset) -> Dataset:
     (found,) = children(report, "C0034375")
     return found

@@ -100,6 +100,7 @@ pub const TISSUE_AREA: Concept = private("TISSUE_AREA", "Tissue area");
 pub const TOTAL_AREA: Concept = private("TOTAL_AREA", "Total area");
 pub const OBJECT_COUNT: Concept = private("OBJECT_COUNT", "Objects");
 pub const FLAGGED_COUNT: Concept = private("FLAGGED_COUNT", "Flagged objects");
+pub const FLAGGED_AREA: Concept = private("FLAGGED_AREA", "Flagged area");
 pub const POINT_COUNT: Concept = private("POINT_COUNT", "Count");
 pub const TYPED_AREA: Concept = private("TYPED_AREA", "Area of all tissue types");
 pub const TISSUE_SHARE: Concept = private("TISSUE_SHARE", "Share of the tissue");

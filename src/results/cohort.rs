@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, Write};
 
+use super::flagged::Flagged;
 use crate::bundle::{Finding, FindingKind, Manifest};
 use crate::findings::{FindingTotal, Outcome, Provenance, Source, Statistics};
 use crate::spreadsheet::{self, Sheet};
@@ -62,7 +63,7 @@ fn words() -> [(&'static str, Cell<'static, String>); 8] {
     ]
 }
 
-fn figures(manifest: &Manifest) -> Vec<(String, Cell<'_, f64>)> {
+fn figures<'m>(manifest: &'m Manifest) -> Vec<(String, Cell<'m, f64>)> {
     fn of_statistics<'a>(figure: impl Fn(&Statistics) -> Option<f64> + 'a) -> Cell<'a, f64> {
         Box::new(move |outcome| figure(outcome.statistics.as_ref()?))
     }
@@ -93,6 +94,14 @@ fn figures(manifest: &Manifest) -> Vec<(String, Cell<'_, f64>)> {
             );
             add(&format!("in_{area}_per_mm2"), of_statistics(move |it| within(it)?.per_mm2));
         }
+    }
+    let findings = manifest.findings.iter().map(|finding| &finding.name);
+    for name in findings.filter(|name| manifest.threshold_of(name).is_some()) {
+        let flagged = move |it: &Outcome| total(it, name).map(|_| Flagged::of(it, name));
+        let mut add =
+            |ending: &str, cell: Cell<'m, f64>| columns.push((format!("{name}_{ending}"), cell));
+        add("flagged_count", Box::new(move |it| Some(flagged(it)?.count as f64)));
+        add("flagged_area_um2", Box::new(move |it| Some(flagged(it)?.area_um2)));
     }
     columns
 }

@@ -4,30 +4,43 @@ use crate::bundle::{Finding, Manifest};
 use crate::findings::Cause;
 use crate::slide::Rgb;
 
-const VERDICT_COLOUR: Rgb = [230, 0, 0];
-/// The first six are off the green-to-red scale of probabilities, and none is the pink or purple of H&E.
+/// Okabe and Ito's vermilion and yellow, then black. To a reader who lacks red or green cones, H&E
+/// looks blue and grey, so these stand out on it, and they differ in lightness.
+const FLAGGING: [Rgb; 3] = [[213, 94, 0], [240, 228, 66], [0, 0, 0]];
+/// For such a reader, the first six are far from each other and from those above.
 #[rustfmt::skip]
-const PALETTE: [Rgb; 18] = [
-    [0, 190, 230], [0, 50, 255], [120, 70, 20], [0, 110, 120], [130, 160, 255], [70, 70, 70],
-    [255, 140, 0], [0, 160, 60], [240, 220, 0], [0, 0, 120], [150, 240, 200], [130, 130, 0],
-    [128, 0, 0], [150, 230, 0], [0, 80, 30], [210, 170, 110], [0, 120, 200], [0, 0, 0],
+const OTHERS: [Rgb; 18] = [
+    [0, 158, 115], [0, 50, 255], [0, 190, 230], [0, 0, 120], [150, 240, 200], [128, 0, 0],
+    [0, 110, 120], [255, 140, 0], [130, 160, 255], [70, 70, 70], [210, 170, 110], [0, 80, 30],
+    [240, 220, 0], [0, 120, 200], [120, 70, 20], [150, 230, 0], [130, 130, 0], [0, 0, 0],
 ];
 
 pub fn of(finding: &Finding, manifest: &Manifest) -> Rgb {
-    let verdicts = manifest.verdict.as_ref().map(|rule| &rule.finding);
-    let mut others = manifest.findings.iter().filter(|other| Some(&other.name) != verdicts);
-    match (finding.color, others.position(|other| other.name == finding.name)) {
+    let rules = manifest.verdict.iter();
+    let mut flagging = rules.flat_map(|rule| {
+        std::iter::once(&rule.finding).chain(rule.also.iter().map(|also| &also.finding))
+    });
+    let others = manifest.findings.iter().filter(|it| manifest.threshold_of(&it.name).is_none());
+    match (finding.color, flagging.position(|name| *name == finding.name)) {
         (Some(color), _) => color.0,
-        (None, Some(index)) => PALETTE[index % PALETTE.len()],
-        (None, None) => VERDICT_COLOUR,
+        (None, Some(index)) => FLAGGING[index % FLAGGING.len()],
+        (None, None) => {
+            OTHERS[others.take_while(|it| it.name != finding.name).count() % OTHERS.len()]
+        }
     }
+}
+
+/// For the rim of a line, so that it shows on pale and on dark tissue.
+pub fn contrasting(colour: Rgb) -> Rgb {
+    let [lightness, ..] = cielab(colour);
+    if lightness > u32::from(u16::MAX) * 6 / 10 { [20; 3] } else { [255; 3] }
 }
 
 pub fn of_cause(cause: Cause) -> Rgb {
     match cause {
         Cause::Color => [255, 245, 0],
         Cause::Sharpness => [0, 235, 235],
-        Cause::Novelty => [255, 255, 255],
+        Cause::Novelty => [0, 50, 255],
     }
 }
 

@@ -1,6 +1,7 @@
 //! Words that results share, and series descriptions, which tell a case's series apart in 64 bytes.
 
 use super::Inputs;
+use super::flagged::Flagged;
 use crate::bundle::Finding;
 use crate::findings::{Object, Verdict, probability_text};
 
@@ -39,6 +40,13 @@ pub fn of_verdict(inputs: &Inputs<'_>) -> String {
     Vec::from_iter(sentences.into_iter().flatten()).join(" ")
 }
 
+/// For a slide that has overlays and figures, but no verdict.
+pub fn of_withholding(inputs: &Inputs<'_>) -> Option<String> {
+    inputs.is_withheld_by_limits().then(|| {
+        "No lesion is marked, and none is ruled out. What is drawn and measured may be wrong, since the tissue lies outside the bundle's limits.".into()
+    })
+}
+
 /// For an object that can't cite the report that this result supersedes.
 pub fn of_predecessor(inputs: &Inputs<'_>) -> Option<String> {
     let has_one = inputs.outcome.provenance.predecessor.is_some();
@@ -46,18 +54,54 @@ pub fn of_predecessor(inputs: &Inputs<'_>) -> Option<String> {
         .then(|| format!("This replaces the slide's earlier results of {}.", inputs.manifest.name))
 }
 
-/// For a legend: `Stroma: 41.2 %`, `Lymphocyte: 1203`, or `Invasive carcinoma, from 0.5`.
+/// Such as `Stroma: 41.2 %, 3.10 mm²`, `Lymphocyte: 1203`, or `Invasive carcinoma: 2 flagged, …`.
 pub fn of_finding(inputs: &Inputs<'_>, finding: &Finding) -> String {
     let (outcome, meaning) = (inputs.outcome, &finding.code.meaning);
+    let Some(total) = outcome.findings.get(&finding.name) else { return meaning.clone() };
     if let Some(threshold) = inputs.manifest.threshold_of(&finding.name) {
-        return format!("{meaning}, from {threshold}");
+        let flagged = Flagged::of(outcome, &finding.name);
+        let amount = |count: u64, state: &str, area_um2: f64| match count {
+            0 => format!("none {state}"),
+            _ => format!("{count} {state}, {}", of_area(area_um2)),
+        };
+        let rest = amount(
+            total.count.unwrap_or(0).saturating_sub(flagged.count),
+            &format!("under the threshold of {threshold}"),
+            (total.area_um2.unwrap_or(0.0) - flagged.area_um2).max(0.0),
+        );
+        return format!(
+            "{meaning}: {}; {rest}",
+            amount(flagged.count, "flagged", flagged.area_um2)
+        );
     }
-    let count = outcome.findings.get(&finding.name).and_then(|total| total.count);
     let share = outcome.statistics.as_ref().and_then(|it| it.shares.get(&finding.name));
-    let amount = count.map(|it| it.to_string()).or(share.map(|it| format!("{:.1} %", it * 100.0)));
-    match amount.filter(|_| inputs.manifest.measures() && outcome.statistics.is_some()) {
-        Some(amount) => format!("{meaning}: {amount}"),
-        None => meaning.clone(),
+    let share = share.filter(|_| inputs.manifest.measures() && total.count.is_none());
+    let amounts = [
+        total.count.map(|count| count.to_string()),
+        share.map(|share| format!("{:.1} %", share * 100.0)),
+        total.area_um2.map(of_area),
+    ];
+    format!("{meaning}: {}", Vec::from_iter(amounts.into_iter().flatten()).join(", "))
+}
+
+/// The slide's tissue and, where shares are of another figure, why.
+pub fn of_tissue(inputs: &Inputs<'_>) -> String {
+    let found = of_area(inputs.outcome.coverage.tissue_mm2() * 1e6);
+    match inputs.typed_tissue_um2() {
+        None => format!("Tissue: {found}."),
+        Some(typed_um2) => format!(
+            "Shares and densities are of the {} that the tissue types add up to. The tissue mask, which only decides where to look and errs toward tissue, holds {found}.",
+            of_area(typed_um2)
+        ),
+    }
+}
+
+/// In the unit that a reader can picture.
+pub fn of_area(area_um2: f64) -> String {
+    match area_um2 {
+        ..1e4 => format!("{area_um2:.0} µm²"),
+        ..1e6 => format!("{:.3} mm²", area_um2 / 1e6),
+        _ => format!("{:.2} mm²", area_um2 / 1e6),
     }
 }
 

@@ -7,6 +7,7 @@ pub mod colour;
 mod common;
 mod description;
 mod exchange;
+mod flagged;
 mod overlay;
 pub mod overview;
 mod parameters;
@@ -46,6 +47,10 @@ pub struct Extras {
     #[arg(skip)]
     #[serde(default)]
     pub without_statistics: bool,
+    /// The report's content as releases up to 0.3.0 had it, likewise.
+    #[arg(skip)]
+    #[serde(default)]
+    pub in_first_layout: bool,
 }
 
 pub struct Inputs<'a> {
@@ -86,8 +91,10 @@ pub fn write(inputs: &Inputs<'_>, folder: &Path) -> io::Result<Vec<ResultFile>> 
             inputs.overview.into_iter().flat_map(both).collect()
         },
         &|| {
+            let mut close_ups = Vec::from_iter(inputs.close_ups);
+            close_ups.sort_by_key(|one| one.object);
             let close_ups =
-                inputs.close_ups.iter().map(|one| overlay::close_up::write(inputs, one, folder));
+                close_ups.into_iter().map(|one| overlay::close_up::write(inputs, one, folder));
             close_ups.chain(inputs.extras.summary.then(|| summary::write(common, folder))).collect()
         },
     ];
@@ -139,10 +146,34 @@ impl Inputs<'_> {
         self.levels_read.iter().find(|(stage, _)| *stage == finding.stage).map(|(_, level)| *level)
     }
 
-    /// The findings that are shown, in the bundle's order. A slide that was not assessed has none,
-    /// since an empty overlay would look like an all-clear.
+    /// Whether the networks saw all of a slide that is not assessed because of the bundle's limits.
+    fn is_withheld_by_limits(&self) -> bool {
+        let coverage = &self.outcome.coverage;
+        !self.is_assessed()
+            && !self.extras.in_first_layout
+            && coverage.limits().is_some_and(|limits| limits.exceeded)
+            && coverage.stages().iter().all(|it| it.blocks.unseen + it.blocks.unreadable == 0)
+            && self.overview.is_some_and(|overview| overview.unread.is_empty())
+    }
+
+    /// What shares and densities are of, where they are stated.
+    fn typed_tissue_um2(&self) -> Option<f64> {
+        self.outcome.statistics.as_ref().filter(|_| self.manifest.measures())?.tissue_um2
+    }
+
+    fn can_flag(&self, finding: &Finding) -> bool {
+        self.manifest.threshold_of(&finding.name).is_some()
+    }
+
+    /// Whether the finding's overlay and totals are given. On a slide that was not assessed, an
+    /// empty overlay or a count of zero of what can flag would look like an all-clear.
+    fn shows(&self, finding: &Finding) -> bool {
+        self.is_assessed() || (self.is_withheld_by_limits() && !self.can_flag(finding))
+    }
+
+    /// Those findings, in the bundle's order.
     fn shown(&self) -> impl Iterator<Item = (&Finding, &Level)> {
-        let findings = self.manifest.findings.iter().filter(|_| self.is_assessed());
+        let findings = self.manifest.findings.iter().filter(|finding| self.shows(finding));
         findings.filter_map(|finding| Some((finding, self.level_read(finding)?)))
     }
 

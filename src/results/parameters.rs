@@ -10,6 +10,8 @@ use super::{Inputs, codes};
 use crate::dicom::write::DataSet;
 
 const FORMAT: u32 = 1;
+/// Rises when the report or the summary shows the same analysis differently. An audit needs it.
+const LAYOUT: u32 = 2;
 /// Room for the line that counts the sources left out.
 const LAST_LINE_BYTES: usize = 40;
 const LINE_BREAK: &str = "\r\n";
@@ -59,6 +61,7 @@ fn settings(inputs: &Inputs<'_>) -> Vec<String> {
         format!("created = {}", json!(provenance.created)),
         table("bundle", bundle),
     ];
+    lines.extend((!inputs.extras.in_first_layout).then(|| format!("layout = {LAYOUT}")));
     lines.extend(inputs.node.map(|node| format!("node = {}", json!(node))));
     lines.extend(provenance.engine.iter().map(|used| {
         let (name, version) = (json!(used.engine), json!(used.engine_version));

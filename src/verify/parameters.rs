@@ -15,6 +15,9 @@ pub struct Parameters {
     pub software: String,
     pub created: jiff::Timestamp,
     pub bundle: BundleName,
+    /// Of the report and the summary. Releases up to 0.3.0 state none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layout: Option<u32>,
     /// Absent in what `analyze` made, and before 0.3.0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,

@@ -23,6 +23,7 @@ pub mod concept {
     pub const MEASUREMENTS: &str = "126010";
     pub const PARAMETERS: &str = "111002";
     pub const CONTAINER: &str = "111700";
+    pub const TRACKING_ID: &str = "112039";
     pub const FINDING: &str = "121071";
     pub const SITE: &str = "363698007";
     pub const REGION: &str = "111030";

@@ -2,7 +2,8 @@
 
 use noto_sans_mono_bitmap::{FontWeight, RasterHeight, get_raster, get_raster_width};
 
-use crate::geometry::Rect;
+use super::mask::Mask;
+use crate::geometry::{MatrixPoint, Rect};
 use crate::slide::{Rgb, WHITE};
 
 pub const INK: Rgb = [20, 20, 20];
@@ -63,11 +64,26 @@ impl Canvas {
     pub fn blend(&mut self, x: i64, y: i64, colour: Rgb, opacity: u8) {
         if self.bounds.contains(x, y) {
             let index = (y - self.bounds.y) * i64::from(self.bounds.width) + x - self.bounds.x;
-            let share = |value: u8, weight: u8| u32::from(value) * u32::from(weight);
-            for (under, over) in self.pixels[index as usize].iter_mut().zip(colour) {
-                *under = ((share(over, opacity) + share(*under, !opacity) + 127) / 255) as u8;
-            }
+            mix(&mut self.pixels[index as usize], colour, opacity);
         }
+    }
+
+    /// The mask has the canvas's size.
+    pub fn paint(&mut self, mask: &Mask, colour: Rgb, opacity: u8) {
+        let covered = self.pixels.iter_mut().zip(&mask.pixels).filter(|(_, is_set)| **is_set);
+        covered.for_each(|(pixel, _)| mix(pixel, colour, opacity));
+    }
+
+    /// A dot for each pixel's length of a closed line.
+    pub fn dots_along(corners: &[MatrixPoint]) -> impl Iterator<Item = (i64, i64)> {
+        corners.iter().zip(corners.iter().cycle().skip(1)).flat_map(|(from, to)| {
+            let (across, down) = (to.x - from.x, to.y - from.y);
+            let steps = across.hypot(down).ceil().max(1.0);
+            let shares = (0..steps as u32).map(move |step| f64::from(step) / steps);
+            shares.map(move |share| {
+                ((from.x + across * share).round() as i64, (from.y + down * share).round() as i64)
+            })
+        })
     }
 
     pub fn fill(&mut self, rect: Rect, colour: Rgb, opacity: u8) {
@@ -106,5 +122,12 @@ impl Canvas {
             }
             x = rect.right();
         }
+    }
+}
+
+fn mix(pixel: &mut Rgb, colour: Rgb, opacity: u8) {
+    let share = |value: u8, weight: u8| u32::from(value) * u32::from(weight);
+    for (under, over) in pixel.iter_mut().zip(colour) {
+        *under = ((share(over, opacity) + share(*under, !opacity) + 127) / 255) as u8;
     }
 }

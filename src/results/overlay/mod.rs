@@ -3,6 +3,7 @@
 mod canvas;
 pub mod close_up;
 mod limits;
+mod mask;
 mod page;
 pub mod sheet;
 mod tissue;
@@ -17,6 +18,7 @@ use crate::findings::{OVERLAY_FILE, Overview, ResultFile, ResultKind, Verdict};
 use crate::slide::Rgb;
 use canvas::Canvas;
 use page::{Key, Page};
+use tissue::Style;
 
 pub fn write(inputs: &Inputs<'_>, overview: &Overview, folder: &Path) -> io::Result<ResultFile> {
     let picture = tissue::draw(inputs, overview, folder)?;
@@ -27,7 +29,8 @@ pub fn write(inputs: &Inputs<'_>, overview: &Overview, folder: &Path) -> io::Res
     let mut page = Page::for_picture(picture.bounds);
     page.banner(&headline, banner_colour(inputs.verdict()));
     page.gap();
-    for paragraph in [&made_by, &manifest.intended_use].into_iter().chain(&gaps) {
+    let withheld = description::of_withholding(inputs);
+    for paragraph in gaps.iter().chain(&withheld).chain([&made_by, &manifest.intended_use]) {
         page.paragraph(paragraph);
         page.gap();
     }
@@ -57,32 +60,32 @@ fn banner_colour(verdict: Verdict) -> Rgb {
 }
 
 fn legend(page: &mut Page, inputs: &Inputs<'_>, overview: &Overview) {
-    let manifest = inputs.manifest;
-    let (deciding, others): (Vec<_>, Vec<_>) =
-        inputs.shown().map(|(finding, _)| finding).partition(|finding| inputs.decides(finding));
-    for finding in deciding {
-        page.paragraph(&format!("Probability: {}", finding.code.meaning));
-        page.colour_bar(manifest.threshold_of(&finding.name).unwrap_or_default());
-        page.gap();
-    }
-    for finding in others {
-        let key = match (finding.kind, colour::of(finding, manifest)) {
-            (FindingKind::Points, colour) => Key::Dot(colour),
-            (_, colour) => Key::Fill(colour, tissue::opacity_of(finding)),
+    let mut findings = Vec::from_iter(inputs.shown().map(|(finding, _)| finding));
+    findings.sort_by_key(|finding| (!inputs.decides(finding), !inputs.can_flag(finding)));
+    let objects = &inputs.outcome.objects;
+    for finding in &findings {
+        let colour = colour::of(finding, inputs.manifest);
+        let key = match finding.kind {
+            FindingKind::Points => Key::Dot(colour),
+            _ => Key::Region(colour, Style::of(finding, inputs)),
         };
         page.legend(key, &description::of_finding(inputs, finding));
+        if inputs.decides(finding)
+            && objects.iter().any(|it| !it.flagged && it.finding == finding.name)
+        {
+            page.legend(Key::Region(colour, Style::UNFLAGGED), "A thin line: under the threshold");
+        }
     }
-    if inputs.verdict() == Verdict::Suspicious {
-        let count = inputs.outcome.objects.iter().filter(|object| object.flagged).count();
-        page.legend(
-            Key::Outline,
-            &format!("Flagged objects: {count}. Rings point out small ones."),
-        );
+    if tissue::ringed(inputs, overview).next().is_some() {
+        page.legend(Key::Ring, "Points out a small flagged object");
     }
     if !overview.unread.is_empty() {
         page.legend(Key::Hatch, "Not read");
     }
     limits::legend(page, inputs);
+    if !findings.is_empty() {
+        page.paragraph(&description::of_tissue(inputs));
+    }
 }
 
 fn save<'a>(

@@ -3,8 +3,9 @@
 use noto_sans_mono_bitmap::{FontWeight, RasterHeight};
 
 use super::canvas::{Canvas, Font, INK, OPAQUE};
+use super::limits;
+use super::tissue::Style;
 use crate::geometry::Rect;
-use crate::results::colour;
 use crate::slide::{Rgb, WHITE};
 
 const MIN_WIDTH_PX: u32 = 720;
@@ -13,15 +14,18 @@ const LARGE_PX: u32 = 1300;
 /// The file's own text holds the rest of a longer paragraph.
 const MAX_LINES: usize = 8;
 const GREY: Rgb = [190; 3];
-const SMALL: Font = Font { weight: FontWeight::Regular, size: RasterHeight::Size20 };
+/// Under the legend's samples, since a pale line would not show on white.
+const TISSUE: Rgb = [205, 165, 205];
+pub const SMALL: Font = Font { weight: FontWeight::Regular, size: RasterHeight::Size20 };
 pub const LARGE: Font = Font { weight: FontWeight::Regular, size: RasterHeight::Size32 };
 const TITLE: Font = Font { weight: FontWeight::Bold, size: RasterHeight::Size32 };
 
 /// What a line of the legend shows before its words.
 pub enum Key {
-    Fill(Rgb, u8),
+    Region(Rgb, Style),
     Dot(Rgb),
-    Outline,
+    Ring,
+    Dashes(Rgb),
     Hatch,
 }
 
@@ -88,61 +92,61 @@ impl Page {
         rect.copy(&picture.pixels, self.canvas.bounds, &mut self.canvas.pixels);
         self.canvas.frame(rect, GREY);
 
-        let length_um = round_down(f64::from(width) * spacing_um / 4.0);
-        let label = match length_um {
-            ..1000.0 => format!("{length_um} µm"),
-            _ => format!("{} mm", length_um / 1000.0),
-        };
+        let (length_px, label) = scale(width, spacing_um);
         let line = self.next(self.font.height() * 3 / 2);
         let middle = line.y + i64::from(line.height / 2);
-        let bar = Rect::new(rect.x, middle - 2, (length_um / spacing_um).round() as u32, 4);
+        let bar = Rect::new(rect.x, middle - 2, length_px, 4);
         self.canvas.fill(bar, INK, OPAQUE);
         let half = i64::from(self.font.height() / 2);
         self.canvas.text(bar.right() + half, middle - half, &label, self.font, INK);
     }
 
-    /// The scale of probabilities, with a mark at the threshold.
-    pub fn colour_bar(&mut self, threshold: f64) {
-        let (font, side) = (self.font, self.font.height());
-        self.next(side / 4);
-        let bar = Rect { width: 24 * side, ..self.next(side) };
-        let labels = self.next(side * 5 / 4).y + i64::from(side / 4);
-        for step in 0..bar.width {
-            let colour = colour::of_probability((step * 255 / (bar.width - 1)) as u8);
-            self.canvas.fill(Rect::new(bar.x + i64::from(step), bar.y, 1, side), colour, OPAQUE);
-        }
-        let mark = bar.x + (threshold * f64::from(bar.width)) as i64;
-        self.canvas.fill(Rect::new(mark - 1, bar.y, 2, side * 5 / 4), INK, OPAQUE);
-        let width_of = |text: &str| i64::from(font.width_of(text));
-        let label = format!("threshold {threshold}");
-        let start =
-            (mark - width_of(&label) / 2).min(bar.right() - width_of(&label) - width_of("  1"));
-        self.canvas.text(start.max(bar.x + width_of("0  ")), labels, &label, font, INK);
-        self.canvas.text(bar.x, labels, "0", font, INK);
-        self.canvas.text(bar.right() - width_of("1"), labels, "1", font, INK);
-    }
-
     pub fn legend(&mut self, key: Key, text: &str) {
         let side = self.font.height();
-        let line = self.next(side * 5 / 4);
-        let sample = Rect::new(line.x + 1, line.y + 2, side * 3 / 2, side - 4);
+        let lines = wrapped(text, ((self.width - 2 * side) / self.font.width_of(" ")) as usize);
+        let rect = self.next(side * lines.len() as u32 + side / 4);
+        let sample = Rect::new(rect.x, rect.y, side * 3 / 2, side);
+        let (x, y) = (rect.x + i64::from(side * 3 / 4), rect.y + i64::from(side / 2));
         match key {
-            Key::Fill(colour, opacity) => self.canvas.fill(sample, colour, opacity),
-            Key::Dot(colour) => {
-                let centre =
-                    Rect::new(line.x + i64::from(side * 3 / 4), line.y + i64::from(side / 2), 0, 0);
-                self.canvas.fill(centre.grown(side / 4), colour, OPAQUE);
+            Key::Region(colour, Style { opacity, line_px: 0 }) => {
+                self.canvas.fill(sample, colour, opacity);
             }
-            Key::Outline => self.canvas.frame(sample, INK),
+            Key::Region(colour, Style { opacity, line_px }) => {
+                let inner = Rect::new(sample.x + 5, sample.y + 5, sample.width - 10, side - 10);
+                self.canvas.fill(sample, TISSUE, OPAQUE);
+                self.canvas.fill(inner, colour, opacity);
+                // Thicker than on the tissue, where the line's length makes up for it.
+                (0..2 * line_px as u32).for_each(|by| self.canvas.frame(inner.grown(by), colour));
+            }
+            Key::Dot(colour) => {
+                self.canvas.fill(Rect::new(x, y, 0, 0).grown(side / 4), colour, OPAQUE)
+            }
+            Key::Ring => self.canvas.ring(x, y, side / 2 - 2, INK),
+            Key::Dashes(colour) => {
+                let dots = Vec::from_iter((sample.x + 2..sample.right() - 2).map(|x| (x, y)));
+                limits::dashed(&mut self.canvas, &dots, colour);
+            }
             Key::Hatch => self.canvas.hatch(sample),
         }
-        self.canvas.text(line.x + i64::from(2 * side), line.y, text, self.font, INK);
+        for (line, y) in lines.iter().zip((rect.y..).step_by(side as usize)) {
+            self.canvas.text(rect.x + i64::from(2 * side), y, line, self.font, INK);
+        }
     }
 
     pub fn finish(mut self) -> Canvas {
         self.gap();
         self.canvas
     }
+}
+
+/// The length in pixels, and the label, of a scale bar for a picture of this width.
+pub fn scale(width_px: u32, spacing_um: f64) -> (u32, String) {
+    let length_um = round_down(f64::from(width_px) * spacing_um / 4.0);
+    let label = match length_um {
+        ..1000.0 => format!("{length_um} µm"),
+        _ => format!("{} mm", length_um / 1000.0),
+    };
+    ((length_um / spacing_um).round() as u32, label)
 }
 
 /// To 1, 2 or 5 times a power of ten, and at least 1.

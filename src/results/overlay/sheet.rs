@@ -1,4 +1,4 @@
-//! The summary's picture: the verdict, and under it the overview beside the best objects. It is set
+//! The summary's picture: the verdict, and under it the overview beside the foremost objects. It is set
 //! out for a viewer that fits it to a screen.
 
 use std::io;
@@ -7,7 +7,7 @@ use std::path::Path;
 use super::canvas::{Canvas, INK, OPAQUE};
 use super::page::{LARGE, Page};
 use super::{close_up, tissue};
-use crate::findings::{CloseUp, Overview, Verdict};
+use crate::findings::{CloseUp, Overview, Verdict, probability_text};
 use crate::geometry::{Rect, SpacingUm};
 use crate::results::{Inputs, description};
 use crate::slide::WHITE;
@@ -53,10 +53,8 @@ fn paragraphs(inputs: &Inputs<'_>) -> Vec<String> {
     let gaps = outcome.coverage.shortfall().unwrap_or_default();
     let mut paragraphs = match inputs.verdict() {
         Verdict::NotAssessed => {
-            vec![
-                "The slide has not been screened, and nothing is marked. Read all of it.".into(),
-                gaps,
-            ]
+            let marks = description::of_withholding(inputs).unwrap_or("Nothing is marked.".into());
+            vec![format!("The slide has not been screened. Read all of it. {marks}"), gaps]
         }
         _ if !outcome.coverage.is_full() => vec![format!("Not all of the slide was read. {gaps}")],
         _ => Vec::new(),
@@ -74,9 +72,17 @@ fn paragraphs(inputs: &Inputs<'_>) -> Vec<String> {
 
 /// Shows where an enlarged object lies. The label stands clear of it, at the end of a line.
 fn number(picture: &mut Canvas, inputs: &Inputs<'_>, overview: &Overview, close_up: &CloseUp) {
-    let Some(top) = inputs.outcome.objects[close_up.object].outline_mm.first() else { return };
-    let top = close_up.placement.resampled(overview.grid.spacing_um).to_matrix(*top);
-    let (x, y, text) = (top.x as i64, top.y as i64, (close_up.object + 1).to_string());
+    let spacing_um = overview.grid.spacing_um;
+    let (x, y) = if close_up.is_whole {
+        let object = &inputs.outcome.objects[close_up.object];
+        let top = object.outline_mm.first().unwrap_or(&object.centroid_mm);
+        let top = close_up.placement.resampled(spacing_um).to_matrix(*top);
+        (top.x as i64, top.y as i64)
+    } else {
+        let part = close_up::frame(picture, close_up, spacing_um);
+        (part.x + i64::from(part.width / 2), part.y)
+    };
+    let text = (close_up.object + 1).to_string();
     let (width, height) = (LARGE.width_of(&text), LARGE.height());
     let above = y - i64::from(height + LEADER_PX);
     let left = (x - i64::from(width / 2)).min(picture.bounds.right() - i64::from(width)).max(0);
@@ -94,8 +100,11 @@ fn number(picture: &mut Canvas, inputs: &Inputs<'_>, overview: &Overview, close_
 fn card(inputs: &Inputs<'_>, close_up: &CloseUp) -> Canvas {
     let object = &inputs.outcome.objects[close_up.object];
     let mut page = Page::column(close_up.rect.width);
-    page.paragraph(&format!("{} {}", object.finding, close_up.object + 1));
-    page.paragraph(&description::of_object(object));
+    let extent = if close_up.is_whole { "" } else { ", in part" };
+    page.paragraph(&format!("{} {}{extent}", object.finding, close_up.object + 1));
+    let (probability, area) =
+        (probability_text(object.probability), description::of_area(object.area_um2));
+    page.paragraph(&format!("p {probability}, {area}"));
     page.picture(&close_up::draw(inputs, close_up, LINE_PX), close_up.placement.spacing_um.x);
     page.finish()
 }

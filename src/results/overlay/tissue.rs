@@ -1,71 +1,118 @@
-//! The overview, with the findings on it.
+//! The overview, with the findings on it as outlines and a light tint.
 
 use std::io;
 use std::path::Path;
 
 use super::canvas::{Canvas, INK, OPAQUE};
+use super::mask::Mask;
 use crate::bundle::{Finding, FindingKind};
-use crate::findings::{FindingLayers, Layer, Overview};
+use crate::findings::{Layer, Object, Overview};
 use crate::geometry::Rect;
 use crate::results::{Inputs, colour, shrink};
+use crate::slide::Rgb;
 
-const AREA_OPACITY: u8 = 70;
-const OBJECT_OPACITY: u8 = 165;
+/// An outline passes over gaps of twice this, or those round every gland would hide the tissue.
+const CLOSING_PX: usize = 3;
 /// A point covers a square of this side. Where that is less than a pixel, crowds show as a tint.
 const DOT_UM: f64 = 4.0;
 const MAX_DOT_PX: f64 = 5.0;
 /// A flagged object of fewer pixels than this gets a ring, or the eye would miss it.
-const SMALL_OBJECT_PX: f64 = 150.0;
+const SMALL_OBJECT_PX: f64 = 50.0;
 const RING_RADIUS_PX: u32 = 14;
 /// More would hide the tissue.
-const MAX_RINGS: usize = 100;
+const MAX_RINGS: usize = 20;
 
-pub fn opacity_of(finding: &Finding) -> u8 {
-    if finding.kind == FindingKind::Area { AREA_OPACITY } else { OBJECT_OPACITY }
+/// How a region is marked, on the tissue and in the legend.
+#[derive(Clone, Copy)]
+pub struct Style {
+    pub opacity: u8,
+    pub line_px: usize,
+}
+
+impl Style {
+    pub const FLAGGED: Self = Self { opacity: 30, line_px: 2 };
+    pub const UNFLAGGED: Self = Self { opacity: 0, line_px: 1 };
+
+    pub fn of(finding: &Finding, inputs: &Inputs<'_>) -> Self {
+        match finding.kind {
+            _ if inputs.can_flag(finding) => Self::FLAGGED,
+            // Tissue types adjoin, so their lines would lie on each other.
+            FindingKind::Area if inputs.manifest.measures() => Self { opacity: 70, line_px: 0 },
+            _ => Self { opacity: 30, line_px: 1 },
+        }
+    }
 }
 
 pub fn draw(inputs: &Inputs<'_>, overview: &Overview, scratch: &Path) -> io::Result<Canvas> {
     let bounds = overview.grid.bounds();
     let mut canvas = Canvas { bounds, pixels: overview.pixels.clone() };
     overview.unread.iter().for_each(|rect| canvas.hatch(*rect));
-    let shrunk = |layer: &Layer<u8>| -> io::Result<Vec<u8>> {
-        Ok(shrink::by_maximum(layer, overview.grid, scratch)?.read(bounds)?.unwrap_or_default())
+    let shrunk = |layer: &Layer<u8>| -> io::Result<Option<Mask>> {
+        let values = shrink::by_maximum(layer, overview.grid, scratch)?.read(bounds)?;
+        Ok(values.map(|values| Mask::of(&values, bounds.width)))
     };
+    let colour_of = |finding| colour::of(finding, inputs.manifest);
 
-    // What can flag the slide lies on top, even of points.
-    let flags = |finding: &Finding| inputs.manifest.threshold_of(&finding.name).is_some();
     let mut drawn: Vec<_> = inputs.drawn().collect();
     drawn.sort_by_key(|(finding, ..)| {
-        (finding.kind == FindingKind::Objects, flags(finding), !inputs.decides(finding))
+        (finding.kind == FindingKind::Objects, inputs.decides(finding))
     });
-    let (below, above) = drawn.split_at(drawn.partition_point(|(finding, ..)| !flags(finding)));
-    let paint = |canvas: &mut Canvas,
-                 finding: &Finding,
-                 layers: &FindingLayers|
-     -> io::Result<()> {
+    let (flagging, others): (Vec<_>, Vec<_>) =
+        drawn.into_iter().partition(|(finding, ..)| inputs.can_flag(finding));
+    let mut flagged = Vec::new();
+    let mut unflagged = None;
+    for (finding, layers, _) in flagging {
         let mask = shrunk(&layers.mask)?;
-        if flags(finding) {
-            outline(canvas, &mask);
+        if let Some(all) = layers.probability.as_ref().filter(|_| inputs.decides(finding)) {
+            unflagged = shrunk(all)?.map(|all| (mask.iter().fold(all, Mask::without), finding));
         }
-        match layers.probability.as_ref().filter(|_| inputs.decides(finding)) {
-            Some(probability) => {
-                for ((x, y), value) in present(bounds, &shrunk(probability)?) {
-                    canvas.blend(x, y, colour::of_probability(value), OBJECT_OPACITY);
-                }
-            }
-            None => {
-                let (colour, opacity) = (colour::of(finding, inputs.manifest), opacity_of(finding));
-                present(bounds, &mask).for_each(|((x, y), _)| canvas.blend(x, y, colour, opacity));
-            }
+        flagged.extend(mask.map(|mask| (mask, finding)));
+    }
+
+    for (finding, layers, _) in others {
+        let Some(mut mask) = shrunk(&layers.mask)? else { continue };
+        if !inputs.manifest.measures() {
+            // Such an area only gives the flags a setting, and tints that mix can't be told apart.
+            mask = flagged.iter().map(|(mask, _)| mask).fold(mask, Mask::without);
         }
-        Ok(())
-    };
-    below.iter().try_for_each(|(finding, layers, _)| paint(&mut canvas, finding, layers))?;
+        mark(&mut canvas, &mask, colour_of(finding), Style::of(finding, inputs));
+    }
     dot(&mut canvas, inputs, overview);
-    above.iter().try_for_each(|(finding, layers, _)| paint(&mut canvas, finding, layers))?;
+    if let Some((mask, finding)) = unflagged {
+        mark(&mut canvas, &mask, colour_of(finding), Style::UNFLAGGED);
+    }
     super::limits::draw(&mut canvas, inputs, overview);
+    mark_flagged(
+        &mut canvas,
+        flagged.into_iter().map(|(mask, finding)| (mask, colour_of(finding))),
+    );
     ring_small_objects(&mut canvas, inputs, overview);
     Ok(canvas)
+}
+
+fn mark(canvas: &mut Canvas, mask: &Mask, colour: Rgb, style: Style) {
+    canvas.paint(mask, colour, style.opacity);
+    if style.line_px > 0 {
+        canvas.paint(&mask.closed(CLOSING_PX).rim(style.line_px), colour, OPAQUE);
+    }
+}
+
+/// Where findings share an edge, the later one's line runs outside the earlier one's.
+fn mark_flagged(canvas: &mut Canvas, findings: impl Iterator<Item = (Mask, Rgb)>) {
+    let Style { opacity, line_px } = Style::FLAGGED;
+    let (mut lines, mut taken) = (Vec::new(), None);
+    for (mask, colour) in findings {
+        let mut shape = mask.closed(CLOSING_PX);
+        if let Some(taken) = &taken {
+            shape = shape.grown(line_px).within(taken).with(&shape);
+        }
+        canvas.paint(&taken.iter().fold(mask, Mask::without), colour, opacity);
+        let with_line = shape.grown(line_px);
+        canvas.paint(&with_line.rim(1), colour::contrasting(colour), OPAQUE);
+        lines.push((with_line.clone().without(&shape), colour));
+        taken = Some(taken.iter().fold(with_line, Mask::with));
+    }
+    lines.iter().rev().for_each(|(line, colour)| canvas.paint(line, *colour, OPAQUE));
 }
 
 fn dot(canvas: &mut Canvas, inputs: &Inputs<'_>, overview: &Overview) {
@@ -84,34 +131,17 @@ fn dot(canvas: &mut Canvas, inputs: &Inputs<'_>, overview: &Overview) {
     }
 }
 
-fn present(bounds: Rect, values: &[u8]) -> impl Iterator<Item = ((i64, i64), u8)> {
-    bounds.tiles(1).zip(values.iter().copied()).filter(|(_, value)| *value > 0)
-}
-
-/// Just outside the mask, so that an object of one pixel keeps its colour.
-fn outline(canvas: &mut Canvas, mask: &[u8]) {
-    let bounds = canvas.bounds;
-    let is_outside = |(x, y): &(i64, i64)| {
-        bounds.contains(*x, *y) && mask[(y * i64::from(bounds.width) + x) as usize] == 0
-    };
-    for ((x, y), _) in present(bounds, mask) {
-        for (x, y) in
-            [(x - 1, y), (x + 1, y), (x, y - 1), (x, y + 1)].into_iter().filter(is_outside)
-        {
-            canvas.blend(x, y, INK, OPAQUE);
-        }
-    }
+/// The objects that get a ring.
+pub fn ringed<'a>(inputs: &Inputs<'a>, overview: &Overview) -> impl Iterator<Item = &'a Object> {
+    let small_um2 = SMALL_OBJECT_PX * overview.grid.spacing_um.pixel_area_um2();
+    let objects = inputs.outcome.objects.iter();
+    objects.filter(move |object| object.flagged && object.area_um2 < small_um2).take(MAX_RINGS)
 }
 
 fn ring_small_objects(canvas: &mut Canvas, inputs: &Inputs<'_>, overview: &Overview) {
     let Some(level) = inputs.level else { return };
-    let spacing_um = overview.grid.spacing_um;
-    let placement = level.placement.resampled(spacing_um);
-    let small_um2 = SMALL_OBJECT_PX * spacing_um.pixel_area_um2();
-    let objects = inputs.outcome.objects.iter();
-    for object in
-        objects.filter(|object| object.flagged && object.area_um2 < small_um2).take(MAX_RINGS)
-    {
+    let placement = level.placement.resampled(overview.grid.spacing_um);
+    for object in ringed(inputs, overview) {
         let centre = placement.to_matrix(object.centroid_mm);
         canvas.ring(centre.x as i64, centre.y as i64, RING_RADIUS_PX, INK);
     }

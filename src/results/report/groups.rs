@@ -1,5 +1,5 @@
-//! Measurement groups (TID 1410): one for the slide, each flagged object, and each patch outside
-//! the bundle's limits.
+//! Measurement groups (TID 1410): one for the slide, for the foremost flagged objects, and for the
+//! largest patches outside the bundle's limits.
 //!
 //! Slim drops a report in which any group lacks a region or a finding.
 
@@ -8,24 +8,40 @@ use super::content::following;
 use super::{algorithm, totals};
 use crate::dicom::Code;
 use crate::dicom::write::DataSet;
-use crate::findings::{Object, OutsidePatch, Verdict};
+use crate::findings::{Object, OutsidePatch};
 use crate::geometry::MatrixPoint;
+use crate::results::Inputs;
 use crate::results::codes::{self, NO_UNITS, SQUARE_MICROMETRE, SQUARE_MILLIMETRE};
 use crate::results::common::Common;
 use crate::slide::Level;
 
+/// Each takes seven lines or more where a viewer shows the report as text.
+const MAX_OBJECTS: usize = 20;
+const MAX_PATCHES: usize = 10;
+
 /// The slide's group, then the objects', best first, then the patches'.
 pub fn all(common: &Common<'_>, level: &Level) -> impl Iterator<Item = DataSet> {
-    let objects = common.inputs.outcome.objects.iter().enumerate();
-    let outlined = objects.filter(|(_, object)| is_outlined(object));
-    let groups = outlined.filter_map(move |(index, found)| object(common, level, index, found));
-    let patches = common.inputs.outcome.coverage.outside().iter().zip(1..);
+    let inputs = common.inputs;
+    let groups = (objects(inputs).into_iter())
+        .filter_map(move |index| object(common, level, index, &inputs.outcome.objects[index]));
+    let patches = patches(inputs).iter().zip(1..);
     let patches = patches.map(move |(patch, number)| outside(common, level, number, patch));
     std::iter::once(slide(common, level)).chain(groups).chain(patches)
 }
 
-pub fn is_outlined(object: &Object) -> bool {
-    object.flagged && !object.outline_mm.is_empty()
+/// The indices of those that get a group.
+pub fn objects(inputs: &Inputs<'_>) -> Vec<usize> {
+    let limit = if inputs.extras.in_first_layout { Object::MAX_OUTLINED } else { MAX_OBJECTS };
+    let is_outlined = |object: &Object| object.flagged && !object.outline_mm.is_empty();
+    let mut chosen = Object::foremost(&inputs.outcome.objects, limit, is_outlined);
+    chosen.sort_unstable();
+    chosen
+}
+
+/// Those that get a group.
+pub fn patches<'a>(inputs: &Inputs<'a>) -> &'a [OutsidePatch] {
+    let all = inputs.outcome.coverage.outside();
+    if inputs.extras.in_first_layout { all } else { &all[..all.len().min(MAX_PATCHES)] }
 }
 
 fn group(common: &Common<'_>, name: String, finding: Code, items: Vec<DataSet>) -> DataSet {
@@ -62,10 +78,7 @@ fn slide(common: &Common<'_>, level: &Level) -> DataSet {
             totals::about(finding, codes::ALSO_THRESHOLD, also.threshold, NO_UNITS)
         }));
     }
-    // A count of zero from a slide that was not assessed would read as an all-clear.
-    if inputs.verdict() != Verdict::NotAssessed {
-        items.extend(totals::all(inputs));
-    }
+    items.extend(totals::all(inputs));
     group(common, "Slide".into(), codes::WHOLE_SLIDE.code(), items)
 }
 

@@ -1,5 +1,6 @@
 //! The report: a Comprehensive 3D SR that follows TID 1500.
 
+mod comments;
 mod content;
 mod groups;
 mod totals;
@@ -35,12 +36,13 @@ pub fn write(
     children.extend(observer(inputs));
     children.extend(subject(common));
     children.push(HasConceptMod.code(codes::PROCEDURE_REPORTED, codes::IMAGING_PROCEDURE));
-    children.push(image_library(inputs, &sources));
+    // The order of TID 1500's items is not significant, so what a reader must not miss comes first.
+    children.push(evaluations(inputs));
     if inputs.level.is_some() {
         let measurements = Contains.container(codes::IMAGING_MEASUREMENTS, []);
         children.push(measurements.streamed(tags::CONTENT_SEQUENCE));
     }
-    children.push(evaluations(inputs));
+    children.push(image_library(inputs, &sources));
 
     let finding = inputs.manifest.verdict.as_ref().map_or("", |rule| &rule.finding);
     let mut data_set = (common.object(&object, finding, "report"))
@@ -137,32 +139,11 @@ fn evaluations(inputs: &Inputs<'_>) -> DataSet {
         None => outcome.coverage.shortfall().map(|gaps| Contains.text(codes::NOT_READ, gaps)),
     });
     items.push(Contains.text(codes::INTENDED_USE, inputs.manifest.intended_use.trim()));
-    items
-        .extend(comments(inputs).into_iter().map(|comment| Contains.text(codes::COMMENT, comment)));
+    let comments = comments::all(inputs).into_iter();
+    items.extend(comments.map(|comment| Contains.text(codes::COMMENT, comment)));
     // PixelMed's validator allows no text here that is a modifier.
     items.extend(algorithm(inputs, Contains));
     let parameters = parameters::lines(inputs).into_iter();
     items.extend(parameters.map(|line| Contains.text(codes::ALGORITHM_PARAMETERS, line)));
     Contains.container(codes::QUALITATIVE_EVALUATIONS, items)
-}
-
-fn comments(inputs: &Inputs<'_>) -> Vec<String> {
-    let mut comments = Vec::new();
-    if matches!(inputs.verdict(), Verdict::Suspicious | Verdict::NotSuspicious) {
-        comments.push("The verdict is a screening flag for a pathologist, not a diagnosis.".into());
-    }
-    let flagged = inputs.outcome.objects.iter().filter(|object| object.flagged);
-    let left_out = flagged.filter(|object| !groups::is_outlined(object)).count();
-    if left_out > 0 {
-        comments.push(format!(
-            "Only the most probable flagged objects are outlined here. The Segmentations show {left_out} more."
-        ));
-    }
-    if inputs.level.is_some_and(|level| common::stated_frame_of_reference(level).is_none()) {
-        comments.push(
-            "The slide states no frame of reference, so viewers may not place these results on it."
-                .into(),
-        );
-    }
-    comments
 }

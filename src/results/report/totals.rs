@@ -7,16 +7,21 @@ use crate::bundle::{Finding, FindingKind, Manifest};
 use crate::dicom::write::DataSet;
 use crate::findings::{Density, Statistics};
 use crate::results::codes::{self, Concept, NO_UNITS, SQUARE_MICROMETRE, SQUARE_MILLIMETRE};
+use crate::results::flagged::Flagged;
 use crate::results::{Inputs, description};
 
+/// Nothing for a slide of which nothing is shown.
 pub fn all(inputs: &Inputs<'_>) -> Vec<DataSet> {
     let (outcome, manifest) = (inputs.outcome, inputs.manifest);
+    if !inputs.is_assessed() && !inputs.is_withheld_by_limits() {
+        return Vec::new();
+    }
     let tissue_mm2 = outcome.coverage.tissue_mm2();
     let mut items = vec![Contains.number(codes::TISSUE_AREA, tissue_mm2, SQUARE_MILLIMETRE)];
     let statistics = outcome.statistics.as_ref().filter(|_| manifest.measures());
-    let typed_um2 = statistics.and_then(|it| it.tissue_um2);
+    let typed_um2 = inputs.typed_tissue_um2();
     items.extend(typed_um2.map(|um2| Contains.number(codes::TYPED_AREA, um2, SQUARE_MICROMETRE)));
-    for finding in &manifest.findings {
+    for finding in manifest.findings.iter().filter(|finding| inputs.shows(finding)) {
         items.extend(amounts(inputs, finding));
         items.extend(statistics.into_iter().flat_map(|it| ratios(it, finding, manifest)));
     }
@@ -29,14 +34,14 @@ fn amounts(inputs: &Inputs<'_>, finding: &Finding) -> Vec<DataSet> {
         FindingKind::Points => codes::POINT_COUNT,
         _ => codes::OBJECT_COUNT,
     };
-    let flagged = inputs.manifest.threshold_of(&finding.name).map(|_| {
-        let objects = inputs.outcome.objects.iter();
-        objects.filter(|object| object.flagged && object.finding == finding.name).count()
-    });
+    let flagged = inputs.can_flag(finding).then(|| Flagged::of(inputs.outcome, &finding.name));
+    let flagged_um2 =
+        flagged.as_ref().map(|it| it.area_um2).filter(|_| !inputs.extras.in_first_layout);
     let items = [
+        flagged.map(|it| about(finding, codes::FLAGGED_COUNT, it.count as f64, NO_UNITS)),
+        flagged_um2.map(|area| about(finding, codes::FLAGGED_AREA, area, SQUARE_MICROMETRE)),
         total.area_um2.map(|area| about(finding, codes::TOTAL_AREA, area, SQUARE_MICROMETRE)),
         total.count.map(|count| about(finding, counted, count as f64, NO_UNITS)),
-        flagged.map(|count| about(finding, codes::FLAGGED_COUNT, count as f64, NO_UNITS)),
     ];
     items.into_iter().flatten().collect()
 }

@@ -8,6 +8,7 @@ use dicom_dictionary_std::tags;
 
 use super::{Difference, ReproduceError, figures, outlines, points, raster};
 use crate::bundle::Manifest;
+use crate::findings::Outcome;
 use crate::verify::Stored;
 use crate::verify::stored::{self, Kind, concept, described_verdict, sentence};
 use crate::verify::tree::{Item, keyword};
@@ -46,6 +47,7 @@ const ABSENT: &str = "absent";
 pub fn results(
     first: &Stored,
     again: &Stored,
+    outcome: &Outcome,
     manifest: &Manifest,
 ) -> Result<Vec<Difference>, ReproduceError> {
     let mut differences = Vec::new();
@@ -57,14 +59,22 @@ pub fn results(
     if first.kind == Kind::Report {
         differences.extend(figures::differences(&first.root, &again.root));
     }
-    differences.extend(outlines::differences(first, again, manifest));
+    differences.extend(outlines::differences(first, again, &outcome.objects, manifest));
     differences.extend(points::differences(&first.root, &again.root, manifest));
+    if is_drawn_otherwise(first) {
+        return Ok(differences);
+    }
     let misplaced = Vec::from_iter(unequal(placement(&first.root), placement(&again.root)));
     if misplaced.is_empty() {
         differences.extend(raster::difference(first, again)?);
     }
     differences.extend(misplaced);
     Ok(differences)
+}
+
+/// Whether it is a summary whose picture this release would not draw from the same analysis.
+pub fn is_drawn_otherwise(result: &Stored) -> bool {
+    result.kind == Kind::Summary && result.parameters.layout.is_none()
 }
 
 type Statements = BTreeMap<String, String>;

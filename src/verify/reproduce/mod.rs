@@ -117,7 +117,7 @@ pub struct Reproduction {
     pub sources: Vec<Provided>,
     /// Instances that the job was given but did not analyse, and that were not found.
     pub not_found: Vec<String>,
-    /// Sentences on why an all-clear is unproven.
+    /// Sentences on why an all-clear, or an earlier release's picture, is unproven.
     pub doubts: Vec<String>,
     pub recorded: Run,
     pub reproduced: Run,
@@ -150,6 +150,7 @@ pub fn reproduce(
             annotations: result.kind == Kind::Annotations,
             summary: result.kind == Kind::Summary,
             without_statistics: heritage::lacks_statistics(&result.parameters.software),
+            in_first_layout: result.parameters.layout.is_none(),
         },
         ..Job::for_files(&whole, analyser.bundle(), settings)?
     };
@@ -157,7 +158,7 @@ pub fn reproduce(
     let outcome = analyser.run(&job, &folder, progress)?;
 
     let differences = match counterpart(result, &outcome, &folder)? {
-        Some(again) => compare::results(result, &again, analyser.bundle().manifest())?,
+        Some(again) => compare::results(result, &again, &outcome, analyser.bundle().manifest())?,
         None => vec![Difference {
             what: "Object".into(),
             detail: format!("the new run wrote none like it. It ended as {}", outcome.summary()),
@@ -168,9 +169,15 @@ pub fn reproduce(
     let is_clear =
         matches!(outcome.judgement.verdict(), Verdict::NotSuspicious | Verdict::Measured);
     let doubts = slide.doubts.iter().filter(|_| is_clear);
-    let doubts = Vec::from_iter(
+    let mut doubts = Vec::from_iter(
         doubts.map(|why| format!("The slide's other levels can withhold this verdict. {why}")),
     );
+    if compare::is_drawn_otherwise(result) {
+        doubts.push(format!(
+            "The picture was not compared, since {} drew it in another way. Reproduce the report, which holds its figures.",
+            result.parameters.software
+        ));
+    }
     let conclusion = if differences.iter().any(|difference| !difference.tolerated) {
         Conclusion::Differs
     } else if !doubts.is_empty()

@@ -1,12 +1,15 @@
 //! Pairs the objects that two reports, or two sets of annotations, outline.
 
+use std::collections::HashSet;
+
 use dicom_dictionary_std::tags;
 
 use super::{Difference, tolerance};
 use crate::bundle::Manifest;
-use crate::geometry::ring;
+use crate::findings::Object;
+use crate::geometry::{SlidePointMm, ring};
 use crate::verify::Stored;
-use crate::verify::stored::{self, concept};
+use crate::verify::stored::{self, Kind, concept};
 use crate::verify::tree::Item;
 
 /// An object, or a patch outside the bundle's limits, whose probability counts as 0.
@@ -21,9 +24,18 @@ struct Outlined<'a> {
     bounds_mm: [f64; 4],
 }
 
-pub fn differences(first: &Stored, again: &Stored, manifest: &Manifest) -> Vec<Difference> {
+/// `found` has all of the new run's objects.
+pub fn differences(
+    first: &Stored,
+    again: &Stored,
+    found: &[Object],
+    manifest: &Manifest,
+) -> Vec<Difference> {
     let mut unpaired = outlined(&again.root);
     let mut differences = Vec::new();
+    // A report describes only the foremost objects, and rounding may decide which those are.
+    let mut undescribed = undescribed(again, found, manifest);
+    let (is_bounded, mut displaced) = (!undescribed.is_empty(), 0);
     for was in outlined(&first.root) {
         let rules = Rules::of(was.finding, manifest);
         let near = unpaired
@@ -34,12 +46,49 @@ pub fn differences(first: &Stored, again: &Stored, manifest: &Manifest) -> Vec<D
         match nearest.map(|(index, _)| index).map(|index| unpaired.swap_remove(index)) {
             Some(is) if is == was => {}
             Some(is) => differences.push(was.changed_to(&is, &rules)),
-            None => differences.push(was.alone("only in the result", &rules)),
+            None => match undescribed.iter().position(|(code, it)| was.is_like(code, it, &rules)) {
+                Some(index) => {
+                    undescribed.swap_remove(index);
+                    displaced += 1;
+                    let place = "found again, but no longer among the foremost";
+                    differences.push(Difference { tolerated: true, ..was.alone(place, &rules) });
+                }
+                None => {
+                    let difference = was.alone("only in the result", &rules);
+                    displaced += usize::from(difference.tolerated && is_bounded);
+                    differences.push(difference);
+                }
+            },
         }
     }
-    let new =
-        unpaired.iter().map(|is| is.alone("only in the new run", &Rules::of(is.finding, manifest)));
-    differences.into_iter().chain(new).collect()
+    for is in unpaired {
+        let mut difference = is.alone("only in the new run", &Rules::of(is.finding, manifest));
+        if !difference.tolerated && displaced > 0 {
+            (difference.tolerated, displaced) = (true, displaced - 1);
+        }
+        differences.push(difference);
+    }
+    differences
+}
+
+/// The flagged objects that a report has no group for, each with its finding's Code Value.
+fn undescribed<'a>(
+    report: &Stored,
+    found: &'a [Object],
+    manifest: &'a Manifest,
+) -> Vec<(&'a str, &'a Object)> {
+    if report.kind != Kind::Report {
+        return Vec::new();
+    }
+    let names = stored::groups(&report.root).1;
+    let names = names.filter_map(|it| it.child(concept::TRACKING_ID)?.text(tags::TEXT_VALUE));
+    let names = HashSet::<_>::from_iter(names);
+    let left_out = found.iter().zip(1..).filter(|(object, place): &(&Object, usize)| {
+        object.flagged && !names.contains(format!("{} {place}", object.finding).as_str())
+    });
+    let coded =
+        |object: &'a Object| Some((&manifest.finding(&object.finding)?.code.value[..], object));
+    left_out.filter_map(|(object, _)| coded(object)).collect()
 }
 
 fn outlined(root: &Item) -> Vec<Outlined<'_>> {
@@ -137,6 +186,15 @@ impl<'a> Outlined<'a> {
     fn meets(&self, other: &Self) -> bool {
         let (a, b) = (self.bounds_mm, other.bounds_mm);
         a[0] <= b[2] && b[0] <= a[2] && a[1] <= b[3] && b[1] <= a[3]
+    }
+
+    fn is_like(&self, code: &str, object: &Object, rules: &Rules) -> bool {
+        let ([left, top, right, bottom], SlidePointMm(x, y)) = (self.bounds_mm, object.centroid_mm);
+        code == self.finding
+            && (left..=right).contains(&x)
+            && (top..=bottom).contains(&y)
+            && (self.probability - object.probability).abs() <= tolerance::PROBABILITY
+            && rules.is_near_in_area(self.area_um2, object.area_um2)
     }
 
     /// The most that a side of its bounding box has moved.

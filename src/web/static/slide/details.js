@@ -2,7 +2,7 @@
 import { ask } from "../api.js";
 import { foreign, h } from "../dom.js";
 import * as words from "../words.js";
-import { hasMeasurements } from "./findings.js";
+import { hasFigures, hasMeasurements } from "./findings.js";
 
 const REQUESTS = [
   ["retry", "Retry"],
@@ -56,15 +56,24 @@ function choice(job, isShown, showResult) {
 }
 
 /** A count of zero from a slide that was not assessed would read as an all-clear. */
-function coverage({ judgement, coverage, findings, provenance }, hasTab) {
-  const total = ([name, { count, area_um2 }]) =>
-    [words.capital(name), area_um2 == null ? words.count(count, "point") : [count != null && `${words.count(count, "object")}, `, words.area(area_um2)]];
+function coverage(result, hasTab) {
+  const { judgement, coverage, findings, provenance, legend } = result;
+  const objects = (count, area_um2, state = "") => `${words.count(count, "object")}${state}, ${words.area(area_um2)}`;
+  const total = ({ name }) => {
+    const { count, area_um2, flagged_count, flagged_area_um2 } = findings[name];
+    if (area_um2 == null) return words.count(count, "point");
+    if (count == null) return words.area(area_um2);
+    if (flagged_count == null) return objects(count, area_um2);
+    const rest = objects(count - flagged_count, Math.max(0, area_um2 - flagged_area_um2), " not flagged");
+    return [objects(flagged_count, flagged_area_um2, " flagged"), h("div.quiet", rest)];
+  };
+  const isStated = (it) => findings[it.name] && (it.threshold == null || judgement.verdict !== "not_assessed");
   const unlisted = coverage.gap_count - coverage.gaps.length;
   return section("What was analysed",
     facts([
       ["Tissue", `${words.number(coverage.tissue_mm2, 1)} mm², ${coverage.full ? "all analysed" : "not all analysed"}`],
       coverage.limits && ["Outside limits", `${words.number(coverage.limits.outside_mm2, 2)} mm²`],
-      ...(judgement.verdict !== "not_assessed" && !hasTab ? Object.entries(findings).map(total) : []),
+      ...(hasFigures(result) && !hasTab ? legend.filter(isStated).map((it) => [words.capital(it.name), total(it)]) : []),
     ]),
     coverage.gaps.slice(0, 3).map((gap) => h("p.problem", gap)),
     coverage.gap_count > 3 &&

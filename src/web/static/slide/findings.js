@@ -23,6 +23,9 @@ export const swatch = ({ kind, color }) => h(`i.swatch.${kind}-key`, { style: { 
 export const amount = ({ count, share, area_um2 }) =>
   count != null ? words.number(count) : share != null ? words.percent(share) : words.area(area_um2);
 
+/** A slide that was not assessed has figures only where it has layers: of what can't flag, if limits withheld its verdict. */
+export const hasFigures = ({ judgement, layers }) => judgement.verdict !== "not_assessed" || layers.length > 0;
+
 /** Whether its figures are what the result is for. A slide that was not assessed has none. */
 export const hasMeasurements = (result) =>
   result?.judgement.verdict === "measured" || Object.keys(result?.statistics?.densities ?? {}).length > 0;

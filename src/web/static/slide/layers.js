@@ -1,7 +1,7 @@
 // The legend, which also switches each layer on and off.
 import { fill, h } from "../dom.js";
 import { capital } from "../words.js";
-import { amount, groupsOf, swatch } from "./findings.js";
+import { amount, groupsOf, hasFigures, swatch } from "./findings.js";
 import { REGIONS } from "./marks.js";
 
 const STORED = "fimbria.look";
@@ -24,8 +24,7 @@ export class Layers {
   constructor(viewer, marks, result) {
     [this.#viewer, this.#marks, this.#result] = [viewer, marks, result];
     const layers = result?.layers ?? [];
-    // A count of zero from a slide that was not assessed would read as an all-clear.
-    const groups = result && result.judgement.verdict !== "not_assessed" ? groupsOf(result) : [];
+    const groups = result && hasFigures(result) ? groupsOf(result) : [];
     const rows = [
       layers.filter((layer) => layer.threshold != null).toReversed().map((layer) => this.#flaggingRow(layer)),
       marks.hasObjects && this.#markRow("outlines", "Flagged objects", h("i.swatch.outline")),
@@ -35,7 +34,9 @@ export class Layers {
         return this.#markRow(kind, meaning, h("i.swatch", { style: { background } }));
       }),
       groups.map((group) => this.#group(group, layers)),
-      groups.length > 0 && !result.coverage.full && h("p.problem", "The figures are of the part that was analysed."),
+      groups.length > 0 && !result.coverage.full && h("p.problem", result.judgement.verdict === "not_assessed"
+        ? "These may be wrong, since the tissue is outside the model's limits."
+        : "The figures are of the part that was analysed."),
     ];
     this.element.hidden = !rows.flat().some(Boolean);
     this.element.classList.toggle("long", groups.length > 1);

@@ -7,7 +7,7 @@ export const REGIONS = {
   somewhere: { meaning: "Gaps, shown in overlay.png", color: "#3f3f46", slant: 1 },
   color: { meaning: "Colour outside the model's limits", color: "#b45309", slant: -1 },
   sharpness: { meaning: "Sharpness outside the model's limits", color: "#0e7490", slant: -1 },
-  novelty: { meaning: "Unlike the tissue that the model knows", color: "#4d7c0f", slant: -1 },
+  novelty: { meaning: "Unlike the tissue that the model knows", color: "#0032ff", slant: -1 },
 };
 const INK = "#111827";
 const SELECTED = "#1d4ed8";

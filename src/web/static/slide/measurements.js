@@ -32,7 +32,7 @@ export function measurements(result) {
   return [
     statistics && of("points").length > 0 && of("area").length > 0 && densities(of("points"), of("area"), statistics.densities, hasTissue),
     groups.map(totals),
-    hasTissue && h("p.quiet", `Shares are of the ${words.area(statistics.tissue_um2)} that the types of tissue add up to.`),
+    hasTissue && h("p.quiet", `Shares are of the ${words.area(statistics.tissue_um2)} that the types of tissue add up to. The tissue mask, which only decides where to look, holds ${words.area(1e6 * result.coverage.tissue_mm2)}.`),
   ];
 }
 

@@ -1,0 +1,18 @@
+//! What is flagged of a finding, as against all its objects.
+
+use crate::findings::Outcome;
+
+pub struct Flagged {
+    pub count: u64,
+    pub area_um2: f64,
+}
+
+impl Flagged {
+    pub fn of(outcome: &Outcome, finding: &str) -> Self {
+        let objects = outcome.objects.iter().filter(|it| it.flagged && it.finding == finding);
+        let (count, sum) =
+            objects.fold((0, 0.0), |(count, sum), it| (count + 1, sum + it.area_um2));
+        // To the six decimals that results state.
+        Self { count, area_um2: (sum * 1e6).round() / 1e6 }
+    }
+}
