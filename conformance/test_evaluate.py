@@ -121,7 +121,7 @@ def test_a_published_interval_for_few_slides(tmp_path):
     """The example of R's package SingleCaseES, whose NAP is the AUROC, with Newcombe's interval."""
     cases, controls = [28, 25, 24, 27, 30, 30, 29], [20, 20, 26, 25, 22, 23]
     found = evaluate(
-        tmp_path, labelled(tmp_path, *(np.divide(it, 100) for it in (cases, controls)))
+        tmp_path, labelled(tmp_path, *(np.divide(it, 100).tolist() for it in (cases, controls)))
     )
     assert found["auroc"] == pytest.approx(0.9166667)
     assert newcombe(found["auroc"], 7, 6) == pytest.approx([0.5973406, 0.9860176], abs=1e-4)

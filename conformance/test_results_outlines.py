@@ -194,7 +194,10 @@ def test_a_negative_slide_has_empty_files_and_no_annotations(analysed):
 
 def test_patches_outside_the_limits_follow_the_objects(drawn, tmp_path):
     slide, _ = drawn["usual"]
-    strict = write_bundle(tmp_path / "bundle", top={"limits": {"min_sharpness": 0.9}})
+    # The drawing is featureless throughout, which must be allowed if its flags are to stand.
+    limits = {"min_sharpness": 0.9, "max_outside_mm2": 10, "max_outside_share": 1}
+    limits["min_area"] = {"finding": "epithelium", "area_um2": 1e6}
+    strict = write_bundle(tmp_path / "bundle", top={"limits": limits})
     result = analyze(slide.folder, strict, tmp_path, "--summary").only()
     patches = result["coverage"]["limits"]["outside"]
     assert result["verdict"] == "suspicious" and patches
@@ -209,7 +212,9 @@ def test_patches_outside_the_limits_follow_the_objects(drawn, tmp_path):
     in_xml = ElementTree.parse(result.folder / "objects.xml").find("Annotations")
     assert len(in_xml) == len(FLAGGED) + len(patches) + 1
     summary = dcmread(result.folder / "summary.dcm").pixel_array
-    assert (summary == (0, 235, 235)).all(axis=2).sum() > 5000
+    # Dashes of three pixels' width cover half of each outline, at 1 µm a pixel.
+    length_um = 1000 * sum(Polygon(patch["outline_mm"]).length for patch in patches)
+    assert (summary == (0, 235, 235)).all(axis=2).sum() > length_um
 
 
 def test_a_partly_read_slide_shows_what_was_not_read(tmp_path):

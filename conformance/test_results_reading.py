@@ -72,7 +72,8 @@ def by_finding(group, code):
 
 def colours(result):
     """Those of the Segmentations, as CIELAB."""
-    segments = (it.SegmentSequence[0] for it in result.segmentations())
+    masks = (it for it in result.segmentations() if it.SegmentationType == "BINARY")
+    segments = (it.SegmentSequence[0] for it in masks)
     return {
         it.SegmentLabel: np.array(it.RecommendedDisplayCIELabValue) / 65535 * [100, 255, 255]
         - [0, 128, 128]
@@ -163,7 +164,7 @@ def test_tissue_outside_the_limits_is_still_drawn_and_measured_but_not_cleared(t
         assert values(totals, code) == []
     assert "none is ruled out" in values(evaluations(result.report()), COMMENT)[0]
     pixels = np.asarray(Image.open(result.folder / "overlay.png"))
-    assert (pixels == (0, 158, 115)).all(axis=2).sum() > 500
+    assert (pixels == (0, 50, 255)).all(axis=2).sum() > 500
     assert_valid(result.dicom_paths, templates=False)
 
 

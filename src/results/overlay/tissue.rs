@@ -73,7 +73,7 @@ pub fn draw(inputs: &Inputs<'_>, overview: &Overview, scratch: &Path) -> io::Res
         let Some(mut mask) = shrunk(&layers.mask)? else { continue };
         if !inputs.manifest.measures() {
             // Such an area only gives the flags a setting, and tints that mix can't be told apart.
-            mask = flagged.iter().map(|(mask, _)| mask).fold(mask, Mask::without);
+            mask = flagged.iter().fold(mask, |rest, (it, _)| rest.without(&it.closed(CLOSING_PX)));
         }
         mark(&mut canvas, &mask, colour_of(finding), Style::of(finding, inputs));
     }
