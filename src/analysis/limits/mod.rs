@@ -101,21 +101,23 @@ fn weigh(
     if is_unknown && !is_wholly_spoilt {
         let consequence = if whole { ", so what it found there means nothing" } else { "" };
         gaps.push(format!(
-            "The bundle does not know this tissue{consequence}: {novel_mm2:.2} of the {judged_mm2:.2} mm² judged are unlike what it was trained on."
+            "The bundle does not know this tissue{consequence}: {:.0} % of it is unlike what the bundle was trained on.",
+100.0 * novel_mm2 / judged_mm2
         ));
     }
-    let faults = faults(color_mm2, blurred_mm2);
     if regions.readings.is_empty() {
         let gap =
             "The tissue is too sparse, pale or blurred for its colour and sharpness to be judged.";
         gaps.push(gap.into());
     } else if is_wholly_spoilt {
         gaps.push(format!(
-            "The slide as a whole lies outside the bundle's limits, so what was found on it means nothing. Of the {judged_mm2:.3} mm² judged, {faults}."
+            "The slide as a whole lies outside the bundle's limits, so what was found on it means nothing: {}.",
+faults([color_mm2, blurred_mm2], |mm2| format!("{:.0} % of it", 100.0 * mm2 / judged_mm2))
         ));
     } else if is_excessive {
         gaps.push(format!(
-            "Tissue lies outside the bundle's limits: {faults}. Without the glass in it, that is {spoilt_mm2:.3} mm², and {allowed_mm2:.3} mm² is allowed."
+            "Tissue lies outside the bundle's limits: {}. Without the glass in it, that is {spoilt_mm2:.3} mm², and {allowed_mm2:.3} mm² is allowed.",
+faults([color_mm2, blurred_mm2], |mm2| format!("{mm2:.3} mm²"))
         ));
     }
     let outside_mm2 = regions.area_mm2(outside.iter().flatten().copied());
@@ -135,14 +137,14 @@ fn withdraw_flags(manifest: &Manifest, scratch: &Path, analysis: &mut Analysis) 
     Ok(())
 }
 
-fn faults(color_mm2: f64, blurred_mm2: f64) -> String {
+fn faults([color_mm2, blurred_mm2]: [f64; 2], amount: impl Fn(f64) -> String) -> String {
     let parts = [
         (color_mm2, "has another colour, as of another stain"),
         (blurred_mm2, "is blurred or featureless, below the least sharpness"),
     ];
     let parts = parts.into_iter().filter(|(area_mm2, _)| *area_mm2 > 0.0);
     parts
-        .map(|(area_mm2, what)| format!("{area_mm2:.3} mm² {what}"))
+        .map(|(area_mm2, what)| format!("{} {what}", amount(area_mm2)))
         .collect::<Vec<_>>()
         .join(", and ")
 }

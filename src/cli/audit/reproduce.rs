@@ -102,9 +102,7 @@ fn print(out: &mut impl Write, done: &Reproduction) -> io::Result<()> {
     let conclusion = match done.conclusion {
         Conclusion::Identical => "Reproduced exactly.",
         Conclusion::WithinTolerance => "Reproduced within the tolerance.",
-        Conclusion::Unproven => {
-            "The content agrees, but the slide could not be shown to be the same."
-        }
+        Conclusion::Unproven => "Nothing that was compared differs, but not all could be proven.",
         Conclusion::Differs => "Not reproduced.",
     };
     writeln!(out, "\n{conclusion}")

@@ -29,7 +29,7 @@ def write(
         figures.negatives - figures.false_positives,
     )
     text = f"""\
-The interval is 95 %.
+The interval is 95 %. It spans Newcombe's and that of 1,000 draws of whole patients.
 
 | All images | |
 |---|---|
