@@ -231,7 +231,7 @@ def test_tinted_glass_beside_white_is_no_tissue(white, analysed):
     slide = build_slide(glass, 1, levels=(1,), sparse=True, pad_levels=white == "padding")
     if white != "padding":
         drop_frame(slide.instances[0], 0 if "first" in white else 3)
-    assert "No tissue" in analysed(slide).only()["reason"]
+    assert "No tissue" in " ".join(analysed(slide).only()["coverage"]["gaps"])
 
 
 def spoil_frame(level, index):

@@ -78,7 +78,9 @@ def reference(name, frame, source):
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_pixels_are_the_reference_decoders(name, tmp_path):
-    rgb = texture()
+    rgb = texture().copy()
+    # Glass, which shows the colour space where the codec does not.
+    rgb[-20:] = 240
     slide = one_level(rgb, VARIANTS[name])
     ours, done = read(slide, tmp_path)
     assert done.returncode == 0, done.stderr
@@ -160,6 +162,25 @@ def test_a_hole_of_zeros_in_a_jpeg_is_told_from_a_flat_tile_and_from_padding(tmp
     assert np.array_equal(tiles[0], tiles[1])
     assert (tiles[2] == 128).all()
     assert (tiles[3:] == 255).all()
+
+
+@pytest.mark.parametrize("name", ["jpeg", "jpeg-420", "jpeg-444", "jpeg-rgb", "jpeg-restarts"])
+@pytest.mark.parametrize("shrink", [1, 16])
+def test_a_jpeg_with_data_after_its_last_block_is_damaged(name, shrink, tmp_path):
+    whole, flat = (CODECS[name].encode(rgb) for rgb in (texture(*TILE), texture(*TILE) * 0 + 99))
+    scan = whole.index(b"\xff\xda") + 14
+    flat_blocks = flat[scan:-2].split(b"\xff\xd0")[0]
+    sound = [whole, whole[:-2] + b"\x7f" + END_MARKER, whole[:-2] + b"\xff" + END_MARKER + bytes(9)]
+    damaged = [
+        whole[:-2] + b"\x12\x34\x56\x78" + END_MARKER,
+        # A flat frame's short codes, put in and written over.
+        whole[:scan] + flat_blocks + whole[scan:],
+        whole[:scan] + flat_blocks + whole[scan + len(flat_blocks) :],
+        flat + whole[len(flat) :],
+    ]
+    tiles, done = read_frames(CODECS[name], sound + damaged, tmp_path, shrink)
+    assert "Frame 4 of instance" in done.stderr and "left over" in done.stderr
+    assert [tile.min() == 255 for tile in tiles] == [False] * len(sound) + [True] * len(damaged)
 
 
 @pytest.mark.parametrize("name", ["jpeg", "j2k", "htj2k", "jxl"])

@@ -142,7 +142,9 @@ LAYOUTS = {
     "short edge tiles": way(each(short_edge_tiles)),
     "sparse": sparse(),
     "sparse, no glass": sparse(omit_glass=True, tile=(64, 64)),
-    "sparse, no glass, one level": sparse(omit_glass=True, levels=(1,)),
+    "sparse, no glass, one level and a thumbnail": sparse(
+        omit_glass=True, levels=(1,), extras=("THUMBNAIL",)
+    ),
     "sparse, shuffled": sparse(shuffle=True),
     "sparse, off the grid": sparse(grid_shift=37, padding=BLACK),
     "sparse, overlapping": sparse(frame_overlap=26),
@@ -270,7 +272,7 @@ def test_an_instance_over_4_gb(extended, bundle, tmp_path):
 
 def test_few_frames_in_a_matrix_as_large_as_the_glass(analysed):
     grown = everywhere(TotalPixelMatrixColumns=75_000, TotalPixelMatrixRows=25_000)
-    result = analysed(sparse(grown, levels=(1,), tile=(100, 100)).build(LESIONS)).only()
+    result = analysed(sparse(grown, levels=(1,), tile=(100, 100), parts=2).build(LESIONS)).only()
     assert result["coverage"]["full"], result["coverage"]["gaps"]
     assert_same(found_in(result), LESIONS.objects(), BLURRED)
 

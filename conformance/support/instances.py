@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO, Literal
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, dcmwrite
@@ -32,7 +32,7 @@ class Instance:
     def uid(self) -> str:
         return str(self.dataset.SOPInstanceUID)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path | BinaryIO) -> None:
         dataset = self.dataset
         dataset.file_meta = FileMetaDataset()
         dataset.file_meta.TransferSyntaxUID = self.codec.transfer_syntax  # type: ignore[assignment]

@@ -2,10 +2,14 @@
 
 mod assembly;
 mod close_up;
+mod comparison;
 mod components;
+mod cuts;
 mod enclosure;
 mod gauge;
+mod likeness;
 mod limits;
+mod miniature;
 mod novelty;
 mod objects;
 mod outline;
@@ -139,7 +143,9 @@ pub fn analyse(
         if !doubts.is_empty() || !source.reader().missing().is_empty() {
             short.push(source);
         }
+        source.forget_pixels();
         analysis.gaps.extend(source.gaps().into_iter().chain(doubts));
+        analysis.gaps.extend(comparison::gaps(slide, source, resources));
     }
     analysis.gaps.extend(network_gaps.into_iter().chain(sources.misfits(manifest)));
     // The first stage has no gate, so its source has been surveyed whole.
@@ -153,6 +159,7 @@ pub fn analyse(
         analysis.overview = first.take_overview();
         analysis.overview.iter_mut().for_each(|overview| unread::mark(overview, sources, &short));
     }
+    analysis.gaps.extend(sources.iter().filter_map(|source| source.reader().doubt_of_colour()));
     let mut named = std::collections::HashSet::new();
     analysis.gaps.retain(|gap| named.insert(gap.clone()));
     analysis.timings.stages_s = started.elapsed().as_secs_f64();

@@ -8,6 +8,7 @@ use lru::LruCache;
 
 use super::enclosure::Enclosed;
 use super::gauge::Gauge;
+use super::miniature::Miniature;
 use super::overview;
 use super::tissue::{self, Cell, HALO_PX, Survey, Tissue};
 use crate::bundle::{FindingKind, Manifest, Stage};
@@ -96,6 +97,8 @@ pub(super) struct Source {
 #[derive(Default)]
 struct Learned {
     surveys: HashMap<Block, Survey>,
+    /// Of the surveyed blocks, for the miniature.
+    colours: HashMap<Block, Box<[Rgb]>>,
     unreadable: BTreeSet<Block>,
     /// Each reason with the place of its frame, to list them in an order that threads don't change.
     faults: BTreeMap<String, (i64, i64)>,
@@ -224,18 +227,34 @@ impl Source {
         self.learned().overview.take()
     }
 
+    /// Of the blocks that have been surveyed. Those that are unreadable are gaps already.
+    pub fn take_miniature(&self) -> Miniature {
+        let (mut miniature, mut learned) =
+            (Miniature::new(&self.grid, &self.blocks), self.learned());
+        for (block, colours) in std::mem::take(&mut learned.colours) {
+            if !learned.unreadable.contains(&block) {
+                miniature.put(block, colours);
+            }
+        }
+        miniature
+    }
+
     fn survey(&self, block: Block) -> Survey {
         if let Some(survey) = self.learned().surveys.get(&block) {
             return *survey;
         }
-        let (survey, shrunk) = self.with_pixels(block, |pixels| {
+        let (survey, colours, shrunk) = self.with_pixels(block, |pixels| {
             self.gauge.iter().for_each(|gauge| gauge.measure(pixels, block, &self.grid));
             let shrunk =
                 self.overview_grid.map(|small| overview::shrink(pixels, block, &self.grid, &small));
-            (Survey::of(pixels, block.rect(), &self.grid), shrunk)
+            let side = tissue::cell_side_px(&self.grid);
+            let cells = tissue::cells(pixels, block.rect(), &self.grid, side);
+            let colours = Miniature::colours_of(&cells, block, &self.grid);
+            (Survey::of_cells(&cells, block.rect()), colours, shrunk)
         });
         let mut learned = self.learned();
         learned.surveys.insert(block, survey);
+        learned.colours.insert(block, colours);
         if let (Some(overview), Some((rect, pixels))) = (&mut learned.overview, shrunk) {
             overview::paint(overview, rect, &pixels);
         }

@@ -13,6 +13,10 @@ const CELL_UM: f64 = 8.0;
 pub const HALO_PX: u32 = 16;
 /// A cell is tissue from this chroma on: its highest channel less its lowest.
 const STAINED_CHROMA: u8 = 7;
+/// Over a patch of four pixels by four, the tint that JPEG spreads averages to less than this.
+pub const PATCH_CHROMA: u8 = 10;
+/// Darker than any glass, yet not the black that some writers pad with.
+pub const DARK: std::ops::Range<u8> = 24..160;
 /// No scanner tints its glass this much.
 const CERTAIN_CHROMA: u8 = 16;
 /// Glass varies by less than this across a slide.
@@ -35,7 +39,7 @@ pub struct Cell {
 
 impl Cell {
     pub fn chroma(&self) -> u8 {
-        self.mean.iter().max().unwrap_or(&0) - self.darkest_channel()
+        chroma(self.mean)
     }
 
     pub fn is_stained(&self) -> bool {
@@ -45,6 +49,14 @@ impl Cell {
     pub fn darkest_channel(&self) -> u8 {
         self.mean[0].min(self.mean[1]).min(self.mean[2])
     }
+}
+
+fn chroma([red, green, blue]: Rgb) -> u8 {
+    red.max(green).max(blue) - red.min(green).min(blue)
+}
+
+pub fn is_surely_stained(colour: Rgb) -> bool {
+    chroma(colour) >= CERTAIN_CHROMA
 }
 
 /// A power of two, so that cells share out a block.
@@ -112,11 +124,14 @@ pub struct Survey {
 
 impl Survey {
     pub fn of(pixels: &[Rgb], block: Rect, grid: &Grid) -> Self {
-        let cells = cells(pixels, block, grid, cell_side_px(grid));
+        Self::of_cells(&cells(pixels, block, grid, cell_side_px(grid)), block)
+    }
+
+    pub fn of_cells(cells: &[Cell], block: Rect) -> Self {
         let scanned = cells.iter().map(Cell::darkest_channel).filter(|&value| value < UNSCANNED);
         let darker_than = DARK_CELL.max(scanned.max().unwrap_or(0).saturating_sub(CONTRAST - 1));
         let mut survey = Self::default();
-        for cell in &cells {
+        for cell in cells {
             let is_tissue = cell.is_stained()
                 || cell.darkest_channel() < darker_than
                 || cell.darkest_pixel < DARK_PIXEL;

@@ -1,7 +1,8 @@
-//! Asks a slide's other levels whether tissue lies outside the analysed level's frames. They can
+//! Asks a slide's other images whether tissue lies outside the analysed level's frames. They can
 //! withhold an all-clear, and never add a finding.
 
-use super::tissue::{self, Cell};
+use super::cuts::{self, OpenEdge};
+use super::tissue::{self, Cell, DARK, PATCH_CHROMA};
 use super::{OnProgress, Progress};
 use crate::findings::Block;
 use crate::geometry::{MatrixPoint, Rect, SlidePointMm};
@@ -17,11 +18,8 @@ const BLUR_PX: f64 = 3.0;
 const RINGING_PX: f64 = 16.0;
 /// Over a patch of this side, that tint averages to less than `PATCH_CHROMA`.
 const PATCH_PX: u32 = 4;
-const PATCH_CHROMA: u8 = 10;
 /// More than that tint in any one pixel.
 const STRONG_CHROMA: u8 = 24;
-/// Darker than any glass, yet not the black that some writers pad with.
-const DARK: std::ops::Range<u8> = 24..160;
 /// A quarter of the smallest fragment that must count, which is 50 µm across.
 const MIN_AREA_UM2: f64 = 500.0;
 /// With more frames than this under a block, decoding it is quicker than proving it covered.
@@ -31,53 +29,105 @@ const MAX_FRAMES_TO_SUBTRACT: usize = 64;
 pub fn gaps(slide: &Slide, analysed: &LevelReader, progress: OnProgress<'_>) -> Vec<String> {
     let own = analysed.level();
     let is_dense = is_dense(analysed);
-    let (mut doubts, mut sound, mut is_vouched_for) = (Vec::new(), Vec::new(), false);
-    for level in slide.levels().iter().filter(|level| level.instances != own.instances) {
+    let (mut doubts, mut sound, mut vouchers) = (Vec::new(), Vec::new(), Vouchers::default());
+    let thumbnail = slide.thumbnail();
+    let levels = slide.levels().iter().filter(|level| level.instances != own.instances);
+    for (level, is_thumbnail) in levels.map(|it| (it, false)).chain(thumbnail.iter().zip([true])) {
+        if is_thumbnail && vouchers.has_whole {
+            break;
+        }
         let witness = Witness { level, analysed };
         let (matrix, slack) = (witness.in_analysed(level.grid.bounds()), witness.reach(BLUR_PX));
         let testimony = if is_dense && holds(own.grid.bounds().grown(slack), matrix) {
-            Testimony::NothingOutside
+            Testimony::NothingOutside(None)
         } else {
-            witness.testify(progress)
+            witness.testify(slide, progress)
         };
         match testimony {
             Testimony::TissueAt(SlidePointMm(x, y)) => {
                 return vec![format!(
                     "Instance {} shows tissue at X {x:.2} mm, Y {y:.2} mm, outside the frames of the analysed level, instance {}.",
-                    name(level),
-                    name(own)
+                    level.uid(),
+                    own.uid()
                 )];
             }
+            Testimony::Unsure(_) if is_thumbnail => {}
             Testimony::Unsure(reason) => doubts.push((reason, witness.in_analysed_core())),
-            Testimony::NothingOutside if is_sharp(level, own) => {
+            Testimony::NothingOutside(reader) if is_sharp(level, own) => {
                 sound.push(matrix.grown(slack));
-                is_vouched_for |=
-                    may_vouch(level, own) && holds(matrix.grown(slack), own.grid.bounds());
+                if may_vouch(level, own) && holds(matrix.grown(slack), own.grid.bounds()) {
+                    vouchers.add(reader);
+                }
             }
-            Testimony::NothingOutside => {}
+            Testimony::NothingOutside(_) => {}
         }
     }
     if !is_dense {
         doubts.extend(slide.unused().iter().map(|reason| (reason.to_string(), own.grid.bounds())));
     }
-    let mut gaps = Vec::new();
-    if own.wholeness == Wholeness::Unproven && !is_vouched_for {
-        gaps.push(format!(
-            "The analysed level, instance {}, is a sparse concatenation that states no total, and no coarser level shows that it is whole.",
-            name(own)
-        ));
-    }
     // Tissue may lie behind a witness's damage, unless another has shown that place.
     doubts.retain(|(_, doubted)| !sound.iter().any(|seen| holds(*seen, *doubted)));
-    gaps.extend(doubts.into_iter().map(|(reason, _)| {
+    let doubts = doubts.into_iter().map(|(reason, _)| {
         format!("Another level can't show whether tissue lies outside the analysed one's frames. {reason}")
-    }));
-    gaps
+    });
+    doubts.chain(vouchers.doubt_of_pieces(analysed, is_dense)).collect()
+}
+
+/// The images that span the analysed level, and show no tissue outside its frames.
+#[derive(Default)]
+struct Vouchers {
+    has_whole: bool,
+    /// Those that may have lost a piece themselves.
+    sparse: Vec<LevelReader>,
+}
+
+impl Vouchers {
+    fn add(&mut self, reader: Option<Box<LevelReader>>) {
+        match reader.filter(|it| it.level().may_be_in_pieces() && !is_dense(it)) {
+            Some(reader) => {
+                reader.forget_tiles();
+                self.sparse.push(*reader);
+            }
+            None => self.has_whole = true,
+        }
+    }
+
+    /// A sentence, if the analysed level may have come in pieces, and one of them may be lost.
+    fn doubt_of_pieces(&self, analysed: &LevelReader, is_dense: bool) -> Option<String> {
+        let own = analysed.level();
+        if self.has_whole || !own.may_be_in_pieces() {
+            return None;
+        }
+        let mut edges = OpenEdge::all(analysed).take_while(|_| !is_dense);
+        if self.sparse.is_empty() {
+            return (own.wholeness == Wholeness::Unproven || edges.next().is_some()).then(|| {
+                format!(
+                    "The analysed level, instance {}, is sparse and states no total of its parts, and no other image shows that it is whole.",
+                    own.uid()
+                )
+            });
+        }
+        let is_shown = |edge: &OpenEdge| {
+            self.sparse.iter().any(|voucher| {
+                let beyond =
+                    edge.beyond(Witness { level: voucher.level(), analysed }.reach(BLUR_PX));
+                !holds(own.grid.bounds(), beyond)
+                    || !voucher.frames_in(own.locate(beyond, voucher.level())).is_empty()
+            })
+        };
+        let place = edges.find(|edge| !is_shown(edge) && edge.cuts_tissue(analysed))?.beyond(0);
+        let corner = MatrixPoint { x: place.x as f64, y: place.y as f64 };
+        let SlidePointMm(x, y) = own.placement.to_slide(corner);
+        Some(format!(
+            "Tissue runs off the frames of the analysed level, instance {}, at X {x:.2} mm, Y {y:.2} mm, where no image has a frame. A part of each sparse level may be missing.",
+            own.uid()
+        ))
+    }
 }
 
 /// Whether, by their headers, `level` could show that `analysed` lacks a part.
 pub fn may_vouch(level: &Level, analysed: &Level) -> bool {
-    scale(level, analysed) > 1.0 && level.wholeness == Wholeness::Whole && is_sharp(level, analysed)
+    level.wholeness == Wholeness::Whole && is_sharp(level, analysed)
 }
 
 /// Whether one absent frame of `analysed` would hold a whole patch of `level`, wherever it lies.
@@ -92,7 +142,8 @@ fn scale(level: &Level, analysed: &Level) -> f64 {
 
 enum Testimony {
     TissueAt(SlidePointMm),
-    NothingOutside,
+    /// With its reader, if it had to be read.
+    NothingOutside(Option<Box<LevelReader>>),
     /// A sentence on what could not be read.
     Unsure(String),
 }
@@ -103,8 +154,8 @@ struct Witness<'a> {
 }
 
 impl Witness<'_> {
-    fn testify(&self, progress: OnProgress<'_>) -> Testimony {
-        let reader = match LevelReader::open(self.level, Colour::AsScanned) {
+    fn testify(&self, slide: &Slide, progress: OnProgress<'_>) -> Testimony {
+        let reader = match slide.open_level(self.level, Colour::AsScanned) {
             Ok(reader) => reader,
             Err(reason) => return Testimony::Unsure(reason.to_string()),
         };
@@ -136,7 +187,7 @@ impl Witness<'_> {
                 }
             }
         }
-        doubt.map_or(Testimony::NothingOutside, Testimony::Unsure)
+        doubt.map_or(Testimony::NothingOutside(Some(Box::new(reader))), Testimony::Unsure)
     }
 
     /// The fainter a cell, the farther from every frame it has to lie.
@@ -161,11 +212,7 @@ impl Witness<'_> {
         let (rect, reach) = (self.in_analysed(rect), self.reach(EDGE_PX));
         let frames = self.analysed.frames_in(rect.grown(reach));
         frames.len() <= MAX_FRAMES_TO_SUBTRACT
-            && (frames.iter())
-                .fold(vec![rect], |left, frame| {
-                    left.into_iter().flat_map(|part| subtract(part, frame.grown(reach))).collect()
-                })
-                .is_empty()
+            && cuts::left_of(rect, frames.iter().map(|frame| frame.grown(reach))).is_empty()
     }
 
     /// Its matrix, less the blur along the right and bottom, where levels round differently.
@@ -179,17 +226,8 @@ impl Witness<'_> {
         self.in_analysed(core)
     }
 
-    /// Through slide coordinates, since a level may be a crop with an origin of its own.
     fn in_analysed(&self, rect: Rect) -> Rect {
-        let [a, b] = [(rect.x, rect.y), (rect.right(), rect.bottom())].map(|(x, y)| {
-            let on_slide = self.level.placement.to_slide(MatrixPoint { x: x as f64, y: y as f64 });
-            self.analysed.level().placement.to_matrix(on_slide)
-        });
-        // The limit keeps an absurd origin from overflowing. It still lies outside every frame.
-        let span = |a: f64, b: f64| {
-            a.min(b).floor().clamp(-1e12, 1e12) as i64..a.max(b).ceil().clamp(-1e12, 1e12) as i64
-        };
-        Rect::spanning(span(a.x, b.x), span(a.y, b.y))
+        self.level.locate(rect, self.analysed.level())
     }
 
     /// So many pixels of the coarser of the two levels, in the analysed level's.
@@ -200,10 +238,6 @@ impl Witness<'_> {
 
 fn holds(outer: Rect, inner: Rect) -> bool {
     outer.intersection(inner) == Some(inner)
-}
-
-fn name(level: &Level) -> &str {
-    level.instances.first().map_or("", |instance| &instance.header.sop_instance_uid)
 }
 
 /// Whether frames fill every tile of the level's matrix.
@@ -218,16 +252,4 @@ fn is_dense(reader: &LevelReader) -> bool {
     });
     let tiles = u64::from(grid.columns.div_ceil(*width)) * u64::from(grid.rows.div_ceil(*height));
     on_grid.collect::<std::collections::HashSet<_>>().len() as u64 == tiles
-}
-
-/// What is left of `rect` outside `hole`, in up to four pieces.
-fn subtract(rect: Rect, hole: Rect) -> Vec<Rect> {
-    let Some(hole) = rect.intersection(hole) else { return vec![rect] };
-    let pieces = [
-        Rect::spanning(rect.x..rect.right(), rect.y..hole.y),
-        Rect::spanning(rect.x..rect.right(), hole.bottom()..rect.bottom()),
-        Rect::spanning(rect.x..hole.x, hole.y..hole.bottom()),
-        Rect::spanning(hole.right()..rect.right(), hole.y..hole.bottom()),
-    ];
-    pieces.into_iter().filter(|piece| piece.pixel_count() > 0).collect()
 }

@@ -121,7 +121,7 @@ impl Role {
         match value.map(|value| value.to_ascii_uppercase()).as_deref() {
             Some("THUMBNAIL") => Self::Thumbnail,
             Some("LABEL") => Self::Label,
-            Some("OVERVIEW" | "LOCALIZER") => Self::Overview,
+            Some("OVERVIEW" | "LOCALIZER" | "REGIONLOCALIZER") => Self::Overview,
             _ => Self::Volume,
         }
     }

@@ -4,7 +4,7 @@ use super::codec::Decoder;
 use super::concatenation::{leading, wholeness};
 use super::image::Image;
 use super::{Instance, Unusable};
-use crate::geometry::{Grid, Placement, SlidePointMm, SpacingUm};
+use crate::geometry::{Grid, MatrixPoint, Placement, Rect, SlidePointMm, SpacingUm};
 
 /// Finer than light resolves: such a spacing is in the wrong unit.
 const MIN_SPACING_UM: f64 = 0.05;
@@ -46,6 +46,14 @@ pub(super) fn distance_um(a: SlidePointMm, b: SlidePointMm) -> f64 {
     (a.0 - b.0).hypot(a.1 - b.1) * 1000.0
 }
 
+fn reaches_below_zero(grid: &Grid, placement: &Placement) -> bool {
+    let (right, bottom) = (f64::from(grid.columns) - 0.5, f64::from(grid.rows) - 0.5);
+    [(0.5, 0.5), (right, 0.5), (0.5, bottom), (right, bottom)].into_iter().any(|(x, y)| {
+        let SlidePointMm(x, y) = placement.to_slide(MatrixPoint { x, y });
+        x.min(y) * 1000.0 < -grid.spacing_um.coarsest()
+    })
+}
+
 impl Level {
     pub(super) fn new(parts: &[Instance]) -> Result<Self, Unusable> {
         let lead = leading(parts);
@@ -57,6 +65,12 @@ impl Level {
         }
         if image.orientation.is_empty() {
             notes.push("The slide states no orientation; 0\\-1\\0\\-1\\0\\0 was assumed.".into());
+        }
+        if reaches_below_zero(&grid, &placement) {
+            notes.push(
+                "Its origin and orientation put some of the slide at negative coordinates, which are off the glass. Positions follow them all the same."
+                    .into(),
+            );
         }
         if image.fused {
             notes.push("The image is fused from several focal planes.".into());
@@ -81,6 +95,38 @@ impl Level {
         &self.lead().header.image
     }
 
+    /// That of its first instance, which names it in a sentence.
+    pub fn uid(&self) -> &str {
+        self.instances[0].uid()
+    }
+
+    /// Whether it is sparse and states no total, so that nothing in it would tell of a lost piece.
+    pub fn may_be_in_pieces(&self) -> bool {
+        let image = self.image();
+        self.wholeness == Wholeness::Unproven
+            || (!image.tiled_full && image.concatenation.uid.is_none())
+    }
+
+    /// Whether its codec saves work by shrinking a frame as it decodes.
+    pub fn is_quick_to_shrink(&self) -> bool {
+        Decoder::new(&self.lead().header.transfer_syntax_uid, self.image())
+            .is_ok_and(|decoder| decoder.can_reduce())
+    }
+
+    /// The pixels of `other` that `rect` touches. It goes through slide coordinates, since a level
+    /// may be a crop with an origin of its own.
+    pub fn locate(&self, rect: Rect, other: &Self) -> Rect {
+        let [a, b] = [(rect.x, rect.y), (rect.right(), rect.bottom())].map(|(x, y)| {
+            let on_slide = self.placement.to_slide(MatrixPoint { x: x as f64, y: y as f64 });
+            other.placement.to_matrix(on_slide)
+        });
+        // The limit keeps an absurd origin from overflowing. It still lies outside every frame.
+        let span = |a: f64, b: f64| {
+            a.min(b).floor().clamp(-1e12, 1e12) as i64..a.max(b).ceil().clamp(-1e12, 1e12) as i64
+        };
+        Rect::spanning(span(a.x, b.x), span(a.y, b.y))
+    }
+
     /// Give or take two pixels of the coarser, since writers place the first pixel differently.
     pub fn has_corner_of(&self, other: &Self) -> bool {
         let pixel_um = self.grid.spacing_um.coarsest().max(other.grid.spacing_um.coarsest());
@@ -103,12 +149,13 @@ impl Level {
         }
     }
 
-    /// Whether, from the same corner, it reaches further than padding to whole tiles explains.
+    /// Whether, from the same corner, it reaches further than padding explains: to whole tiles,
+    /// or to an even number of them, as Philips pads.
     pub(super) fn overreaches(&self, finer: &Self) -> bool {
         let (own, other) = (self.grid, finer.grid);
         let past = |pixels: u32, tile: u32, finer_pixels: u32, scale: f64| {
-            (f64::from(pixels) - f64::from(finer_pixels) * scale) * ROUNDING
-                >= f64::from(tile.max(2))
+            let padding = if pixels.is_multiple_of(2 * tile) { 2 * tile } else { tile.max(2) };
+            (f64::from(pixels) - f64::from(finer_pixels) * scale) * ROUNDING >= f64::from(padding)
         };
         self.has_corner_of(finer)
             && (past(

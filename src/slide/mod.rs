@@ -2,6 +2,7 @@
 
 mod acquisition;
 mod codec;
+mod colours;
 mod concatenation;
 mod frames;
 mod group;
@@ -17,6 +18,7 @@ mod scan;
 mod stain;
 #[cfg(test)]
 mod tests;
+mod thumbnail;
 mod views;
 
 use std::fmt::Display;
@@ -75,6 +77,14 @@ impl Slide {
     /// The levels that have a usable geometry, finest first. No thumbnails.
     pub fn levels(&self) -> &[Level] {
         &self.levels
+    }
+
+    /// Its largest thumbnail that can be laid over the finest level. It is never analysed.
+    pub fn thumbnail(&self) -> Option<Level> {
+        let finest = self.levels.iter().find(|level| level.check_spacing().is_ok())?;
+        let thumbnails = self.instances.iter().filter(|it| it.header.role == Role::Thumbnail);
+        let laid = thumbnails.filter_map(|thumbnail| thumbnail::as_level(thumbnail, finest));
+        laid.max_by_key(|level| level.grid.columns)
     }
 
     /// Why each of its other images is no level.
@@ -168,8 +178,34 @@ impl Slide {
         Ok(doubts.fold(self.open_best(stage_spacing_um, colour)?, LevelReader::with_note))
     }
 
+    /// Opens one of its images to hold against `analysed`, in the same colours.
+    pub fn open_beside(
+        &self,
+        level: &Level,
+        analysed: &LevelReader,
+    ) -> Result<LevelReader, Unusable> {
+        Ok(self.open_level(level, Colour::AsScanned)?.with_profile_of(analysed))
+    }
+
+    /// Where a level's own pixels can't show their colour space, the other images may.
+    pub fn open_level(&self, level: &Level, colour: Colour) -> Result<LevelReader, Unusable> {
+        let mut reader = LevelReader::open(level, colour)?;
+        let thumbnail = self.thumbnail();
+        for other in self.levels.iter().rev().chain(&thumbnail) {
+            if reader.lacks_proof_of_colour()
+                && other.instances != level.instances
+                && self.believes_spacing(other)
+                && let Ok(other) = LevelReader::open(other, Colour::AsScanned)
+                && other.doubt_of_colour().is_none()
+            {
+                reader.learn_colours_from(&other);
+            }
+        }
+        Ok(reader)
+    }
+
     fn open_best(&self, stage_spacing_um: f64, colour: Colour) -> Result<LevelReader, Unusable> {
-        let first = LevelReader::open(self.level_for(stage_spacing_um)?, colour);
+        let first = self.open_level(self.level_for(stage_spacing_um)?, colour);
         if !self.patients_agree() {
             let clause = "and the slide's other instances name more than one patient";
             return Err(Unusable::of(&self.instances[0], clause));
@@ -185,7 +221,7 @@ impl Slide {
                 !matches!(level.wholeness, Wholeness::Incomplete(_))
                     && level.check_spacing().is_ok()
             })
-            .filter_map(|level| LevelReader::open(level, colour).ok());
+            .filter_map(|level| self.open_level(level, colour).ok());
         match readers.find(|reader| reader.missing().is_empty()) {
             Some(reader) => Ok(reader.with_note(format!("Another level was passed over. {fault}"))),
             None => first,

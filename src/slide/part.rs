@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use dicom_dictionary_std::tags;
 
-use super::codec::Decoder;
+use super::codec::{Decided, Decoder, Signs};
 use super::icc::MAX_PROFILE_BYTES;
 use super::image::Image;
 use super::{Instance, Rgb, Unusable};
@@ -134,9 +134,21 @@ impl Part {
         frame: u32,
         needed: (u32, u32),
         reduction: u32,
+        decided: &Decided,
     ) -> Result<Vec<Rgb>, String> {
         self.decoder
-            .decode(&self.frame_bytes(frame)?, needed, reduction)
+            .decode(&self.frame_bytes(frame)?, needed, reduction, decided)
+            .map_err(|error| error.to_string())
+    }
+
+    pub fn samples(
+        &self,
+        frame: u32,
+        needed: (u32, u32),
+        step: usize,
+    ) -> Result<(Signs, Vec<[u8; 3]>), String> {
+        self.decoder
+            .samples(&self.frame_bytes(frame)?, needed, step)
             .map_err(|error| error.to_string())
     }
 }

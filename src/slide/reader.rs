@@ -6,6 +6,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use lru::LruCache;
 
+use super::codec::{Signs, Space};
+use super::colours::{self, Colours};
 use super::frames::{Frame, FrameIndex, Opened};
 use super::icc::ToSrgb;
 use super::part::{Part, icc_profile};
@@ -26,6 +28,8 @@ const SOURCE_SIDE: u32 = 1024;
 const REDUCTIONS: [u32; 3] = [8, 4, 2];
 /// Means of means blur, and 4:2:2 chroma comes at half the width, unless a step of about 2 follows.
 const MIN_STEP_AFTER_REDUCTION: f64 = 1.9;
+/// With fewer pixels along a frame of another level, a level does not show that frame's colour.
+const MIN_COLOUR_SIDE: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Colour {
@@ -67,7 +71,9 @@ pub struct LevelReader {
     level: Level,
     index: FrameIndex,
     opened: Opened,
-    to_srgb: Option<ToSrgb>,
+    colours: Colours,
+    decided: Vec<(Signs, Space)>,
+    to_srgb: Option<Arc<ToSrgb>>,
     /// The most that the frames can shrink by and still lie on whole pixels.
     max_reduction: u32,
     /// By frame and reduction.
@@ -75,16 +81,18 @@ pub struct LevelReader {
 }
 
 impl LevelReader {
-    /// Indexes the level's frames, and decodes none. Fails if there is none to read.
+    /// Indexes the level's frames, and decodes a few to learn their colour space. Fails if there is none to read.
     pub fn open(level: &Level, colour: Colour) -> Result<Self, Unusable> {
         level.check_pixels()?;
         let tiles = cached_tiles(level.tile_size);
         let (index, mut opened) = FrameIndex::open(level, tiles.get())?;
         let mut level = level.clone();
         level.notes.append(&mut opened.notes);
+        let colours = Colours::of(&index, &opened);
+        level.notes.extend(colours.note());
         let to_srgb = match colour {
             Colour::AsScanned => None,
-            Colour::Srgb => to_srgb(&mut level)?,
+            Colour::Srgb => to_srgb(&mut level)?.map(Arc::new),
         };
         // A profile is not linear, so it has to come before the means.
         let can_reduce = to_srgb.is_none() && opened.parts.iter().all(Part::can_reduce);
@@ -95,6 +103,8 @@ impl LevelReader {
             level,
             index,
             opened,
+            decided: colours.decided(),
+            colours,
             to_srgb,
             max_reduction,
             cache: Mutex::new(LruCache::sparse(tiles)),
@@ -104,6 +114,40 @@ impl LevelReader {
     pub(super) fn with_note(mut self, sentence: String) -> Self {
         self.level.notes.push(sentence);
         self
+    }
+
+    /// Has its pixels go through the same profile as those of `other`, if they go through any.
+    pub(super) fn with_profile_of(self, other: &Self) -> Self {
+        let max_reduction = if other.to_srgb.is_some() { 1 } else { self.max_reduction };
+        Self { to_srgb: other.to_srgb.clone(), max_reduction, ..self }
+    }
+
+    pub(super) fn lacks_proof_of_colour(&self) -> bool {
+        self.colours.lack_proof()
+    }
+
+    /// Lets `other`, whose colours are known and as scanned, decide what its own pixels could not.
+    pub(super) fn learn_colours_from(&mut self, other: &Self) {
+        let (level, grid) = (&self.level, other.level.grid);
+        let noted = self.colours.note();
+        self.colours.consult(|frame| {
+            let rect = level.locate(frame, &other.level).intersection(grid.bounds())?;
+            let factor = rect.width.min(rect.height) / MIN_COLOUR_SIDE;
+            let SpacingUm { x, y } = grid.spacing_um;
+            let scale = f64::from(Some(factor).filter(|factor| *factor > 0)?);
+            let small = grid.resampled(SpacingUm { x: x * scale, y: y * scale });
+            // Whole pixels only, since the last may be partly the white beyond the matrix.
+            let inside = Rect::new(0, 0, grid.columns / factor, grid.rows / factor);
+            let region = other.read(&small, rect.reduced(factor).intersection(inside)?);
+            region.faults.is_empty().then(|| colours::mean(&region.pixels))
+        });
+        self.decided = self.colours.decided();
+        self.level.notes.extend(self.colours.note().filter(|_| noted.is_none()));
+    }
+
+    /// A sentence, if its pixels may have been read in the wrong colour space.
+    pub fn doubt_of_colour(&self) -> Option<String> {
+        self.colours.doubt(&self.level)
     }
 
     /// Gives back the memory of the decoded tiles.
@@ -219,9 +263,9 @@ impl LevelReader {
     }
 
     fn decode(&self, frame: Frame, reduction: u32) -> Result<Vec<Rgb>, Fault> {
-        let (tile, rect) = (self.index.tile(frame), self.index.visible(frame));
-        let needed = ((rect.right() - tile.x) as u32, (rect.bottom() - tile.y) as u32);
-        let pixels = self.opened.parts[frame.part as usize].decode(frame.number, needed, reduction);
+        let (rect, needed) = (self.index.visible(frame), self.index.needed(frame));
+        let part = &self.opened.parts[frame.part as usize];
+        let pixels = part.decode(frame.number, needed, reduction, &self.decided);
         let pixels = match &self.to_srgb {
             Some(to_srgb) => pixels.and_then(|pixels| to_srgb.apply(&pixels)),
             None => pixels,

@@ -69,7 +69,12 @@ impl<'a> SlideReport<'a> {
             Ok(reader) => Choice {
                 stage_spacing_um,
                 level: slide.levels().iter().position(|level| level.grid == reader.level().grid),
-                problems: reader.missing().to_vec(),
+                problems: reader
+                    .missing()
+                    .iter()
+                    .cloned()
+                    .chain(reader.doubt_of_colour())
+                    .collect(),
                 notes: reader.level().notes.clone(),
             },
             Err(reason) => Choice {

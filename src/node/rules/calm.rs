@@ -57,15 +57,17 @@ impl Readiness {
     }
 }
 
-/// A writer may split a sparse level with no word of a concatenation. Only a coarser level that is
-/// fine enough could show that tissue is missing from the first piece.
+/// A writer may split a sparse level with no word of a concatenation. A coarser level that is fine
+/// enough would show that tissue is missing from the first piece.
 fn may_be_a_piece(slide: &Slide, level: &Level) -> bool {
     let [only] = level.instances.as_slice() else { return false };
     let image = &only.header.image;
+    let is_coarser =
+        |other: &&Level| other.grid.spacing_um.coarsest() > level.grid.spacing_um.coarsest();
     level.wholeness == Wholeness::Whole
-        && image.concatenation.uid.is_none()
+        && level.may_be_in_pieces()
         && u128::from(image.frames) < image.full_frame_count()
-        && !slide.levels().iter().any(|other| may_vouch(other, level))
+        && !slide.levels().iter().filter(is_coarser).any(|other| may_vouch(other, level))
 }
 
 /// How long nothing new must have come, and why.

@@ -6,36 +6,46 @@ use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::{DecoderOptions, JpegScale};
 
 use super::jpeg_markers::{END_OF_IMAGE, Markers};
-use super::{DecodeError, Decoded, Decoder, Samples, Space};
+use super::jpeg_scan::{Scan, is_left_over};
+use super::{Decided, DecodeError, Decoded, Decoder, Samples, Sign, Signs, Space};
 
 /// More than a decoder reads ahead, or an encoder adds to finish a scan.
 const SLACK_BYTES: usize = 16;
 
-pub fn decode(frame: &[u8], tile: &Decoder) -> Decoded {
+pub fn decode(frame: &[u8], tile: &Decoder, decided: &Decided) -> Decoded {
     let markers = Markers::read(frame)?;
     tile.check(markers.size, markers.components.len() as u32, markers.bits)?;
-    let space = stated_space(&markers).unwrap_or(tile.labelled_space());
+    let signs = tile.signs(sign(&markers));
+    let space = signs.space_in(decided);
     // Finer detail may be all that a progressive frame lacks, and a cropped one has to be padded.
     let is_plain =
         markers.scans == 1 && markers.sequential && markers.size == (tile.columns, tile.rows);
     let reduction = if is_plain { tile.reduction } else { 1 };
-    let samples = decode_scans(frame, markers.size, space, reduction)?;
+    let samples = decode_scans(frame, markers.size, signs, space, reduction)?;
     // The decoder makes up the rest of a progressive scan. If that was needed, more data changes it.
     if markers.progressive {
         let longer = [&frame[..markers.last_data.end], &[0x5A; SLACK_BYTES], &[0xFF, END_OF_IMAGE]];
-        if decode_scans(&longer.concat(), markers.size, space, 1)?.pixels != samples.pixels {
+        if decode_scans(&longer.concat(), markers.size, signs, space, 1)?.pixels != samples.pixels {
             return Err(DecodeError::EndsEarly);
         }
     }
-    match has_hole(frame, &markers) {
-        true => Err(DecodeError::damaged("zeros have replaced some of it")),
+    match Scan::of(&markers) {
+        Some(scan) => scan.check(markers.scan_data)?,
+        None if has_hole(frame, &markers, signs) => {
+            return Err(DecodeError::damaged("zeros have replaced some of it"));
+        }
+        None => {}
+    }
+    match is_left_over(&frame[markers.last_data.end + 2..]) {
+        true => Err(DecodeError::LeftOver),
         false => Ok(samples),
     }
 }
 
+/// For a frame whose codes `Scan` can't follow.
 /// Zeros where a disk or a transfer lost data are valid codes, and so are a flat tile's own.
 /// But after a hole the picture is finished while data is left over.
-fn has_hole(frame: &[u8], markers: &Markers) -> bool {
+fn has_hole(frame: &[u8], markers: &Markers<'_>, signs: Signs) -> bool {
     let (start, end) = (markers.last_data.start, markers.last_data.end);
     let data = &frame[start..end];
     if !data.as_chunks().0.contains(&[0; SLACK_BYTES]) {
@@ -43,14 +53,20 @@ fn has_hole(frame: &[u8], markers: &Markers) -> bool {
     }
     let suffices = |length: usize| {
         let cut = [&frame[..start + length.min(data.len())], &[0xFF, END_OF_IMAGE]].concat();
-        decode_scans(&cut, markers.size, Space::Rgb, 1).is_ok()
+        decode_scans(&cut, markers.size, signs, None, 1).is_ok()
     };
     let unpadded = data.iter().rposition(|&byte| byte != 0).unwrap_or(0);
     let is_padding = || suffices(unpadded + 4) && !suffices(unpadded.saturating_sub(SLACK_BYTES));
     suffices(data.len() - SLACK_BYTES) && !is_padding()
 }
 
-fn decode_scans(frame: &[u8], size: (u32, u32), space: Space, reduction: u32) -> Decoded {
+fn decode_scans(
+    frame: &[u8],
+    size: (u32, u32),
+    signs: Signs,
+    space: Option<Space>,
+    reduction: u32,
+) -> Decoded {
     // Unless it is strict, the decoder fills the rest of a cut tile with grey.
     let options = DecoderOptions::default()
         .set_strict_mode(true)
@@ -59,9 +75,9 @@ fn decode_scans(frame: &[u8], size: (u32, u32), space: Space, reduction: u32) ->
     let mut decoder = JpegDecoder::new_with_options(ZCursor::new(frame), options);
     decoder.decode_headers().map_err(DecodeError::damaged)?;
     // It converts faster than we do, but only from the space that it has guessed.
-    let (output, space) = match (decoder.input_colorspace(), space) {
-        (Some(ColorSpace::YCbCr), Space::YCbCr) => (ColorSpace::RGB, Space::Rgb),
-        (guess, space) => (guess.unwrap_or(ColorSpace::RGB), space),
+    let (output, is_rgb) = match (decoder.input_colorspace(), space) {
+        (Some(ColorSpace::YCbCr), Some(Space::YCbCr)) => (ColorSpace::RGB, true),
+        (guess, _) => (guess.unwrap_or(ColorSpace::RGB), false),
     };
     // These three give the mean of each square. Chroma stored as 4:2:2 stays at half the width.
     let scale = match reduction {
@@ -71,22 +87,27 @@ fn decode_scans(frame: &[u8], size: (u32, u32), space: Space, reduction: u32) ->
         _ => None,
     };
     decoder.set_options(options.jpeg_set_out_colorspace(output).jpeg_set_scale(scale));
-    let mut samples =
-        Samples { reduction, ..Samples::blank((size.0 / reduction, size.1 / reduction), space) };
+    let mut samples = Samples {
+        is_rgb,
+        reduction,
+        ..Samples::blank((size.0 / reduction, size.1 / reduction), signs)
+    };
     decoder.decode_into(samples.pixels.as_flattened_mut()).map_err(DecodeError::damaged)?;
     Ok(samples)
 }
 
 /// What the frame itself shows, by the surest sign first.
-fn stated_space(markers: &Markers) -> Option<Space> {
+fn sign(markers: &Markers<'_>) -> Sign {
     let components = &markers.components;
     if components.windows(2).any(|pair| pair[0].sampling != pair[1].sampling) {
-        Some(Space::YCbCr)
+        Sign::Coding(Space::YCbCr)
     } else if let Some(transform) = markers.adobe_transform {
-        Some(if transform == 0 { Space::Rgb } else { Space::YCbCr })
+        Sign::Marker(if transform == 0 { Space::Rgb } else { Space::YCbCr })
     } else if components.iter().map(|component| component.id).eq(*b"RGB") {
-        Some(Space::Rgb)
+        Sign::Marker(Space::Rgb)
+    } else if markers.jfif {
+        Sign::Marker(Space::YCbCr)
     } else {
-        markers.jfif.then_some(Space::YCbCr)
+        Sign::Silent
     }
 }

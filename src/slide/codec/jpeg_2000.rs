@@ -2,7 +2,7 @@
 
 use jpeg2k::{DecodeParameters, Image};
 
-use super::{DecodeError, Decoded, Decoder, Samples, Space};
+use super::{DecodeError, Decoded, Decoder, Samples, Sign, Space};
 
 pub const START: &[u8] = b"\xFF\x4F\xFF\x51";
 /// DICOM forbids the JP2 container, but writers use it.
@@ -31,12 +31,12 @@ pub fn decode(frame: &[u8], tile: &Decoder) -> Decoded {
         return Err(DecodeError::EndsEarly);
     }
     let subsampled = header.components.windows(2).any(|pair| pair[0] != pair[1]);
-    let space = match (subsampled, header.colour_transform) {
-        (true, _) => Space::YCbCr,
-        (false, true) => Space::Rgb,
-        (false, false) => tile.labelled_space(),
+    let sign = match (subsampled, header.colour_transform) {
+        (true, _) => Sign::Coding(Space::YCbCr),
+        (false, true) => Sign::Coding(Space::Rgb),
+        (false, false) => Sign::Silent,
     };
-    let mut samples = Samples::blank(header.size, space);
+    let mut samples = Samples::blank(header.size, tile.signs(sign));
     let components = image.components().iter().zip(header.components);
     for (channel, (component, &[_, step_x, step_y])) in components.enumerate() {
         let (width, height) = (component.width() as usize, component.height() as usize);

@@ -2,7 +2,7 @@
 
 use super::jpeg_markers::Markers;
 use super::raw::interleave;
-use super::{DecodeError, Decoded, Decoder, Samples};
+use super::{DecodeError, Decoded, Decoder, Samples, Sign};
 
 pub fn decode(frame: &[u8], tile: &Decoder) -> Decoded {
     let markers = Markers::read(frame)?;
@@ -13,5 +13,5 @@ pub fn decode(frame: &[u8], tile: &Decoder) -> Decoded {
         1 => samples.as_chunks().0.to_vec(),
         _ => interleave(&samples),
     };
-    Ok(Samples { pixels, size: markers.size, space: tile.labelled_space(), reduction: 1 })
+    Ok(Samples::new(pixels, markers.size, tile.signs(Sign::Silent)))
 }

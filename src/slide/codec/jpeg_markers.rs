@@ -9,10 +9,12 @@ pub const START: &[u8] = b"\xFF\xD8\xFF";
 const PROGRESSIVE_FRAME: u8 = 0xC2;
 pub const END_OF_IMAGE: u8 = 0xD9;
 const START_OF_SCAN: u8 = 0xDA;
+const HUFFMAN_TABLES: u8 = 0xC4;
+const RESTART_INTERVAL: u8 = 0xDD;
 const JPEG_LS_FRAME: u8 = 0xF7;
 
 #[derive(Default)]
-pub struct Markers {
+pub struct Markers<'a> {
     pub size: (u32, u32),
     pub bits: u32,
     pub components: Vec<Component>,
@@ -24,6 +26,13 @@ pub struct Markers {
     pub progressive: bool,
     /// Baseline or extended: blocks of cosines, each sent once.
     pub sequential: bool,
+    /// These four are as they stand for the first scan.
+    pub huffman_segments: Vec<&'a [u8]>,
+    pub restart_interval: u16,
+    /// Each component's identifier, and the names of its tables.
+    pub scan_components: &'a [[u8; 2]],
+    /// All that follows its header.
+    pub scan_data: &'a [u8],
 }
 
 pub struct Component {
@@ -33,9 +42,9 @@ pub struct Component {
     coefficients: u64,
 }
 
-impl Markers {
+impl<'a> Markers<'a> {
     /// Fails unless the image reaches its end marker with a scan for everything in it.
-    pub fn read(frame: &[u8]) -> Result<Self, DecodeError> {
+    pub fn read(frame: &'a [u8]) -> Result<Self, DecodeError> {
         if !frame.starts_with(START) {
             return Err(DecodeError::NotA("JPEG"));
         }
@@ -47,7 +56,7 @@ impl Markers {
         }
     }
 
-    fn walk(&mut self, frame: &[u8]) -> Option<()> {
+    fn walk(&mut self, frame: &'a [u8]) -> Option<()> {
         let mut bytes = frame;
         loop {
             bytes = bytes.get(memchr::memchr(0xFF, bytes)? + 1..)?;
@@ -63,6 +72,9 @@ impl Markers {
                     let length = u16::from_be_bytes(*rest.first_chunk()?);
                     let (segment, rest) = rest.split_at_checked(length.into())?;
                     self.note(marker, segment.get(2..)?)?;
+                    if marker == START_OF_SCAN && self.scans == 1 {
+                        self.scan_data = rest;
+                    }
                     bytes = rest;
                     self.last_data.start = frame.len() - bytes.len();
                 }
@@ -70,7 +82,7 @@ impl Markers {
         }
     }
 
-    fn note(&mut self, marker: u8, segment: &[u8]) -> Option<()> {
+    fn note(&mut self, marker: u8, segment: &'a [u8]) -> Option<()> {
         match marker {
             0xC0..=0xC3 | 0xC5..=0xC7 | 0xC9..=0xCB | 0xCD..=0xCF | JPEG_LS_FRAME => {
                 let (&[bits, a, b, c, d, _], components) = segment.split_first_chunk()?;
@@ -99,7 +111,14 @@ impl Markers {
                         component.coefficients |= given;
                     }
                 }
+                if self.scans == 0 {
+                    self.scan_components = segment.get(1..segment.len() - 3)?.as_chunks().0;
+                }
                 self.scans += 1;
+            }
+            HUFFMAN_TABLES if self.scans == 0 => self.huffman_segments.push(segment),
+            RESTART_INTERVAL if self.scans == 0 => {
+                self.restart_interval = u16::from_be_bytes(*segment.first_chunk()?)
             }
             0xE0 => self.jfif |= segment.starts_with(b"JFIF\0"),
             0xEE if segment.starts_with(b"Adobe") => {

@@ -3,7 +3,7 @@
 use jxl_oxide::frame::Encoding;
 use jxl_oxide::{AllocTracker, JxlImage};
 
-use super::{DecodeError, Decoded, Decoder, Label, Samples, Space};
+use super::{DecodeError, Decoded, Decoder, Label, Samples, Sign, Signs, Space};
 
 pub fn decode(frame: &[u8], tile: &Decoder) -> Decoded {
     // A frame inside the codestream may claim to be far larger than the image.
@@ -19,10 +19,13 @@ pub fn decode(frame: &[u8], tile: &Decoder) -> Decoded {
     // The decoder undoes the codestream's own transforms. Only samples stored as they came can be YCbCr.
     let as_given =
         header.encoding == Encoding::Modular && !header.do_ycbcr && !metadata.xyb_encoded;
-    let space = if as_given && tile.label == Label::YbrFull { Space::YCbCr } else { Space::Rgb };
+    let signs = Signs {
+        stream: if as_given { Sign::Silent } else { Sign::Coding(Space::Rgb) },
+        header: if tile.label == Label::YbrFull { Space::YCbCr } else { Space::Rgb },
+    };
 
     let render = image.render_frame(0).map_err(DecodeError::damaged)?;
-    let mut samples = Samples::blank(size, space);
+    let mut samples = Samples::blank(size, signs);
     let written = render.stream().write_to_buffer::<u8>(samples.pixels.as_flattened_mut());
     samples.pixels.truncate(written / 3);
     Ok(samples)

@@ -5,13 +5,18 @@ mod jpeg_2000;
 #[cfg(feature = "jpeg-ls")]
 mod jpeg_ls;
 mod jpeg_markers;
+mod jpeg_scan;
 mod jpeg_xl;
 mod raw;
+mod space;
 
 use std::fmt::Display;
 use std::panic::catch_unwind;
 
 use dicom_dictionary_std::uids;
+
+use space::Sign;
+pub use space::{Decided, Signs, Space};
 
 use super::image::Image;
 use super::resample::Resampler;
@@ -60,7 +65,7 @@ enum Codec {
     Native,
 }
 
-/// Photometric Interpretation. A codestream that knows better overrules it.
+/// Photometric Interpretation. The codestream and the pixels may overrule it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Label {
     Rgb,
@@ -91,6 +96,8 @@ pub enum DecodeError {
     NotA(&'static str),
     #[error("its data ends early")]
     EndsEarly,
+    #[error("it has data left over after its last block")]
+    LeftOver,
     #[error("it is {} × {} pixels, but the header says {} × {}", .found.0, .found.1, .stated.0, .stated.1)]
     Size { found: (u32, u32), stated: (u32, u32) },
     #[error("it has {components} components of {bits} bits, not 3 of 8")]
@@ -193,26 +200,22 @@ impl Decoder {
         frame: &[u8],
         needed: (u32, u32),
         reduction: u32,
+        decided: &Decided,
     ) -> Result<Vec<Rgb>, DecodeError> {
         // What lies beyond the matrix may be black, and must not darken a mean.
         let is_clean = needed.0.is_multiple_of(reduction) && needed.1.is_multiple_of(reduction);
         let tile = &Self { needed, reduction: if is_clean { reduction } else { 1 }, ..*self };
-        let decoded = catch_unwind(|| match self.codec {
-            Codec::Jpeg => jpeg::decode(frame, tile),
-            Codec::Jpeg2000 => jpeg_2000::decode(frame, tile),
-            Codec::JpegXl => jpeg_xl::decode(frame, tile),
-            #[cfg(feature = "jpeg-ls")]
-            Codec::JpegLs => jpeg_ls::decode(frame, tile),
-            Codec::Rle => raw::decode_rle(frame, tile),
-            Codec::Native => raw::decode_native(frame, tile),
-        });
-        let Samples { mut pixels, size, space, reduction: reduced } =
-            decoded.unwrap_or_else(|_| Err(DecodeError::damaged("the decoder gave up")))?;
-        if pixels.len() != size.0 as usize * size.1 as usize {
-            return Err(DecodeError::EndsEarly);
-        }
-        if space == Space::YCbCr {
-            pixels.iter_mut().for_each(|pixel| *pixel = ycbcr_to_rgb(*pixel));
+        let Samples { mut pixels, size, signs, is_rgb, reduction: reduced } =
+            tile.run_codec(frame, decided)?;
+        // A frame of a kind that its level's sample did not hold decides for itself.
+        let space = || {
+            signs
+                .space_in(decided)
+                .or_else(|| Space::shown_by(&pixels))
+                .unwrap_or(signs.first_guess())
+        };
+        if !is_rgb && space() == Space::YCbCr {
+            pixels.iter_mut().for_each(|pixel| *pixel = Space::YCbCr.to_rgb(*pixel));
         }
         if reduced > 1 || (reduction == 1 && size == (self.columns, self.rows)) {
             return Ok(pixels);
@@ -233,6 +236,37 @@ impl Decoder {
         Ok(resampler.finish())
     }
 
+    /// A frame's signs, and every `step`th of its `needed` samples. Unless the signs are certain,
+    /// the samples are as they were stored.
+    pub fn samples(
+        &self,
+        frame: &[u8],
+        needed: (u32, u32),
+        step: usize,
+    ) -> Result<(Signs, Vec<[u8; 3]>), DecodeError> {
+        let Samples { pixels, size, signs, .. } = Self { needed, ..*self }.run_codec(frame, &[])?;
+        let shown = Rect::new(0, 0, size.0, size.1).rows_of(Rect::new(0, 0, needed.0, needed.1));
+        Ok((signs, shown.flatten().step_by(step).map(|index| pixels[index]).collect()))
+    }
+
+    fn run_codec(&self, frame: &[u8], decided: &Decided) -> Decoded {
+        let decoded = catch_unwind(|| match self.codec {
+            Codec::Jpeg => jpeg::decode(frame, self, decided),
+            Codec::Jpeg2000 => jpeg_2000::decode(frame, self),
+            Codec::JpegXl => jpeg_xl::decode(frame, self),
+            #[cfg(feature = "jpeg-ls")]
+            Codec::JpegLs => jpeg_ls::decode(frame, self),
+            Codec::Rle => raw::decode_rle(frame, self),
+            Codec::Native => raw::decode_native(frame, self),
+        });
+        let samples =
+            decoded.unwrap_or_else(|_| Err(DecodeError::damaged("the decoder gave up")))?;
+        match samples.pixels.len() == samples.size.0 as usize * samples.size.1 as usize {
+            true => Ok(samples),
+            false => Err(DecodeError::EndsEarly),
+        }
+    }
+
     fn check(&self, size: (u32, u32), components: u32, bits: u32) -> Result<(), DecodeError> {
         let stated = (self.columns, self.rows);
         if !(self.needed.0..=stated.0).contains(&size.0)
@@ -246,38 +280,31 @@ impl Decoder {
         Ok(())
     }
 
-    fn labelled_space(&self) -> Space {
-        if self.label == Label::Rgb { Space::Rgb } else { Space::YCbCr }
+    fn signs(&self, stream: Sign) -> Signs {
+        Signs { stream, header: if self.label == Label::Rgb { Space::Rgb } else { Space::YCbCr } }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Space {
-    Rgb,
-    YCbCr,
 }
 
 /// A frame as its codec gives it.
 struct Samples {
     pixels: Vec<[u8; 3]>,
     size: (u32, u32),
-    space: Space,
+    signs: Signs,
+    /// Whether the codec has already converted it from the space that was decided.
+    is_rgb: bool,
     /// By how much the codec has shrunk it to `size`.
     reduction: u32,
 }
 
 impl Samples {
+    fn new(pixels: Vec<[u8; 3]>, size: (u32, u32), signs: Signs) -> Self {
+        Self { pixels, size, signs, is_rgb: false, reduction: 1 }
+    }
+
     /// To decode into, once the size has been checked.
-    fn blank(size: (u32, u32), space: Space) -> Self {
-        Self { pixels: vec![[0; 3]; size.0 as usize * size.1 as usize], size, space, reduction: 1 }
+    fn blank(size: (u32, u32), signs: Signs) -> Self {
+        Self::new(vec![[0; 3]; size.0 as usize * size.1 as usize], size, signs)
     }
 }
 
 type Decoded = Result<Samples, DecodeError>;
-
-/// The inverse of the equations in PS3.3 C.7.6.3.1.2, with 16 fractional bits.
-fn ycbcr_to_rgb([y, cb, cr]: [u8; 3]) -> Rgb {
-    let (y, cb, cr) = (i32::from(y), i32::from(cb) - 128, i32::from(cr) - 128);
-    [91_881 * cr, -22_554 * cb - 46_802 * cr, 116_130 * cb]
-        .map(|chroma| (y + ((chroma + (1 << 15)) >> 16)).clamp(0, 255) as u8)
-}

@@ -1,6 +1,6 @@
 //! Native and run-length encoded frames (PS3.5 8.1.1 and annex G).
 
-use super::{DecodeError, Decoded, Decoder, Label, Samples};
+use super::{DecodeError, Decoded, Decoder, Label, Samples, Sign, Space};
 use crate::slide::Rgb;
 
 const RLE_HEADER_BYTES: usize = 64;
@@ -14,12 +14,9 @@ pub fn decode_native(frame: &[u8], tile: &Decoder) -> Decoded {
     } else {
         frame.as_chunks().0.to_vec()
     };
-    Ok(Samples {
-        pixels,
-        size: (tile.columns, tile.rows),
-        space: tile.labelled_space(),
-        reduction: 1,
-    })
+    let is_subsampled = tile.label == Label::YbrFull422;
+    let sign = if is_subsampled { Sign::Coding(Space::YCbCr) } else { Sign::Silent };
+    Ok(Samples::new(pixels, (tile.columns, tile.rows), tile.signs(sign)))
 }
 
 /// From three planes, one after the other.
@@ -40,7 +37,7 @@ pub fn decode_rle(frame: &[u8], tile: &Decoder) -> Decoded {
         let segment = frame.get(pair[0]..pair[1]).filter(|_| pair[0] >= RLE_HEADER_BYTES);
         unpack(segment.ok_or(DecodeError::EndsEarly)?, tile.pixel_count(), &mut planes)?;
     }
-    Ok(Samples { pixels: interleave(&planes), size, space: tile.labelled_space(), reduction: 1 })
+    Ok(Samples::new(interleave(&planes), size, tile.signs(Sign::Silent)))
 }
 
 /// Appends exactly `length` bytes.

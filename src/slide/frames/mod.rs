@@ -154,6 +154,12 @@ impl FrameIndex {
         self.tile(frame).intersection(self.bounds).unwrap_or(Rect::new(0, 0, 0, 0))
     }
 
+    /// The columns and rows of a frame up to the matrix's right and bottom.
+    pub fn needed(&self, frame: Frame) -> (u32, u32) {
+        let (tile, shown) = (self.tile(frame), self.visible(frame));
+        ((shown.right() - tile.x) as u32, (shown.bottom() - tile.y) as u32)
+    }
+
     /// The frames that show within `rect`, in an order that depends on their places alone.
     /// Where they overlap, the later one counts.
     pub fn touching(&self, rect: Rect) -> Vec<Frame> {
