@@ -95,7 +95,7 @@ def fragment_that_only_the_thumbnail_shows():
 
 ELSE, BLANK, TOTAL = "shows something else", "blank frame", "states no total"
 
-# The slide, and what the reason must hold.
+# The slide, and what its gaps must hold.
 MISREAD = {
     "a white frame": (lambda: painted(WHITE), ELSE),
     "a black frame": (lambda: painted(BLACK), ELSE),
@@ -147,7 +147,9 @@ def named(name, slide):
 
 def test_a_level_that_is_contradicted_or_unproven_clears_nothing(analysed):
     run = analysed(*(named(name, build()) for name, (build, _) in MISREAD.items()))
-    said = {name: run.of(name)["reason"] or run.of(name)["verdict"] for name in MISREAD}
+    assert "not_suspicious" not in [result["verdict"] for result in run.results]
+    # The networks take black for a lesion, so not every slide has a reason.
+    said = {name: " ".join(run.of(name)["coverage"]["gaps"]) for name in MISREAD}
     assert {name: text for name, text in said.items() if MISREAD[name][1] not in text} == {}
 
 
