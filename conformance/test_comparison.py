@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 
+from support.bundles import write_bundle
 from support.drawing import EPITHELIUM, STROMA, Box, Drawing, Lesion
 from support.edits import assign, identity_of, measures
 from support.harm import as_thumbnail, drop, frames_under, paint, without_concatenation
-from support.needs import SAMPLE_SLIDE
-from support.product import fimbria
+from support.needs import SAMPLE_SLIDE, public_data
+from support.product import analyze, fimbria
 from support.slides import ORIENTATIONS, build_slide
 
 WHITE, BLACK, GREY = (255, 255, 255), (0, 0, 0), (128, 128, 128)
@@ -257,6 +258,15 @@ def test_real_tissue_agrees_however_its_levels_were_made(skin, analysed):
     run = analysed(*(named(name, of_real_tissue(skin, how)) for name, how in SHRINKINGS.items()))
     gaps = {name: run.of(name)["coverage"]["gaps"] for name in SHRINKINGS}
     assert gaps == {name: [] for name in SHRINKINGS}
+
+
+def test_the_tint_that_jpeg_leaves_beside_real_tissue_is_no_lost_stain(tmp_path):
+    """Its level at 4 µm has a spot of chroma 15 on bare glass, at X 11.56 mm, Y 32.63 mm."""
+    stage = {"within": None, "spacing_um": 2.0, "window": 512}
+    unwanted = {"epithelium": None, "area": None, "invasive": None, "verdict": {"also": None}}
+    bundle = write_bundle(tmp_path / "bundle", lesion=stage, **unwanted)
+    slide = public_data("whole-slides/colon-ischaemic-colitis-biopsy")
+    assert analyze(slide, bundle, tmp_path / "out").only()["coverage"]["gaps"] == []
 
 
 def test_real_tissue_from_the_next_frame_is_told_apart(skin, analysed):

@@ -263,9 +263,8 @@ def test_a_partial_slide_is_not_measured(analysed, tmp_path):
 def tight_frames(levels, **options):
     """The tissue ends exactly where the frames do, and a coarse pixel straddles the edge."""
     drawing = Drawing(1000, 700, ((Box(200, 200, 400, 300), (200, 150, 200)),))
-    slide = build_slide(
-        drawing.render(1), 1, levels=(1,), sparse=True, omit_glass=True, tile=(100, 100)
-    )
+    layout = {"sparse": True, "omit_glass": True, "tile": (100, 100), "parts": 2}
+    slide = build_slide(drawing.render(1), 1, levels=(1,), **layout)
     return with_levels(slide, drawing, levels, **options)
 
 

@@ -113,7 +113,7 @@ fn sample(has_stain: &BTreeMap<Part, bool>, level: &Level, miniature: &Miniature
     stained.into_iter().skip(step / 2).step_by(step).collect()
 }
 
-/// In the order of `parts`.
+/// There is at least one part.
 fn compare(
     overlay: &Overlay<'_>,
     parts: &[Part],

@@ -10,9 +10,12 @@ use crate::slide::{Level, LevelReader, Rgb};
 
 const MIN_CELL_PX: f64 = 1.75;
 /// Two sound images differ by less than this in every channel of a flat square.
-const TOLERANCE: f32 = 20.0;
+const TOLERANCE: f32 = 24.0;
 /// Stain is lost where a square and all round it have under this share of the other's chroma.
 const LOST_STAIN: f32 = 0.3;
+/// Beside tissue, JPEG tints spots of glass as much as a pale stain. Over a square that is so many
+/// cells wider on each side, they average out.
+const RINGING_CELLS: u32 = 2;
 /// Each square may lie a pixel off, and the whole part this many more: writers round a level's
 /// size, origin and spacing.
 const DRIFT_PX: f32 = 2.0;
@@ -207,9 +210,12 @@ impl Pair<'_> {
         let excess = each(|it| (low[it] - own[it]).max(own[it] - high[it]) - deviation[it]);
         let is_far = excess.iter().any(|excess| *excess > TOLERANCE);
         let is_unstained = || {
-            let around = square.grown(1).intersection(self.cells).into_iter();
+            let wider = 1.0 + RINGING_CELLS as f32;
+            let stain = self.other.mean(centre, (reach.0 * wider, reach.1 * wider));
+            let stain = stain.map_or(0.0, chroma).min(least_chroma);
+            let around = square.grown(RINGING_CELLS).intersection(self.cells).into_iter();
             let mut around = around.flat_map(|it| self.cells.rows_of(it)).flatten();
-            around.all(|index| lacks_stain(self.own[index], least_chroma))
+            around.all(|index| lacks_stain(self.own[index], stain))
         };
         if is_tissue && (is_far || is_unstained()) {
             Some(Difference::OtherShowsTissue)
