@@ -231,7 +231,7 @@ def test_tinted_glass_beside_white_is_no_tissue(white, analysed):
     slide = build_slide(glass, 1, levels=(1,), sparse=True, pad_levels=white == "padding")
     if white != "padding":
         drop_frame(slide.instances[0], 0 if "first" in white else 3)
-    assert "No tissue" in analysed(slide).only()["reason"]
+    assert "No tissue" in " ".join(analysed(slide).only()["coverage"]["gaps"])
 
 
 def spoil_frame(level, index):
@@ -263,9 +263,8 @@ def test_a_partial_slide_is_not_measured(analysed, tmp_path):
 def tight_frames(levels, **options):
     """The tissue ends exactly where the frames do, and a coarse pixel straddles the edge."""
     drawing = Drawing(1000, 700, ((Box(200, 200, 400, 300), (200, 150, 200)),))
-    slide = build_slide(
-        drawing.render(1), 1, levels=(1,), sparse=True, omit_glass=True, tile=(100, 100)
-    )
+    layout = {"sparse": True, "omit_glass": True, "tile": (100, 100), "parts": 2}
+    slide = build_slide(drawing.render(1), 1, levels=(1,), **layout)
     return with_levels(slide, drawing, levels, **options)
 
 
