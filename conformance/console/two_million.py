@@ -49,10 +49,12 @@ def crowd(results: Path) -> None:
 
 
 def crowded_console(folder: Path) -> Console:
-    slide = build_slide(SECTION.render(0.5), 0.5, levels=(1,), codec="native", sparse=True)
+    layout = {"levels": (1,), "codec": "native", "sparse": True, "parts": 2}
+    slide = build_slide(SECTION.render(0.5), 0.5, **layout)
     size = {"TotalPixelMatrixColumns": 2 * WIDTH_UM, "TotalPixelMatrixRows": 2 * HEIGHT_UM}
     volume = {"ImagedVolumeWidth": WIDTH_UM / 1000, "ImagedVolumeHeight": HEIGHT_UM / 1000}
-    assign(slide.instances[0].dataset, **size, **volume)
+    for part in slide.instances:
+        assign(part.dataset, **size, **volume)
     model = panels_bundle(folder / "bundle")
     with Console(
         folder / "node", model, 1, route=[route(model, [])], dicom={"quiet_s": 1}

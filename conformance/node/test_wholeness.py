@@ -167,7 +167,7 @@ def test_a_late_level_never_withdraws_a_flag_not_even_with_a_correction(
         send(node.port, level.paths)
         (view,) = node.settled()
         states = [(job["state"], job["verdict"]) for job in view["jobs"]]
-        assert states == [("current", "suspicious"), ("withheld", "not_suspicious")]
+        assert states == [("current", "suspicious"), ("withheld", "not_assessed")]
         for slide in (base, level):
             everywhere(PatientID="SYNTHETIC-0002")(slide)
             send(node.port, slide.save(slide.folder).paths)

@@ -32,7 +32,7 @@ def archived(tmp_path_factory):
     timers = {"settle_s": 3600}
     node = Node(folder / "node", panels_bundle(folder / "bundle"), port, dicom=timers)
     slides = {
-        name: far_slide(*how, scrap=SCRAP, container_id=name, codec="native")
+        name: far_slide(*how, scrap=SCRAP, container_id=name, codec="native", parts=2)
         for name, how in SLIDES.items()
     }
     with orthanc(folder / "pacs", node.port, dicom_port=port, settings=orthanc_settings()) as pacs:
