@@ -9,6 +9,8 @@ use tempfile::TempDir;
 
 const BUFFER_BYTES: usize = 256 << 10;
 const OWNER_ONLY: u32 = 0o700;
+/// The extension of a folder that is still being written.
+pub const DRAFT: &str = "partial";
 
 pub type Writer<'a> = BufWriter<&'a File>;
 
@@ -42,6 +44,25 @@ fn fill(file: &File, content: impl FnOnce(&mut Writer<'_>) -> io::Result<()>) ->
 /// A file's bytes, or a folder's names.
 pub fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
+}
+
+/// Waits for any other run that writes into the folder. The turn ends when the answer is dropped.
+pub fn take_turn(folder: &Path) -> io::Result<File> {
+    let folder = File::open(folder)?;
+    // NFS can't lock a folder, and one run alone needs no lock.
+    let _ = folder.lock();
+    Ok(folder)
+}
+
+/// Renames each first path to the second, which is free. If one fails, those before it are undone.
+pub fn rename_all(moves: &[(PathBuf, PathBuf)]) -> io::Result<()> {
+    for (done, (from, to)) in moves.iter().enumerate() {
+        if let Err(cause) = fs::rename(from, to) {
+            moves[..done].iter().rev().try_for_each(|(from, to)| fs::rename(to, from))?;
+            return Err(cause);
+        }
+    }
+    Ok(())
 }
 
 /// In the order of their names.
@@ -78,6 +99,17 @@ mod tests {
     #[test]
     fn nobody_else_can_enter_a_private_scratch_folder() {
         assert_eq!(mode(private_scratch("test-").unwrap().path()), 0o700);
+    }
+
+    #[test]
+    fn files_are_renamed_all_or_none() {
+        let folder = tempfile::tempdir().unwrap();
+        let [a, b, c, absent] = ["a", "b", "c", "absent"].map(|name| folder.path().join(name));
+        fs::write(&a, "a").unwrap();
+        assert!(rename_all(&[(a.clone(), b.clone()), (absent, c.clone())]).is_err());
+        assert_eq!(list(folder.path()).unwrap(), std::slice::from_ref(&a));
+        rename_all(&[(a, b.clone()), (b, c.clone())]).unwrap();
+        assert_eq!(list(folder.path()).unwrap(), [c]);
     }
 
     #[test]

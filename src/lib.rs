@@ -5,6 +5,7 @@ pub mod bundle;
 pub mod cli;
 pub mod cluster;
 pub mod config;
+pub mod convert;
 pub mod demo;
 pub mod dicom;
 mod disk;

@@ -12,7 +12,7 @@ from typing import Any
 from pydicom import Dataset, dcmread
 from pydicom.uid import Comprehensive3DSRStorage, SegmentationStorage
 
-from support.needs import fimbria_binary, onnxruntime_library
+from support.needs import fimbria_binary, onnxruntime_library, openslide_library
 
 # Only a hang reaches it, however busy the machine is.
 HANG_S = 600
@@ -78,9 +78,10 @@ class Analysis:
 
 
 def environment(data_home: Path, onnxruntime: bool = True) -> dict[str, str]:
-    """Hides any ONNX Runtime that the user installed, and offers the Python package's."""
+    """Hides the libraries that the user installed, and offers those of the Python packages."""
     folders = {"XDG_DATA_HOME": str(data_home), "XDG_DATA_DIRS": str(data_home / "system")}
     variables = os.environ | folders | {"ORT_DISABLE_TELEMETRY": "1"}
+    variables["FIMBRIA_OPENSLIDE"] = str(openslide_library())
     variables.pop("ORT_DYLIB_PATH", None)
     if onnxruntime:
         variables["ORT_DYLIB_PATH"] = str(onnxruntime_library())

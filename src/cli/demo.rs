@@ -9,16 +9,17 @@ use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use super::Failure;
+use super::input::{self, PixelSize};
 use super::output::printable;
-use super::{Failure, input};
 use crate::bundle::{Finding, Manifest};
+use crate::convert::{Details, Temporary};
 use crate::demo::{self, Kept, News, Results, Trip};
 use crate::findings::{ResultKind, Verdict};
-use crate::slide;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Your own slide: a DICOM file, or a folder of them [default: the built-in sample]
+    /// Your own slide: a DICOM file, a scanner's own file, or a folder of them [default: the built-in sample]
     path: Option<PathBuf>,
     /// Gets a new subfolder at each run
     #[arg(long, value_name = "DIR", default_value = "fimbria-demo")]
@@ -29,6 +30,8 @@ pub struct Arguments {
     /// The console's port on 127.0.0.1 [default: any that is free]
     #[arg(long, requires = "serve")]
     port: Option<u16>,
+    #[command(flatten)]
+    pixel_size: PixelSize,
 }
 
 const ABOUT_THE_SAMPLE: &str = "The sample slide is skin, and the screening model knows only colon, so it gives no verdict. \
@@ -36,11 +39,12 @@ const ABOUT_THE_SAMPLE: &str = "The sample slide is skin, and the screening mode
 const ABOUT_OWN_SLIDES: &str = "The screening model knows only colon, and the measuring one lung and breast. \
      Both are demonstrations, with no medical meaning.";
 
-pub fn run(Arguments { path, out, serve, port }: Arguments) -> Result<ExitCode, Failure> {
-    let (files, all_readable) = match &path {
-        Some(path) => find_files(path).map(|(files, all_readable)| (Some(files), all_readable))?,
-        None => (None, true),
-    };
+pub fn run(
+    Arguments { path, out, serve, port, pixel_size }: Arguments,
+) -> Result<ExitCode, Failure> {
+    let own = path.as_ref().map(|path| find_files(path, &pixel_size.details())).transpose()?;
+    let all_readable = own.as_ref().is_none_or(|own| own.all_readable);
+    let files = own.as_ref().map(|own| own.files.clone());
     let bar = ProgressBar::new(1).with_style(ProgressStyle::with_template("{spinner} {msg}")?);
     let analysing = ProgressStyle::with_template("Analysing: {msg:18!} {wide_bar} {percent:>3}%")?;
     bar.set_message("Loading the demo models");
@@ -73,6 +77,7 @@ pub fn run(Arguments { path, out, serve, port }: Arguments) -> Result<ExitCode, 
         }
     });
     bar.finish_and_clear();
+    drop(own);
     let trip = trip?;
     let all_assessed = print(&trip, path.is_none());
     print_line!("\n{}", if path.is_some() { ABOUT_OWN_SLIDES } else { ABOUT_THE_SAMPLE });
@@ -89,18 +94,34 @@ pub fn run(Arguments { path, out, serve, port }: Arguments) -> Result<ExitCode, 
     })
 }
 
-/// The slides' files, and whether no other file was unreadable.
-fn find_files(path: &Path) -> Result<(Vec<PathBuf>, bool), Failure> {
+/// The user's slides.
+struct Own {
+    files: Vec<PathBuf>,
+    /// Whether no other file was unreadable.
+    all_readable: bool,
+    _converted: Vec<Temporary>,
+}
+
+fn find_files(path: &Path, details: &Details) -> Result<Own, Failure> {
     input::require_paths(&[path])?;
-    let scan = slide::scan(&[path]);
+    let (scan, scanner_files) = input::scan_all(&[path.into()], details)?;
     input::report_unreadable(&scan);
-    if scan.slides.is_empty() {
-        return Err(Failure::usage_at(path)(
-            "found no DICOM whole-slide image. Convert .svs, .ndpi or .mrxs first, as with wsidicomizer",
-        ));
+    let mut converted = Vec::new();
+    for path in &scanner_files {
+        // An archive sends every level, and outlines count in the finest that the node gets.
+        let ended = input::converting(String::new(), None, |work| {
+            input::temporary(path, &mut input::open(path, details)?, None, work)
+        })?;
+        converted.extend(ended.inspect_err(|cause| input::report(path, cause)));
     }
-    let instances = scan.slides.iter().flat_map(|slide| slide.instances());
-    Ok((instances.map(|instance| instance.path.clone()).collect(), scan.unreadable.is_empty()))
+    let slides = scan.slides.iter().chain(converted.iter().map(|it| &it.slide));
+    let files =
+        Vec::from_iter(slides.flat_map(|slide| slide.instances()).map(|it| it.path.clone()));
+    if files.is_empty() {
+        return Err(Failure::usage_at(path)("found no whole-slide image that can be read"));
+    }
+    let all_readable = scan.unreadable.is_empty() && converted.len() == scanner_files.len();
+    Ok(Own { files, all_readable, _converted: converted })
 }
 
 /// Returns whether every slide was screened. One that is too coarse for cells is no failure, and

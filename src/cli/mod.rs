@@ -15,6 +15,7 @@ mod analyze;
 mod audit;
 mod backup;
 mod check;
+mod convert;
 mod daemon;
 mod demo;
 mod evaluate;
@@ -23,6 +24,7 @@ mod input;
 mod inspect;
 mod manual;
 mod model;
+mod names;
 mod output;
 mod patches;
 mod progress;
@@ -73,6 +75,8 @@ enum Command {
     Restore(backup::RestoreArguments),
     /// Analyse slides in files or folders, with no node
     Analyze(analyze::Arguments),
+    /// Write scanners' own files, such as .svs, .ndpi and .mrxs, as DICOM
+    Convert(convert::Arguments),
     /// Compare the results of `analyze` with a site's own labels
     Evaluate(evaluate::Arguments),
     /// Say what each slide is, and which level would be analysed or why none
@@ -81,7 +85,7 @@ enum Command {
     Model(model::Arguments),
     /// Give a training program the pixels that a stage would see
     Patches(patches::Arguments),
-    /// Install ONNX Runtime, or say which one is used
+    /// Install ONNX Runtime or OpenSlide, or say which one is used
     Runtime(runtime::Arguments),
     /// Print a shell's completions
     Completions(manual::CompletionsArguments),
@@ -95,6 +99,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let ended: Result<ExitCode, Failure> = match Cli::parse().command {
         Command::Analyze(arguments) => analyze::run(arguments),
+        Command::Convert(arguments) => convert::run(arguments),
         Command::Evaluate(arguments) => evaluate::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
         Command::Model(arguments) => model::run(arguments),

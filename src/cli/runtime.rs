@@ -1,14 +1,15 @@
-//! `fimbria runtime`: installs ONNX Runtime, and says which one is used.
+//! `fimbria runtime`: installs ONNX Runtime or OpenSlide, and says which one is used.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 use rustix::fs::Mode;
 
 use super::Failure;
-use crate::engine::install::{self, Source};
-use crate::engine::runtime::Owner;
+use crate::convert::OpenSlide;
+use crate::engine::install::{self, InstallError, Source};
+use crate::engine::runtime::{Library, Owner};
 use crate::engine::{EngineError, runtime};
 
 #[derive(Args)]
@@ -19,9 +20,9 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Get ONNX Runtime with pip, or from files
+    /// Get ONNX Runtime or OpenSlide with pip, or from files
     Install(Install),
-    /// Say which library is used
+    /// Say which libraries are used
     Show,
 }
 
@@ -30,6 +31,9 @@ struct Install {
     /// Get the CUDA build, with NVIDIA's libraries
     #[arg(long)]
     gpu: bool,
+    /// Get OpenSlide, which reads scanners' own files, and leave ONNX Runtime as it is
+    #[arg(long, conflicts_with = "gpu")]
+    openslide: bool,
     /// Install it for every user and for the service, not for this user alone
     #[arg(long)]
     system: bool,
@@ -42,25 +46,58 @@ struct Install {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
-    if let Action::Install(options) = arguments.action {
-        install(options)?;
-    }
-    let library = runtime::find().ok_or(EngineError::NotInstalled)?;
-    print_line!("Using ONNX Runtime {} at {}", runtime::version_of(&library)?, library.display());
+    match arguments.action {
+        Action::Install(options) if options.openslide => {
+            install(options).and_then(|()| show_openslide())
+        }
+        Action::Install(options) => install(options).and_then(|()| show_onnx_runtime()),
+        Action::Show => {
+            let shown = show_onnx_runtime();
+            // Most sites need none, so its absence is no failure.
+            match OpenSlide::find() {
+                Ok(_) => show_openslide()?,
+                Err(cause) => eprintln!("note: {cause}"),
+            }
+            shown
+        }
+    }?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn install(Install { gpu, system, from, python }: Install) -> Result<(), Failure> {
+fn show_onnx_runtime() -> Result<(), Failure> {
+    let library = runtime::find().ok_or(EngineError::NotInstalled)?;
+    print_line!("Using ONNX Runtime {} at {}", runtime::version_of(&library)?, library.display());
+    Ok(())
+}
+
+fn show_openslide() -> Result<(), Failure> {
+    let OpenSlide { version, path, .. } = OpenSlide::find()?;
+    print_line!("Using OpenSlide {version} at {}", path.display());
+    Ok(())
+}
+
+fn install(Install { gpu, openslide, system, from, python }: Install) -> Result<(), Failure> {
+    let library = if openslide { Library::OpenSlide } else { Library::OnnxRuntime };
+    let check = |file: &Path| match library {
+        Library::OnnxRuntime => install::check_onnx_runtime(file),
+        Library::OpenSlide => OpenSlide::load(file)
+            .map(drop)
+            .map_err(|cause| InstallError::Refused(cause.to_string())),
+    };
     let owner = if system { Owner::System } else { Owner::User };
     if system {
         // Whatever root's own mask is, the service must be able to read it.
         rustix::process::umask(Mode::WGRP | Mode::WOTH);
     }
-    let installed =
-        install::install(&from.map_or(Source::Pip { python, gpu }, Source::Files), owner)
-            .map_err(|error| format!("{error}. What was installed before is unchanged"))?;
-    if runtime::find().is_some_and(|used| used != installed) {
-        let (installed, variable) = (installed.display(), runtime::LIBRARY_VARIABLE);
+    let installed = install::install(
+        library,
+        &from.map_or(Source::Pip { python, gpu }, Source::Files),
+        owner,
+        check,
+    )
+    .map_err(|error| format!("{error}. What was installed before is unchanged"))?;
+    if library.find().is_some_and(|used| used != installed) {
+        let (installed, variable) = (installed.display(), library.variable());
         print_line!("Installed {installed}, but {variable} and a user's own take precedence.");
     }
     if !system && rustix::process::geteuid().is_root() {

@@ -1,4 +1,4 @@
-//! Installs ONNX Runtime from its makers' wheels, by pip or from files.
+//! Installs ONNX Runtime or OpenSlide from its makers' wheels, by pip or from files.
 
 use std::fs::{self, File};
 use std::io;
@@ -9,7 +9,7 @@ use flate2::read::DeflateDecoder;
 use rawzip::{CompressionMethod, RECOMMENDED_BUFFER_SIZE, ZipArchive};
 
 use super::EngineError;
-use super::runtime::{Owner, entries, library_in, version_of};
+use super::runtime::{Library, Owner, entries, version_of};
 
 pub enum Source {
     Pip {
@@ -35,19 +35,26 @@ pub enum InstallError {
     Wheel { path: PathBuf, cause: io::Error },
     #[error("{} and {} both hold ONNX Runtime: name one", .0.display(), .1.display())]
     TwoRuntimes(PathBuf, PathBuf),
-    #[error("there is no wheel of onnxruntime or onnxruntime-gpu for Linux among them")]
-    NoLibrary,
+    #[error("there is no wheel of {0} for Linux among them")]
+    NoLibrary(&'static str),
     #[error("that is ONNX Runtime {0}, and Fimbria needs 1.{min} or later", min = ort::MINOR_VERSION)]
     TooOld(String),
     #[error(transparent)]
     Unusable(#[from] EngineError),
+    #[error("{0}")]
+    Refused(String),
     #[error("cannot write to {}: {cause}", folder.display())]
     Io { folder: PathBuf, cause: io::Error },
 }
 
-/// Replaces the owner's runtime once the new one is known to load. Returns its library.
-pub fn install(source: &Source, owner: Owner) -> Result<PathBuf, InstallError> {
-    let folder = owner.folders().into_iter().next().ok_or(InstallError::NoDataFolder)?;
+/// Replaces the owner's library once the new one has passed `check`. Returns its file.
+pub fn install(
+    library: Library,
+    source: &Source,
+    owner: Owner,
+    check: impl FnOnce(&Path) -> Result<(), InstallError>,
+) -> Result<PathBuf, InstallError> {
+    let folder = owner.folders(library).into_iter().next().ok_or(InstallError::NoDataFolder)?;
     let parent = folder.parent().ok_or(InstallError::NoDataFolder)?;
     let unwritable = |cause| InstallError::Io { folder: parent.into(), cause };
     fs::create_dir_all(parent).map_err(unwritable)?;
@@ -55,26 +62,35 @@ pub fn install(source: &Source, owner: Owner) -> Result<PathBuf, InstallError> {
     let (new, old) = (staging.path().join("new"), staging.path().join("old"));
 
     match source {
-        Source::Pip { python, gpu } => run_pip(python, *gpu, &new),
-        Source::Files(paths) => unpack_all(paths, &new),
+        Source::Pip { python, gpu } => run_pip(library, python, *gpu, &new),
+        Source::Files(paths) => unpack_all(library, paths, &new),
     }?;
-    let library = library_in(&new).ok_or(InstallError::NoLibrary)?;
-    let version = version_of(&library)?;
-    let numbers = version.split('.').map_while(|number| number.parse::<u32>().ok());
-    if numbers.lt([1, ort::MINOR_VERSION]) {
-        return Err(InstallError::TooOld(version));
-    }
+    let file = library.file_in(&new).ok_or(InstallError::NoLibrary(match library {
+        Library::OnnxRuntime => "onnxruntime or onnxruntime-gpu",
+        Library::OpenSlide => "openslide-bin",
+    }))?;
+    check(&file)?;
 
     if folder.exists() {
         fs::rename(&folder, old).map_err(unwritable)?;
     }
     fs::rename(&new, &folder).map_err(unwritable)?;
-    Ok(folder.join(library.strip_prefix(&new).unwrap_or(&library)))
+    Ok(folder.join(file.strip_prefix(&new).unwrap_or(&file)))
 }
 
-fn run_pip(python: &Path, gpu: bool, target: &Path) -> Result<(), InstallError> {
+/// Whether the file loads, and is new enough.
+pub fn check_onnx_runtime(file: &Path) -> Result<(), InstallError> {
+    let version = version_of(file)?;
+    let numbers = version.split('.').map_while(|number| number.parse::<u32>().ok());
+    if numbers.lt([1, ort::MINOR_VERSION]) { Err(InstallError::TooOld(version)) } else { Ok(()) }
+}
+
+fn run_pip(library: Library, python: &Path, gpu: bool, target: &Path) -> Result<(), InstallError> {
     let name = if gpu { "onnxruntime-gpu[cuda,cudnn]" } else { "onnxruntime" };
-    let package = format!("{name}>=1.{},<2", ort::MINOR_VERSION);
+    let package = match library {
+        Library::OnnxRuntime => format!("{name}>=1.{},<2", ort::MINOR_VERSION),
+        Library::OpenSlide => "openslide-bin>=4,<5".into(),
+    };
     let status = Command::new(python)
         .args(["-I", "-m", "pip", "install", "--only-binary=:all:", "--no-compile"])
         .args(["--no-warn-conflicts", "--disable-pip-version-check"])
@@ -88,11 +104,14 @@ fn run_pip(python: &Path, gpu: bool, target: &Path) -> Result<(), InstallError> 
     if status.success() { Ok(()) } else { Err(InstallError::Pip { package, status }) }
 }
 
-fn unpack_all(paths: &[PathBuf], target: &Path) -> Result<(), InstallError> {
+fn unpack_all(library: Library, paths: &[PathBuf], target: &Path) -> Result<(), InstallError> {
     let is_wheel = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
         // macOS leaves a `._` file beside each one that it copies to a stick.
-        path.extension().is_some_and(|it| it == "whl")
-            && path.file_name().is_some_and(|it| !it.as_encoded_bytes().starts_with(b"."))
+        name.ends_with(b".whl")
+            && !name.starts_with(b".")
+            // One folder may hold the wheels of both libraries.
+            && name.starts_with(b"openslide") == (library == Library::OpenSlide)
     };
     let wheels = paths.iter().flat_map(|path| match path.is_dir() {
         true => entries(path).filter(is_wheel).collect(),

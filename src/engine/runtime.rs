@@ -1,4 +1,4 @@
-//! Finds the ONNX Runtime library, which comes inside its makers' Python wheels.
+//! Finds the libraries that are loaded at run time. They come inside their makers' Python wheels.
 
 use std::ffi::{CStr, OsStr};
 use std::path::{Path, PathBuf};
@@ -7,12 +7,45 @@ use std::{env, fs};
 use super::EngineError;
 use crate::dicom::Sha256;
 
-pub const LIBRARY_VARIABLE: &str = "ORT_DYLIB_PATH";
 /// In the order of their dependencies.
 const CUDA_LIBRARIES: [&str; 7] =
     ["libcudart", "libcublasLt", "libcublas", "libnvrtc", "libcurand", "libcufft", "libcudnn"];
 
-/// Whom an installed runtime serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Library {
+    OnnxRuntime,
+    OpenSlide,
+}
+
+impl Library {
+    /// It names a file to use in place of an installed one.
+    pub fn variable(self) -> &'static str {
+        match self {
+            Self::OnnxRuntime => "ORT_DYLIB_PATH",
+            Self::OpenSlide => "FIMBRIA_OPENSLIDE",
+        }
+    }
+
+    /// The one that its variable names, else the user's, else the system's.
+    pub fn find(self) -> Option<PathBuf> {
+        match env::var_os(self.variable()).filter(|named| !named.is_empty()) {
+            Some(named) => std::path::absolute(named).ok(),
+            None => ([Owner::User, Owner::System].into_iter().flat_map(|it| it.folders(self)))
+                .find_map(|folder| self.file_in(&folder)),
+        }
+    }
+
+    /// Its file among unpacked wheels.
+    pub(super) fn file_in(self, packages: &Path) -> Option<PathBuf> {
+        let (folder, name) = match self {
+            Self::OnnxRuntime => ("onnxruntime/capi", "libonnxruntime"),
+            Self::OpenSlide => ("openslide_bin", "libopenslide"),
+        };
+        entries(&packages.join(folder)).find(|file| is_library(file, name))
+    }
+}
+
+/// Whom an installed library serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
     User,
@@ -22,7 +55,7 @@ pub enum Owner {
 
 impl Owner {
     /// By the XDG Base Directory Specification. The first is the one to install into.
-    pub(super) fn folders(self) -> Vec<PathBuf> {
+    pub(super) fn folders(self, library: Library) -> Vec<PathBuf> {
         let mut shared = Vec::from_iter(
             env::split_paths(&env::var_os("XDG_DATA_DIRS").unwrap_or_default())
                 .filter(|folder| folder.is_absolute()),
@@ -36,27 +69,28 @@ impl Owner {
             Self::User => Vec::from_iter(dirs::data_local_dir()),
             Self::System => shared,
         };
-        bases.iter().map(|base| base.join("fimbria").join("runtime")).collect()
+        let name = match library {
+            Library::OnnxRuntime => "runtime",
+            Library::OpenSlide => "openslide",
+        };
+        bases.iter().map(|base| base.join("fimbria").join(name)).collect()
     }
 }
 
-/// The library that `ORT_DYLIB_PATH` names, else the user's, else the system's.
+/// ONNX Runtime.
 pub fn find() -> Option<PathBuf> {
-    match env::var_os(LIBRARY_VARIABLE).filter(|named| !named.is_empty()) {
-        Some(named) => std::path::absolute(named).ok(),
-        None => ([Owner::User, Owner::System].into_iter().flat_map(Owner::folders))
-            .find_map(|folder| library_in(&folder)),
-    }
+    Library::OnnxRuntime.find()
+}
+
+/// The linker's own words.
+pub fn cause_of(error: &libloading::Error) -> String {
+    std::error::Error::source(error).map_or(error.to_string(), ToString::to_string)
 }
 
 /// The version that the library itself reports.
 pub fn version_of(library: &Path) -> Result<String, EngineError> {
     type ApiBase = unsafe extern "C" fn() -> *const ort::sys::OrtApiBase;
-    let unusable = |error: libloading::Error| {
-        let cause =
-            std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
-        EngineError::Library { path: library.into(), cause }
-    };
+    let unusable = |error| EngineError::Library { path: library.into(), cause: cause_of(&error) };
     // SAFETY: the user named this file as ONNX Runtime, whose C API has these signatures and
     // returns static data. It is never unloaded, since it may have started threads.
     unsafe {
@@ -108,11 +142,6 @@ pub(super) fn preload_cuda_beside(library: &Path) {
             std::mem::forget(unsafe { libloading::Library::new(file) });
         }
     }
-}
-
-pub(super) fn library_in(packages: &Path) -> Option<PathBuf> {
-    entries(&packages.join("onnxruntime").join("capi"))
-        .find(|file| is_library(file, "libonnxruntime"))
 }
 
 /// Whether `file` is `name` followed by a version or an extension.

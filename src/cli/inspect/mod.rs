@@ -2,25 +2,29 @@
 
 mod picture;
 mod report;
+mod scanner;
 
-use std::io::Write;
-use std::path::PathBuf;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
 
+use super::Failure;
+use super::input::{self, PixelSize};
 use super::output::{self, printable};
-use super::{Failure, input};
+use crate::convert::ScannerFile;
 use crate::geometry::SpacingUm;
-use crate::slide::{Colour, LevelReader};
+use crate::slide::{Colour, HeaderError, LevelReader, Scan, Slide};
 use report::{Report, View};
+use scanner::FileReport;
 
 /// That of the demonstration bundle, and of the paper's networks.
 const DEFAULT_SPACING_UM: f64 = 1.0;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// DICOM files, or folders to search to any depth
+    /// DICOM files, scanners' own files, or folders to search to any depth
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Choose levels for the stages of this bundle: a folder, `demo` or `demo-panels`
@@ -38,6 +42,8 @@ pub struct Arguments {
     /// With --png, write this level's own pixels instead. 0 is the finest
     #[arg(long, value_name = "N", requires = "png")]
     level: Option<usize>,
+    #[command(flatten)]
+    pixel_size: PixelSize,
 }
 
 fn spacing(text: &str) -> Result<f64, &'static str> {
@@ -48,36 +54,89 @@ fn spacing(text: &str) -> Result<f64, &'static str> {
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     input::require_paths(&arguments.paths)?;
     let (views, stains) = needs(&arguments)?;
-    let scan = input::scan(&arguments.paths)?;
+    let details = arguments.pixel_size.details();
+    let (mut scan, scanner_files) = input::scan_all(&arguments.paths, &details)?;
+    let (mut readable, mut files) = (Vec::new(), Vec::new());
+    for path in scanner_files {
+        match FileReport::new(&path, &details, &views) {
+            Ok(file) => {
+                files.push(file);
+                readable.push(path);
+            }
+            Err(cause) => scan.unreadable.push((path, HeaderError::Unreadable(cause.to_string()))),
+        }
+    }
     let report = Report::new(&scan, &views, &stains);
     output::to_stdout(|out| match arguments.json {
-        true => output::json(out, &report),
-        false => report.lines().iter().try_for_each(|line| writeln!(out, "{}", printable(line))),
+        true => write_json(out, &report, &files),
+        false => {
+            lines(&scan, &report, &files).try_for_each(|line| writeln!(out, "{}", printable(&line)))
+        }
     })?;
-    if let Some(path) = &arguments.png {
-        let [slide] = &scan.slides[..] else {
-            return Err(Failure::usage(format!(
-                "--png takes one slide, not {}",
-                scan.slides.len()
-            )));
-        };
-        let (spacing_um, colour) = views[0];
-        let (reader, grid) = match arguments.level {
-            Some(index) => {
-                let level = slide.levels().get(index);
-                let level = level
-                    .ok_or_else(|| Failure::usage(format!("the slide has no level {index}")))?;
-                (LevelReader::open(level, colour)?, level.grid)
-            }
-            None => {
-                let reader = slide.open(spacing_um, colour)?;
-                let grid = reader.level().grid.resampled(SpacingUm::square(spacing_um));
-                (reader, grid)
-            }
-        };
-        return picture::write(&reader, &grid, path).map(|()| ExitCode::SUCCESS);
+    let Some(png) = &arguments.png else {
+        let is_sound = report.is_sound() && files.iter().all(FileReport::is_sound);
+        return Ok(if is_sound { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+    };
+    match (&scan.slides[..], &readable[..]) {
+        ([slide], []) => draw(slide, views[0], arguments.level, png),
+        ([], [path]) => {
+            let spacing_um = arguments.level.is_none().then_some(views[0].0);
+            let converted = input::converting(String::new(), None, |work| {
+                input::temporary(path, &mut ScannerFile::open(path, &details)?, spacing_um, work)
+            })??;
+            draw(&converted.slide, views[0], arguments.level, png)
+        }
+        (slides, files) => Err(Failure::usage(format!(
+            "--png takes one slide, not {}",
+            slides.len() + files.len()
+        ))),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Scanners' files stand among the slides.
+fn write_json(out: &mut impl Write, report: &Report<'_>, files: &[FileReport]) -> io::Result<()> {
+    if files.is_empty() {
+        return output::json(out, report);
     }
-    Ok(if report.is_sound() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let mut all = serde_json::to_value(report)?;
+    if let Some(slides) = all["slides"].as_array_mut() {
+        files.iter().try_for_each(|file| serde_json::to_value(file).map(|it| slides.push(it)))?;
+    }
+    output::json(out, &all)
+}
+
+fn lines(scan: &Scan, report: &Report<'_>, files: &[FileReport]) -> impl Iterator<Item = String> {
+    let mut lines = report.lines();
+    // The last line counts them all.
+    if let Some(counts) = lines.last_mut() {
+        let slides = |count: usize| format!("Slides: {count}.");
+        let dicom = scan.slides.len();
+        *counts = counts.replacen(&slides(dicom), &slides(dicom + files.len()), 1);
+    }
+    files.iter().flat_map(FileReport::lines).chain(lines)
+}
+
+fn draw(
+    slide: &Slide,
+    (spacing_um, colour): View,
+    level: Option<usize>,
+    png: &Path,
+) -> Result<(), Failure> {
+    let (reader, grid) = match level {
+        Some(index) => {
+            let level = slide.levels().get(index);
+            let level =
+                level.ok_or_else(|| Failure::usage(format!("the slide has no level {index}")))?;
+            (LevelReader::open(level, colour)?, level.grid)
+        }
+        None => {
+            let reader = slide.open(spacing_um, colour)?;
+            let grid = reader.level().grid.resampled(SpacingUm::square(spacing_um));
+            (reader, grid)
+        }
+    };
+    picture::write(&reader, &grid, png)
 }
 
 /// What each stage reads, which is never empty, and the stains that the bundle is for.

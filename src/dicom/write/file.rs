@@ -15,6 +15,7 @@ use crate::dicom::uid::{IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME};
 
 /// The longest value that a 32-bit length can state.
 pub const MAX_PIXEL_DATA_BYTES: u64 = UNDEFINED_LENGTH as u64 - 1;
+pub(super) const BUFFER_BYTES: usize = 1 << 18;
 
 /// A file that has all its elements but Pixel Data.
 #[must_use = "the file is whole only once it is finished"]
@@ -29,30 +30,8 @@ impl Part10File {
         data_set: &DataSet,
         mut streamed: impl Iterator<Item = DataSet>,
     ) -> io::Result<Self> {
-        let repertoire = match data_set.value(tags::SPECIFIC_CHARACTER_SET) {
-            Some(b"ISO_IR 192") => Repertoire::Utf8,
-            _ => Repertoire::Ascii,
-        };
-        let mut encoder = Encoder { repertoire, streamed: &mut streamed };
-        let mut writer = BufWriter::with_capacity(1 << 18, File::create(path)?);
-        writer.write_all(&[0; PREAMBLE_BYTES])?;
-        writer.write_all(b"DICM")?;
-
-        let copied = |tag| data_set.value(tag).unwrap_or_default();
-        let meta = DataSet::new()
-            .bytes(tags::FILE_META_INFORMATION_VERSION, [0, 1])
-            .bytes(tags::MEDIA_STORAGE_SOP_CLASS_UID, copied(tags::SOP_CLASS_UID))
-            .bytes(tags::MEDIA_STORAGE_SOP_INSTANCE_UID, copied(tags::SOP_INSTANCE_UID))
-            .text(tags::TRANSFER_SYNTAX_UID, uids::EXPLICIT_VR_LITTLE_ENDIAN)
-            .text(tags::IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_CLASS_UID)
-            .text(tags::IMPLEMENTATION_VERSION_NAME, IMPLEMENTATION_VERSION_NAME);
-        let mut group = Vec::new();
-        encoder.data_set(&mut group, &meta)?;
-        let length_tag = tags::FILE_META_INFORMATION_GROUP_LENGTH;
-        element(&mut writer, length_tag, VR::UL, &(group.len() as u32).to_le_bytes())?;
-        writer.write_all(&group)?;
-
-        encoder.data_set(&mut writer, data_set)?;
+        let mut writer = BufWriter::with_capacity(BUFFER_BYTES, File::create(path)?);
+        write_elements(&mut writer, uids::EXPLICIT_VR_LITTLE_ENDIAN, data_set, &mut streamed)?;
         Ok(Self { writer })
     }
 
@@ -74,6 +53,38 @@ impl Part10File {
     pub fn finish(self) -> io::Result<()> {
         self.writer.into_inner()?.sync_all()
     }
+}
+
+/// The preamble, the File Meta Information and the data set.
+pub(super) fn write_elements(
+    out: &mut dyn Write,
+    transfer_syntax_uid: &str,
+    data_set: &DataSet,
+    streamed: &mut dyn Iterator<Item = DataSet>,
+) -> io::Result<()> {
+    let repertoire = match data_set.value(tags::SPECIFIC_CHARACTER_SET) {
+        Some(b"ISO_IR 192") => Repertoire::Utf8,
+        _ => Repertoire::Ascii,
+    };
+    let mut encoder = Encoder { repertoire, streamed };
+    out.write_all(&[0; PREAMBLE_BYTES])?;
+    out.write_all(b"DICM")?;
+
+    let copied = |tag| data_set.value(tag).unwrap_or_default();
+    let meta = DataSet::new()
+        .bytes(tags::FILE_META_INFORMATION_VERSION, [0, 1])
+        .bytes(tags::MEDIA_STORAGE_SOP_CLASS_UID, copied(tags::SOP_CLASS_UID))
+        .bytes(tags::MEDIA_STORAGE_SOP_INSTANCE_UID, copied(tags::SOP_INSTANCE_UID))
+        .text(tags::TRANSFER_SYNTAX_UID, transfer_syntax_uid)
+        .text(tags::IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_CLASS_UID)
+        .text(tags::IMPLEMENTATION_VERSION_NAME, IMPLEMENTATION_VERSION_NAME);
+    let mut group = Vec::new();
+    encoder.data_set(&mut group, &meta)?;
+    let length_tag = tags::FILE_META_INFORMATION_GROUP_LENGTH;
+    element(out, length_tag, VR::UL, &(group.len() as u32).to_le_bytes())?;
+    out.write_all(&group)?;
+
+    encoder.data_set(out, data_set)
 }
 
 struct Encoder<'a> {
@@ -147,7 +158,7 @@ fn element(out: &mut dyn Write, tag: Tag, vr: VR, value: &[u8]) -> io::Result<()
     out.write_all(padding)
 }
 
-fn header(out: &mut dyn Write, tag: Tag, vr: VR, length: u32) -> io::Result<()> {
+pub(super) fn header(out: &mut dyn Write, tag: Tag, vr: VR, length: u32) -> io::Result<()> {
     out.write_all(&tag_bytes(tag))?;
     out.write_all(&vr.to_bytes())?;
     if has_long_length(vr) {
@@ -160,12 +171,12 @@ fn header(out: &mut dyn Write, tag: Tag, vr: VR, length: u32) -> io::Result<()> 
 }
 
 /// The start or end of an item or sequence, which has no VR.
-fn marker(out: &mut dyn Write, tag: Tag, length: u32) -> io::Result<()> {
+pub(super) fn marker(out: &mut dyn Write, tag: Tag, length: u32) -> io::Result<()> {
     out.write_all(&tag_bytes(tag))?;
     out.write_all(&length.to_le_bytes())
 }
 
-fn stated(tag: Tag, length: usize) -> io::Result<u32> {
+pub(super) fn stated(tag: Tag, length: usize) -> io::Result<u32> {
     let stated = u32::try_from(length).ok().filter(|length| *length != UNDEFINED_LENGTH);
     stated.ok_or_else(|| too_long(tag, length))
 }

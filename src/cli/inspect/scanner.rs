@@ -1,0 +1,100 @@
+//! What `inspect` says of a scanner's own file, from its metadata alone.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::report::View;
+use crate::cli::{input, output};
+use crate::convert::{ConvertError, Details};
+use crate::geometry::Grid;
+
+/// Its keys are those of a DICOM slide's report, as far as they apply.
+#[derive(Serialize)]
+pub struct FileReport {
+    container_id: String,
+    study_uid: String,
+    series_uid: String,
+    format: String,
+    stains: [String; 0],
+    organs: [String; 0],
+    files: [String; 1],
+    levels: Vec<Grid>,
+    unused: [String; 0],
+    choices: Vec<Choice>,
+}
+
+#[derive(Serialize)]
+struct Choice {
+    stage_spacing_um: f64,
+    level: Option<usize>,
+    problems: Vec<String>,
+    notes: Vec<String>,
+}
+
+impl FileReport {
+    pub fn new(path: &Path, details: &Details, views: &[View]) -> Result<Self, ConvertError> {
+        let file = input::open(path, details)?;
+        let slide = file.headers()?.slide;
+        let levels: Vec<_> = slide.levels().iter().map(|level| level.grid).collect();
+        let (x, y) = file.corner();
+        let cropped = ((x, y) != (0, 0)).then(|| {
+            format!("Only what was scanned is read, from the file's pixel x {x}, y {y} on.")
+        });
+        let choice = |&(stage_spacing_um, _): &View| {
+            let chosen = match file.pixel_size_um() {
+                Some(_) => slide.level_for(stage_spacing_um).map_err(|reason| reason.to_string()),
+                None => Err(ConvertError::NoPixelSize.sentence()),
+            };
+            let level = chosen.as_ref().ok();
+            Choice {
+                stage_spacing_um,
+                level: level.and_then(|level| levels.iter().position(|grid| *grid == level.grid)),
+                problems: Vec::from_iter(chosen.err()),
+                notes: Vec::from_iter(cropped.clone()),
+            }
+        };
+        Ok(Self {
+            container_id: file.container_id().into(),
+            study_uid: slide.header().study_uid.clone(),
+            series_uid: file.series_uid(),
+            format: file.format().into(),
+            stains: [],
+            organs: [],
+            files: [path.display().to_string()],
+            unused: [],
+            choices: views.iter().map(choice).collect(),
+            levels,
+        })
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.choices.iter().all(|choice| choice.problems.is_empty())
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        let mut lines = vec![
+            format!("Slide {}", self.container_id),
+            format!("  File    {}", self.files[0]),
+            format!("  Format  {}", self.format),
+        ];
+        if !self.levels.is_empty() {
+            let rows = self.levels.iter().enumerate().map(|(index, grid)| {
+                let spacing = format!("{:.3}", grid.spacing_um.coarsest());
+                [index.to_string(), spacing, format!("{} × {}", grid.columns, grid.rows)]
+            });
+            let heads = ["Level", "µm/pixel", "Pixels"].map(String::from);
+            let rows = Vec::from_iter([heads].into_iter().chain(rows));
+            lines.extend(output::aligned(&rows).map(|line| format!("  {line}")));
+        }
+        for Choice { stage_spacing_um, level, problems, notes } in &self.choices {
+            let fate = level.map_or("the slide would not be assessed".into(), |level| {
+                format!("level {level} would be analysed")
+            });
+            lines.push(format!("  At {stage_spacing_um} µm, {fate}."));
+            lines.extend(problems.iter().chain(notes).map(|sentence| format!("    {sentence}")));
+        }
+        lines.push(String::new());
+        lines
+    }
+}
