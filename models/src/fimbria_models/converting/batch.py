@@ -49,7 +49,7 @@ def _convert(
     is_dicom = source.is_dir() or source.suffix.lower() == ".dcm"
     folder = source if is_dicom else out / "slides" / row.name
     if not folder.exists():
-        slide.convert(source, folder, row.cells.get("patient"), program.threads)
+        slide.convert(source, folder, row.cells.get("patient"), program)
     picture = SlidePicture(program, folder, _SPACING_UM)
     x, y = (0, 0) if is_dicom else _corner(source, picture)
     cells = row.cells | {"slide": Path(os.path.relpath(folder.resolve(), out.resolve())).as_posix()}

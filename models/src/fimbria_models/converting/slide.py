@@ -1,19 +1,20 @@
-"""Converts one slide with wsidicomizer, and finds where that cropped it."""
+"""Converts one slide with `fimbria convert`, and finds where that cropped it."""
 
 import math
+import os
+import subprocess
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import openslide
 from PIL import Image
-from wsidicom.metadata import Patient, Slide
-from wsidicomizer import WsiDicomizer
-from wsidicomizer.metadata import WsiDicomizerMetadata
 
 from ..annotations.regions import Box
 from ..data.slides import SlidePicture
 from ..errors import Refusal
 from ..files import replacing
+from ..program import Program
 
 _PROBE_PX = 256
 # Means of so many pixels square are compared, since a pyramid's levels may be a pixel or two apart.
@@ -22,33 +23,39 @@ _CELL_PX = 16
 _MOST_DIFFERENCE = 10
 
 
-def convert(source: Path, folder: Path, patient: str | None, workers: int | None) -> None:
+def convert(source: Path, folder: Path, patient: str | None, program: Program) -> None:
     """The label and the overview, which show who the patient is, are left out."""
-    metadata = WsiDicomizerMetadata(
-        patient=Patient(identifier=patient), slide=Slide(identifier=source.stem[-64:])
-    )
+    options = [*program.engine_options(), *([f"--patient-id={patient}"] if patient else [])]
     with replacing(folder) as partial:
-        try:
-            WsiDicomizer.convert(
-                source,
-                partial,
-                metadata,
-                include_label=False,
-                include_overview=False,
-                include_thumbnail=False,
-                # The basic table can't reach past 4 GB.
-                offset_table="eot",
-                workers=workers,
-            )
-        except Exception as error:  # Each vendor's reader has errors of its own.
-            raise Refusal(f"wsidicomizer cannot convert {source}: {error!r}") from error
+        done = subprocess.run(
+            [program.found().name, "convert", f"--out={partial}", *options, "--", source],
+            env=_own_openslide() | dict(os.environ),
+            capture_output=True,
+            encoding="utf-8",
+            check=False,
+        )
+        if done.returncode:
+            said = done.stderr.partition("\n")[0].removeprefix("error: ")
+            raise Refusal(f"`fimbria convert` failed, with exit code {done.returncode}: {said}")
+        (made,) = partial.iterdir()
+        for file in list(made.iterdir()):
+            file.rename(partial / file.name)
+        made.rmdir()
+
+
+def _own_openslide() -> dict[str, str]:
+    """Offers `fimbria` the library that came with this package, so that it needs no other."""
+    spec = find_spec("openslide_bin")
+    files = Path(spec.origin).parent.glob("libopenslide.*") if spec and spec.origin else []
+    file = min(files, default=None)
+    return {"FIMBRIA_OPENSLIDE": str(file)} if file else {}
 
 
 def corner(source: Path, converted: SlidePicture, near: Box) -> tuple[int, int]:
     """The source's pixel at which the converted slide starts, checked on the pixels of `near`."""
     try:
         with openslide.OpenSlide(source) as slide:
-            # wsidicomizer keeps only the bounds of what was scanned, where a format states them.
+            # The conversion keeps only the bounds of what was scanned, where a format states them.
             x = int(slide.properties.get(openslide.PROPERTY_NAME_BOUNDS_X, 0))
             y = int(slide.properties.get(openslide.PROPERTY_NAME_BOUNDS_Y, 0))
             difference = _difference(slide, (x, y), converted, near)
