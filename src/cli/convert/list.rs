@@ -48,7 +48,7 @@ pub fn read(path: &Path, files: &[PathBuf], defaults: &Details) -> Result<Vec<De
                 return Err(format!("lines {first} and {second} both name {shown}"));
             }
         };
-        if let Some(other) = served.insert(line, file) {
+        if let Some(other) = served.insert(cells, file) {
             let other = other.display();
             return Err(format!("line {line} fits {other} and {shown}: give more of the path"));
         }
