@@ -69,7 +69,7 @@ def test_the_python_packages_dependencies():
     project = tomllib.loads((REPOSITORY / "models" / "pyproject.toml").read_text())["project"]
     stated = project["dependencies"] + project["optional-dependencies"]["convert"]
     packages = {it.name: it for it in installed_for(map(Requirement, stated), set())}
-    assert {"torch", "sympy", "wsidicom"} <= packages.keys()
+    assert {"torch", "sympy", "openslide-python"} <= packages.keys()
     judged = {name: it for name, it in packages.items() if not EXCEPTIONS.fullmatch(name)}
     assert [name for name, package in judged.items() if not is_in_order(package)] == []
 

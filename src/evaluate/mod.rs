@@ -11,7 +11,7 @@ mod page;
 mod picture;
 mod roc;
 mod scored;
-mod sheet;
+pub mod sheet;
 mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -111,11 +111,11 @@ impl Scored {
         self.coverage.as_ref()?.tissue_mm2
     }
 
-    /// Its container, its series, its own folder, and each tail of a source's folder.
+    /// Its container, its series, its own folder, and each tail of a source's file or folders.
     fn names(&self) -> impl Iterator<Item = String> {
         let series = self.sources.iter().flat_map(|source| &source.series_uid);
-        let folders = self.sources.iter().filter_map(|source| source.path.parent());
-        let tails = folders.flat_map(Path::ancestors).flat_map(|folder| {
+        let files = self.sources.iter().map(|source| source.path.as_path());
+        let tails = files.flat_map(Path::ancestors).flat_map(|folder| {
             let parts: Vec<_> = folder.iter().collect();
             (0..parts.len()).map(move |start| parts[start..].iter().collect::<PathBuf>())
         });
