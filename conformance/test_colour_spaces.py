@@ -72,3 +72,29 @@ def test_frames_of_another_encoder_are_judged_apart(analysed):
     for index in frames_under(level, Box(192, 0, 320, 192)):
         level.frames[index] = blank
     assert_found(analysed(slide).only())
+
+
+def test_a_filler_in_the_corner_does_not_speak_for_the_other_frames(analysed):
+    slide = one_level(replace(NO_GLASS, lesions=()), "RGB labelled RGB, JPEG, none")
+    (level,) = slide.instances
+    level.dataset.PhotometricInterpretation = "YBR_FULL_422"
+    level.frames[0] = CODECS["jpeg-420"].encode(Drawing(64, 64, glass=(255, 255, 255)).render(1))
+    assert "may hold RGB or YCbCr" in " ".join(analysed(slide).only()["coverage"]["gaps"])
+
+
+def test_a_doubtful_frame_that_the_sample_misses_is_a_gap(analysed):
+    drawing = replace(ON_GLASS, width_um=512, height_um=512, lesions=())
+    slide = build_slide(drawing.render(1), 1, levels=(1,), tile=(64, 64), codec="jpeg-420")
+    lesion = NO_GLASS.render(1)[64:128, 64:128].copy()
+    slide.instances[0].frames[1] = LABELS["RGB labelled RGB, JPEG, none"].encode(lesion)
+    assert "may hold RGB or YCbCr" in " ".join(analysed(slide).only()["coverage"]["gaps"])
+
+
+@pytest.mark.parametrize("codec", ["j2k-lossless", "jpeg-rgb"])
+def test_one_frame_of_blood_casts_no_doubt_on_rgb(codec, analysed):
+    """As YCbCr, this red is a neutral light grey."""
+    rgb = ON_GLASS.render(1).copy()
+    rgb[:64, :64] = (220, 128, 128)
+    slide = build_slide(rgb, 1, levels=(1,), tile=(64, 64), codec=codec)
+    result = analysed(slide).only()
+    assert (result["verdict"], result["coverage"]["gaps"]) == ("suspicious", [])

@@ -94,6 +94,14 @@ def fragment_that_only_the_thumbnail_shows():
     return with_thumbnail(slide)
 
 
+def piece_lost_beside_a_white_image():
+    slide = pyramid(levels=(1,), **NO_GLASS)
+    drop(slide.instances[0], Box(128, 0, 999, 999))
+    white = Drawing(640, 400, glass=WHITE)
+    slide.instances.append(pyramid(white, **identity_of(slide)).instances[1])
+    return slide
+
+
 ELSE, BLANK, TOTAL = "shows something else", "blank frame", "states no total"
 
 # The slide, and what its gaps must hold.
@@ -134,6 +142,11 @@ MISREAD = {
     "a coarser level of another section": (lambda: of_two_sections(1, levels=(1, 2, 4)), ELSE),
     "a sparse level alone": (lambda: pyramid(BENIGN, levels=(1,), **NO_GLASS), TOTAL),
     "a piece lost from a level alone": (second_piece_lost, TOTAL),
+    "a piece lost, and a white level": (piece_lost_beside_a_white_image, TOTAL),
+    "a piece lost, and a white thumbnail": (
+        lambda: with_thumbnail(piece_lost_beside_a_white_image()),
+        TOTAL,
+    ),
     "a piece lost from every level": (lambda: pieces_lost(BENIGN, levels=(1, 2, 4)), "runs off"),
     "a fragment lost from every level": (fragment_that_only_the_thumbnail_shows, "outside"),
 }

@@ -21,7 +21,8 @@ const SHARP_UM: f64 = 20.0;
 /// A coarser one shows nothing.
 const COARSEST_UM: f64 = 128.0;
 /// Once a part is settled, further levels may still be of another section, or hold what the first two
-/// both lost. So many pixels of each are read, and a quarter of that in a codec that is slow.
+/// both lost. So many pixels of each are read, and a quarter of that in a codec that is slow. A level
+/// with more is only sampled where the stage saw stain, so a fragment that it alone holds is missed.
 const SAMPLE_PIXELS: f64 = 32e6;
 
 /// A part's row and column.

@@ -53,6 +53,9 @@ pub fn gaps(slide: &Slide, analysed: &LevelReader, progress: OnProgress<'_>) -> 
             }
             Testimony::Unsure(_) if is_thumbnail => {}
             Testimony::Unsure(reason) => doubts.push((reason, witness.in_analysed_core())),
+            // A blank image shows nothing outside the frames, whatever lay there.
+            Testimony::NothingOutside(Some(reader))
+                if !is_dense && is_sharp(level, own) && !witness.shows_tissue_inside(&reader) => {}
             Testimony::NothingOutside(reader) if is_sharp(level, own) => {
                 sound.push(matrix.grown(slack));
                 if may_vouch(level, own) && holds(matrix.grown(slack), own.grid.bounds()) {
@@ -188,6 +191,23 @@ impl Witness<'_> {
             }
         }
         doubt.map_or(Testimony::NothingOutside(Some(Box::new(reader))), Testimony::Unsure)
+    }
+
+    /// Whether it shows any tissue where the analysed level has frames.
+    fn shows_tissue_inside(&self, reader: &LevelReader) -> bool {
+        let (own, grid) = (self.analysed.level(), &self.level.grid);
+        let shows_tissue = |rect: Rect| {
+            let pixels = reader.read(grid, rect).pixels;
+            let cells = tissue::cells(&pixels, rect, grid, tissue::cell_side_px(grid));
+            cells.iter().any(|cell| cell.is_stained() || DARK.contains(&cell.darkest_channel()))
+        };
+        self.analysed
+            .frames()
+            .filter_map(|frame| own.locate(frame, self.level).intersection(grid.bounds()))
+            .flat_map(|rect| {
+                Block::touching(rect).filter_map(move |it| it.rect().intersection(rect))
+            })
+            .any(shows_tissue)
     }
 
     /// The fainter a cell, the farther from every frame it has to lie.

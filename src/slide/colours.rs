@@ -1,13 +1,13 @@
 //! Lets a level's pixels decide between RGB and YCbCr, since a wrong guess looks like healthy tissue.
 
-use super::codec::{Signs, Space};
+use super::codec::{Signs, Space, is_one_colour};
 use super::frames::{FrameIndex, Opened};
 use super::{Level, Rgb};
 use crate::geometry::Rect;
 
 /// How many frames, and pixels, are always looked at.
 const LEAST: (usize, usize) = (16, 1 << 20);
-/// How many are looked at while a guess that needs proof has none.
+/// How many are looked at while the answer is open.
 const MOST: (usize, usize) = (256, 32 << 20);
 /// A prime, so that the samples fall in no pattern with the frame's columns.
 const SAMPLE_STEP: usize = 13;
@@ -16,6 +16,9 @@ const MAX_MEANS: usize = 8;
 /// A frame's mean colour is this near to another level's in the right reading. In the wrong one it
 /// has to be twice as far.
 const SAME_COLOUR: u8 = 12;
+/// Blood in RGB can look like glass in YCbCr. Where the file is in no doubt that it holds RGB, so
+/// many frames that bear it out outweigh one such frame.
+const RGB_FRAMES_PER_RED: usize = 4;
 
 /// The frames that have the same signs. A writer may fill gaps with frames of another encoder.
 struct Kind {
@@ -41,6 +44,13 @@ impl Kind {
         self.against_guess > self.for_guess
     }
 
+    fn is_mixed(&self) -> bool {
+        let is_outweighed = !self.signs.need_proof()
+            && self.signs.first_guess() == Space::Rgb
+            && self.for_guess >= RGB_FRAMES_PER_RED * self.against_guess;
+        self.for_guess.min(self.against_guess) > 0 && !is_outweighed
+    }
+
     fn space(&self) -> Space {
         let guess = self.signs.first_guess();
         if self.is_overruled() { guess.other() } else { guess }
@@ -53,8 +63,11 @@ impl Colours {
     /// Decodes some frames from all over the level.
     pub fn of(index: &FrameIndex, opened: &Opened) -> Self {
         let (frames, mut kinds) = (index.all(), Vec::<Kind>::new());
+        // Frames of one colour may be a writer's fillers, which say nothing of the scanner's.
+        let mut has_only_fillers = true;
         for (done, frame) in spread(frames.len()).map(|at| frames[at]).enumerate() {
-            let is_open = kinds.iter().any(|kind| kind.lacks_proof() || kind.is_overruled());
+            let is_open = has_only_fillers
+                || kinds.iter().any(|kind| kind.lacks_proof() || kind.is_overruled());
             let (max_frames, max_pixels) = if is_open { MOST } else { LEAST };
             if done >= max_frames || done * index.tile(frame).pixel_count() >= max_pixels {
                 break;
@@ -64,8 +77,9 @@ impl Colours {
             else {
                 continue;
             };
+            has_only_fillers &= is_one_colour(&samples);
             if signs.are_certain() {
-                if kinds.is_empty() { break } else { continue }
+                continue;
             }
             let at = kinds.iter().position(|kind| kind.signs == signs).unwrap_or_else(|| {
                 kinds.push(Kind { signs, for_guess: 0, against_guess: 0, means: Vec::new() });
@@ -115,11 +129,10 @@ impl Colours {
 
     /// A sentence, if the pixels can't decide.
     pub fn doubt(&self, level: &Level) -> Option<String> {
-        let cause =
-            self.0.iter().find_map(|kind| match kind.for_guess.min(kind.against_guess) {
-                0 => kind.lacks_proof().then_some("neither glass nor another level shows which"),
-                _ => Some("some frames look like the one and some like the other"),
-            })?;
+        let cause = self.0.iter().find_map(|kind| match kind.is_mixed() {
+            false => kind.lacks_proof().then_some("neither glass nor another level shows which"),
+            true => Some("some frames look like the one and some like the other"),
+        })?;
         Some(format!("Instance {} may hold RGB or YCbCr: {cause}.", level.lead().uid()))
     }
 }

@@ -16,7 +16,7 @@ use std::panic::catch_unwind;
 use dicom_dictionary_std::uids;
 
 use space::Sign;
-pub use space::{Decided, Signs, Space};
+pub use space::{Decided, Signs, Space, is_one_colour};
 
 use super::image::Image;
 use super::resample::Resampler;
@@ -98,6 +98,8 @@ pub enum DecodeError {
     EndsEarly,
     #[error("it has data left over after its last block")]
     LeftOver,
+    #[error("it may hold RGB or YCbCr, and its pixels don't show which")]
+    UnknownSpace,
     #[error("it is {} × {} pixels, but the header says {} × {}", .found.0, .found.1, .stated.0, .stated.1)]
     Size { found: (u32, u32), stated: (u32, u32) },
     #[error("it has {components} components of {bits} bits, not 3 of 8")]
@@ -212,9 +214,12 @@ impl Decoder {
             signs
                 .space_in(decided)
                 .or_else(|| Space::shown_by(&pixels))
-                .unwrap_or(signs.first_guess())
+                .or_else(|| {
+                    (!signs.need_proof() || is_one_colour(&pixels)).then_some(signs.first_guess())
+                })
+                .ok_or(DecodeError::UnknownSpace)
         };
-        if !is_rgb && space() == Space::YCbCr {
+        if !is_rgb && space()? == Space::YCbCr {
             pixels.iter_mut().for_each(|pixel| *pixel = Space::YCbCr.to_rgb(*pixel));
         }
         if reduced > 1 || (reduction == 1 && size == (self.columns, self.rows)) {

@@ -107,6 +107,11 @@ impl Space {
     }
 }
 
+/// Such a frame shows no tissue in either space.
+pub fn is_one_colour(samples: &[[u8; 3]]) -> bool {
+    samples.windows(2).all(|pair| pair[0] == pair[1])
+}
+
 /// The inverse of the equations in PS3.3 C.7.6.3.1.2, with 16 fractional bits.
 #[inline]
 fn unclamped([y, cb, cr]: [u8; 3]) -> [i32; 3] {
