@@ -13,6 +13,7 @@ import pytest
 import tifffile
 from PIL import ImageCms
 from pydicom import dcmread
+from pydicom.encaps import generate_frames
 from wsidicom import WsiDicom
 
 from support.drawing import LESIONS
@@ -79,6 +80,19 @@ def test_each_level_is_the_files_own(name, write, tmp_path):
         assert np.abs(difference).mean() <= (0 if name == "a.svs" else 1)
     with WsiDicom.open(paths[0].parent) as slide:
         assert [level.mpp.width for level in slide.levels][:3] == pytest.approx([1, 2, 4])
+
+
+@pytest.mark.parametrize(
+    ("colour", "is_marked"), [((244, 244, 244), True), ((120, 130, 125), False)]
+)
+def test_tiles_are_marked_as_rgb_only_if_their_pixels_show_it(colour, is_marked, tmp_path):
+    options = {"compressionargs": {"level": 95, "outcolorspace": "rgb"}}
+    source = write_svs(tmp_path / "a.svs", np.full_like(RGB, colour), 1, **options)
+    # Aperio's tiles have no marker, so each becomes a comment.
+    source.write_bytes(source.read_bytes().replace(b"\xff\xee\0\x0eAdobe", b"\xff\xfe\0\x0eother"))
+    base = dcmread(convert(source, tmp_path / "out")[0])
+    frame = next(generate_frames(base.PixelData, number_of_frames=base.NumberOfFrames))
+    assert (base.PhotometricInterpretation, b"Adobe" in frame) == ("RGB", is_marked)
 
 
 def test_a_level_that_contradicts_the_others_still_does(tmp_path):

@@ -12,6 +12,7 @@ disk=$1 copies=$2 rooms=$3; shift 3
 mount -t tmpfs -o size=8m tmpfs "$disk" || exit 77
 for room in plenty $rooms; do
     rm -f "$disk/filler"
+    [ -z "$AFRESH" ] || rm -rf "$disk/out"
     if [ "$room" != plenty ]; then
         cat /dev/zero >"$disk/filler" 2>/dev/null
         truncate --size "-${room}K" "$disk/filler"
@@ -25,14 +26,27 @@ done
 ROOMS_KIB = [0, 8, 16, 32, 64, 128, 4096]
 
 
-def test_the_earlier_result_stands_until_the_new_one_is_whole(suspicious_slide, bundle, tmp_path):
+def run_in_each_room(slide, bundle, tmp_path, **variables):
     (disk := tmp_path / "disk").mkdir()
     isolate = [tool("unshare", "util-linux"), "--map-root-user", "--mount"]
     script = ["sh", "-c", RUNS, "sh", disk, tmp_path, " ".join(map(str, ROOMS_KIB))]
-    analysis = [fimbria_binary(), "analyze", suspicious_slide.folder, "--model", bundle]
-    subprocess.run([*isolate, *script, *analysis], env=environment(tmp_path), timeout=HANG_S)
+    analysis = [fimbria_binary(), "analyze", slide.folder, "--model", bundle]
+    variables = environment(tmp_path) | variables
+    subprocess.run([*isolate, *script, *analysis], env=variables, timeout=HANG_S)
     if not (tmp_path / "plenty.exit").exists():
         unavailable("needs a mount namespace")
+
+
+def test_a_first_run_with_no_room_for_the_flag_gives_no_result(suspicious_slide, bundle, tmp_path):
+    run_in_each_room(suspicious_slide, bundle, tmp_path, AFRESH="yes")
+    for room in ROOMS_KIB[:-1]:
+        assert int((tmp_path / f"{room}.exit").read_text()) == 1
+        assert not list((tmp_path / str(room)).rglob("result.json"))
+        assert "The disk is full" in (tmp_path / f"{room}.stderr").read_text()
+
+
+def test_the_earlier_result_stands_until_the_new_one_is_whole(suspicious_slide, bundle, tmp_path):
+    run_in_each_room(suspicious_slide, bundle, tmp_path)
 
     def after(room):
         (folder,) = (tmp_path / str(room)).glob("*/")

@@ -25,6 +25,7 @@ from support.scanners import TILE, write_mirax, write_ndpi, write_svs, write_tif
 FLAGGED = replace(LESIONS.only("in one window"), width_um=1024, height_um=768)
 CLEAR = FLAGGED.only()
 (LESION,) = FLAGGED.lesions
+APERIO_JPEG_2000_YCBCR = 33003
 INSTALL = "fimbria runtime install --openslide"
 
 FORMATS = {
@@ -132,6 +133,52 @@ def test_an_empty_tile_of_a_finer_level_or_a_lone_one_is_a_gap(bundle, tmp_path)
     for words in ("a.svs: its level 1", "b.tif: its level 0"):
         assert f"{words} is damaged: a tile near x 0, y 0 is empty" in run.stderr
     assert not any(result["coverage"]["full"] for result in run.results)
+
+
+@pytest.mark.parametrize("stored", ["RGB", "YCbCr"])
+def test_jpeg_2000_in_the_other_colour_space_is_not_assessed(stored, bundle, tmp_path):
+    samples = np.asarray(Image.fromarray(FLAGGED.render(1)).convert(stored))
+    path = FORMATS["jpeg-2000.svs"](tmp_path / "a.svs", samples, 1, thumbnail=False)
+    if stored == "RGB":
+        with tifffile.TiffFile(path, mode="r+") as tiff:
+            for page in tiff.pages[:3]:
+                page.tags["Compression"].overwrite(APERIO_JPEG_2000_YCBCR)
+    run = analyze(path, bundle, tmp_path / "out")
+    assert (run.only()["verdict"], run.exit_code) == ("not_assessed", 1)
+    done = fimbria("convert", path, "--out", tmp_path / "dicom")
+    assert done.returncode == 1 and "wrong colour space" in done.stderr
+
+
+def test_a_second_scan_is_refused_but_an_unmarked_level_is_not(bundle, tmp_path):
+    clear, flagged = CLEAR.render(1), FLAGGED.render(1)
+    for name, second in {"two.tif": flagged, "one.tif": scanners.reduced(clear, 2)}.items():
+        path = write_tiff(tmp_path / name, clear, 1, levels=(1,))
+        tifffile.imwrite(path, second, append=True, tile=(TILE, TILE), metadata=None)
+    run = analyze([tmp_path / "two.tif", tmp_path / "one.tif"], bundle, tmp_path / "out")
+    assert run.exit_code == 1 and "two.tif: it holds a second scan" in run.stderr
+    assert (run.only()["container_id"], run.only()["verdict"]) == ("one", "not_suspicious")
+
+
+def test_a_small_finer_level_is_read_too(bundle, tmp_path):
+    path = write_tiff(tmp_path / "a.tif", CLEAR.render(0.5), 0.5)
+    overwrite(path, 0, LESION_TILE, kept=0)
+    assert "a.tif: its level 0 is damaged" in analyze(path, bundle, tmp_path / "out").stderr
+
+
+@pytest.mark.parametrize("name", ["a.svs", "a.mrxs"])
+def test_a_damaged_copy_has_other_uids_than_the_sound_file(name, tmp_path):
+    def series_uid():
+        return json.loads(fimbria("inspect", path, "--json").stdout)["slides"][0]["series_uid"]
+
+    path = FORMATS[name](tmp_path / name, FLAGGED.render(1), 1)
+    sound = series_uid()
+    if name == "a.svs":
+        overwrite(path, 0, LESION_TILE)
+    else:
+        with (tmp_path / "a" / "Data0000.dat").open("r+b") as data:
+            data.seek(700)
+            data.write(bytes(100))
+    assert series_uid() != sound
 
 
 def test_a_mirax_slide_with_half_of_its_data_is_not_cleared(bundle, tmp_path):

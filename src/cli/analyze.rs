@@ -95,6 +95,8 @@ enum NoResult {
     Io(#[from] io::Error),
     #[error("{0}. The result of an earlier run stands")]
     EarlierStands(String),
+    #[error("{0}. The disk is full, so there is no result")]
+    DiskFull(String),
 }
 
 impl Batch<'_> {
@@ -167,7 +169,8 @@ impl Batch<'_> {
         Ok(outcome)
     }
 
-    /// A slide whose analysis fails still gets a report, unless an earlier run has assessed it.
+    /// A slide whose analysis fails still gets a report, unless an earlier run has assessed it
+    /// or the disk is full.
     fn write_draft(
         &mut self,
         case: &Case<'_>,
@@ -181,6 +184,7 @@ impl Batch<'_> {
             Some(reason) => job::write_not_assessed(&job, self.analyser.bundle(), reason, draft),
             None => self.analyser.run(&job, draft, progress),
         }));
+        let is_disk_full = matches!(&ran, Ok(Err(JobError::Io(cause))) if lacks_room(cause));
         let ran =
             ran.map_or(Err("Fimbria crashed".into()), |ran| ran.map_err(|cause| cause.to_string()));
         let mut outcome = match ran {
@@ -191,6 +195,8 @@ impl Batch<'_> {
             {
                 return Err(NoResult::EarlierStands(cause));
             }
+            // A short report might still fit, and would take the place of a flag.
+            Err(cause) if is_disk_full => return Err(NoResult::DiskFull(cause)),
             Err(cause) => {
                 remove_draft(draft)?;
                 let reason = format!("The analysis failed: {cause}.");
@@ -244,6 +250,10 @@ fn write_cohort(manifest: &Manifest, out: &Path) -> io::Result<PathBuf> {
     });
     disk::replace(out, &file, |table| cohort::write(manifest, slides, table))?;
     Ok(out.join(&file))
+}
+
+fn lacks_room(cause: &io::Error) -> bool {
+    matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 fn remove_draft(draft: &Path) -> io::Result<()> {

@@ -23,6 +23,8 @@ const INTERLEAVED: u64 = 1;
 pub struct JpegTiles {
     pub size: (u32, u32),
     pub is_rgb: bool,
+    /// Only the file's tag says that they are RGB.
+    pub lacks_marker: bool,
     /// The segments that every frame gets after its start marker.
     shared: Vec<u8>,
     /// Offset and length, row by row.
@@ -50,16 +52,21 @@ impl JpegTiles {
             }
             false => Vec::new(),
         };
-        let mut tiles = fits.then_some(Self { size, is_rgb: colours == RGB, shared, places })?;
+        let is_rgb = colours == RGB;
+        let mut tiles =
+            fits.then_some(Self { size, is_rgb, lacks_marker: false, shared, places })?;
 
         // A damaged first tile says nothing about the others.
         let mut frames = (0..tiles.places.len()).filter_map(|index| tiles.frame(file, index).ok());
         let markers = frames.find_map(|frame| markers_before_scan(&frame))?;
         // A stream that has a marker keeps it, so that a reader can see where it contradicts the tag.
-        if tiles.is_rgb && !markers.contains(&JFIF) && !markers.contains(&ADOBE) {
-            tiles.shared = [IS_RGB, &tiles.shared].concat();
-        }
+        tiles.lacks_marker = is_rgb && !markers.contains(&JFIF) && !markers.contains(&ADOBE);
         markers.contains(&BASELINE_FRAME).then_some(tiles)
+    }
+
+    pub fn mark_as_rgb(&mut self) {
+        self.shared = [IS_RGB, &self.shared].concat();
+        self.lacks_marker = false;
     }
 
     pub fn frame(&self, file: &File, index: usize) -> Result<Vec<u8>, String> {

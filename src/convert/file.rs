@@ -13,6 +13,7 @@ use super::details::{Details, Field, PIXEL_SIZES_UM};
 use super::openslide::Handle;
 use super::tiff::{self, Directory, Tiff};
 use crate::dicom::{Sha256, uid};
+use crate::disk;
 use crate::geometry::SpacingUm;
 
 /// A whole glass slide at 0.05 µm has 1,520,000 by 520,000.
@@ -20,6 +21,7 @@ const MAX_SIZE: (i64, i64) = (1 << 21, 1 << 19);
 const MAX_THUMBNAIL_SIDE: u16 = 4096;
 const FRAME_SIDE: u32 = 256;
 const APERIO: &str = "aperio";
+const MIRAX: &str = "mirax";
 const GENERIC_TIFF: &str = "generic-tiff";
 
 pub struct ScannerFile {
@@ -98,7 +100,7 @@ impl Image {
 }
 
 impl ScannerFile {
-    /// Reads no level's pixels.
+    /// Decodes no level's pixels.
     pub fn open(path: &Path, details: &Details) -> Result<Self, ConvertError> {
         let unreadable = |cause: std::io::Error| ConvertError::Unreadable(cause.to_string());
         let file = File::open(path).map_err(unreadable)?;
@@ -114,6 +116,9 @@ impl ScannerFile {
         if !is_brightfield(&properties, &directories) {
             return Err(ConvertError::NotBrightfield);
         }
+        if properties.vendor() == GENERIC_TIFF && has_second_scan(&directories) {
+            return Err(ConvertError::SeveralScans);
+        }
         let mut images = levels(&properties, &directories, &file)?;
         if let ([base], APERIO) = (&images[..], properties.vendor()) {
             images.extend(thumbnail(&handle, &directories, base));
@@ -121,12 +126,7 @@ impl ScannerFile {
 
         let mut details = details.clone();
         details.texts.entry(Field::Container).or_insert_with(|| container_of(path));
-        // OpenSlide's hash covers the metadata and the coarsest level, unless that is large.
-        let content = match properties.text("openslide.quickhash-1") {
-            Some(hash) => hash.into(),
-            None => Sha256::of_reader(&file).map_err(unreadable)?.to_string(),
-        };
-        let length = file.metadata().map_err(unreadable)?.len();
+        let content = content_of(path, &properties).map_err(unreadable)?;
         let mut opened = Self {
             path: path.into(),
             corner: properties.pair("bounds-", ["x", "y"]).unwrap_or_default(),
@@ -141,7 +141,7 @@ impl ScannerFile {
         };
         let said = Field::ALL.map(|field| opened.details.text(field)).join("\\");
         let spacing = opened.pixel_size_um().map(|it| it.x.to_string()).unwrap_or_default();
-        let identity = format!("Fimbria's conversion of {content} {length} {spacing} {said}");
+        let identity = format!("Fimbria's conversion of {content} {spacing} {said}");
         opened.seed = Uuid::new_v5(&Uuid::NAMESPACE_OID, identity.as_bytes());
         Ok(opened)
     }
@@ -184,6 +184,40 @@ impl ScannerFile {
     pub(super) fn must_be_gapless(&self) -> bool {
         self.format() == APERIO || (self.format() == GENERIC_TIFF && self.images.len() == 1)
     }
+}
+
+/// OpenSlide's hash leaves out the finer levels, so it is the same for a damaged copy.
+fn content_of(path: &Path, properties: &Properties) -> std::io::Result<String> {
+    let mut files = Vec::new();
+    if properties.vendor() == MIRAX {
+        files = disk::list(&path.with_extension(""))?;
+        files.retain(|it| it.extension().is_some_and(|it| it.eq_ignore_ascii_case("dat")));
+        files.sort();
+    }
+    files.push(path.into());
+    let mut content = properties.text("openslide.quickhash-1").unwrap_or_default().to_owned();
+    for file in files {
+        content += &Sha256::of_file(&file)?.to_string();
+    }
+    Ok(content)
+}
+
+/// OpenSlide shows a plain TIFF's first page, and the pages that are marked as its reduced copies.
+fn has_second_scan(directories: &[Directory<'_>]) -> bool {
+    const REDUCED_OR_MASK: u64 = 0b101;
+    let size = |it: &Directory<'_>| it.size().map(|(x, y)| (i64::from(x), i64::from(y)));
+    let Some(whole) = directories.first().and_then(size) else { return false };
+    // Some writers don't mark their levels.
+    let is_smaller_copy = |own: (i64, i64)| {
+        let scale = (whole.0 as f64 / own.0 as f64).midpoint(whole.1 as f64 / own.1 as f64);
+        scale > 1.1 && scale_of(whole, own, scale).is_some()
+    };
+    directories.iter().skip(1).any(|it| {
+        it.has(tiff::TILE_WIDTH)
+            && it.number(tiff::NEW_SUBFILE_TYPE).unwrap_or(0) & REDUCED_OR_MASK == 0
+            && !it.is_label_or_macro()
+            && !size(it).is_some_and(is_smaller_copy)
+    })
 }
 
 /// OpenSlide gives colours for any image.

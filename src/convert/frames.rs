@@ -68,7 +68,12 @@ impl ScannerFile {
     }
 
     /// The part of a frame that lies inside the level, and its width.
-    fn read(&self, image: &Image, level: i32, index: usize) -> Result<(Vec<Argb>, u32), String> {
+    pub(super) fn read(
+        &self,
+        image: &Image,
+        level: i32,
+        index: usize,
+    ) -> Result<(Vec<Argb>, u32), String> {
         let (frame_size, across) = (image.frame_size(), image.frames_across());
         let (x, y) =
             ((index % across) as u32 * frame_size.0, (index / across) as u32 * frame_size.1);

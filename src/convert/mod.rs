@@ -3,6 +3,7 @@
 //! Each level comes from the same level of the file, and none is computed from another. So the
 //! levels can still vouch for each other, or show that one has lost a piece.
 
+mod colours;
 mod copied;
 mod details;
 mod file;
@@ -32,6 +33,10 @@ pub enum ConvertError {
     Unreadable(String),
     #[error("it is not a brightfield colour image")]
     NotBrightfield,
+    #[error(
+        "it holds a second scan, which OpenSlide does not show: save each as a file of its own"
+    )]
+    SeveralScans,
     #[error("it has {0} × {1} pixels, which no slide has")]
     Size(i64, i64),
     #[error(

@@ -1,5 +1,6 @@
 //! Writes a file's images: all of them to keep, or those that one command needs.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -15,6 +16,8 @@ use crate::slide::{Instance, Slide};
 /// Stands for a frame that could not be read. It does not decode, so that an analysis knows of the
 /// gap. A white frame would pass for glass.
 const LOST_FRAME: [u8; 4] = [0xFF, 0xD8, 0xFF, 0xD9];
+/// A level of so many pixels is converted in about a second.
+const SMALL_LEVEL_PIXELS: u64 = 1 << 25;
 
 /// What the machine lends to a conversion.
 #[derive(Clone, Copy)]
@@ -53,7 +56,7 @@ impl ScannerFile {
             if folder.exists() {
                 return Ok(false);
             }
-            self.write_images(0, &draft, OnDamage::Refuse, work)?;
+            self.write_images(0..self.images.len(), &draft, OnDamage::Refuse, work)?;
             disk::list(&draft)?.iter().chain([&draft]).try_for_each(|path| disk::sync(path))?;
             fs::rename(&draft, folder)?;
             disk::sync(&folder.join(".."))?;
@@ -94,7 +97,20 @@ impl ScannerFile {
             }
             Some(Err(_)) => self.images.len(),
         };
-        let damage = self.write_images(first, folder.path(), OnDamage::MarkFrames, work)?;
+        let (count, path) = (self.images.len(), folder.path());
+        let mut damage = self.write_images(first..count, path, OnDamage::MarkFrames, work)?;
+        // The next finer level is one more view, where it is cheap or another view is damaged.
+        if (1..count).contains(&first) {
+            let (columns, rows) = self.images[first - 1].size;
+            if !damage.is_empty() || u64::from(columns) * u64::from(rows) <= SMALL_LEVEL_PIXELS {
+                damage.extend(self.write_images(
+                    first - 1..first,
+                    path,
+                    OnDamage::MarkFrames,
+                    work,
+                )?);
+            }
+        }
         Ok(Temporary { slide: slide_in(folder.path())?, damage, folder })
     }
 
@@ -104,15 +120,16 @@ impl ScannerFile {
 
     fn write_images(
         &mut self,
-        first: usize,
+        images: Range<usize>,
         folder: &Path,
         on_damage: OnDamage,
         work: Work<'_>,
     ) -> Result<Vec<ConvertError>, ConvertError> {
         self.pixel_size_um().ok_or(ConvertError::NoPixelSize)?;
-        let total = self.images[first..].iter().map(|image| image.frame_count() as u64).sum();
+        let total =
+            self.images[images.clone()].iter().map(|image| image.frame_count() as u64).sum();
         let (mut done, mut damage) = (0, Vec::new());
-        for image in first..self.images.len() {
+        for image in images {
             let progress = &|frames, _| (work.progress)(done + frames, total);
             damage.extend(self.write_image(image, folder, on_damage, Work { progress, ..work })?);
             done += self.images[image].frame_count() as u64;
@@ -133,16 +150,22 @@ impl ScannerFile {
         let (path, header) = (self.path_of(image, folder), self.header(&self.images[image], None)?);
         let mut file = EncapsulatedFile::create(&path, JPEG_BASELINE8_BIT, header, count)?;
         let (batch, mut damage) = (work.threads.saturating_mul(FRAMES_PER_THREAD), None);
+        let colours = self.settle_colours(image);
         for start in (0..count).step_by(batch) {
             self.recover();
             let indices = start..count.min(start.saturating_add(batch));
             let verify = on_damage == OnDamage::Refuse;
-            let frames = self.frames(&self.images[image], indices.clone(), verify);
+            let frames = match &colours {
+                Ok(()) => self.frames(&self.images[image], indices.clone(), verify),
+                Err(cause) => vec![Err(cause.clone()); indices.len()],
+            };
             for (index, frame) in indices.clone().zip(frames) {
                 let frame = match on_damage {
                     OnDamage::Refuse => frame.map_err(damaged)?,
                     OnDamage::MarkFrames => {
-                        frame.or_else(|_| self.frame_again(image, index)).unwrap_or_else(|cause| {
+                        let again =
+                            |_| colours.clone().and_then(|()| self.frame_again(image, index));
+                        frame.or_else(again).unwrap_or_else(|cause| {
                             damage.get_or_insert(damaged(cause));
                             LOST_FRAME.into()
                         })
