@@ -119,14 +119,14 @@ def test_each_lane_that_was_used_is_tried_unless_the_slide_is_flagged(
     assert runs() == 1 + result["coverage"]["stages"][0]["windows_run"] + trials
 
 
-def test_tiny_slides_share_a_trial(calibrated, tmp_path, monkeypatch):
-    runs = use_faulty_engine(tmp_path, monkeypatch, run_ms=400)
+def test_each_all_clear_has_a_trial_of_its_own(calibrated, tmp_path, monkeypatch):
+    runs = use_faulty_engine(tmp_path, monkeypatch)
     tiny = Drawing(96, 96, tissue=((Box(8, 8, 80, 80), EPITHELIUM),))
     for number in range(9):
         small_slide(tmp_path / "slides" / str(number), tiny)
     run = analyze(tmp_path / "slides", calibrated, tmp_path / "out", *ONE_THREAD)
     assert [it["verdict"] for it in run.results] == ["not_suspicious"] * 9
-    assert 3 <= runs() - 1 - 9 <= 5
+    assert runs() == 1 + 9 + 9
 
 
 @pytest.mark.parametrize(("drawing", "failing_run"), [(LESION_AT_TOP, 4), (LESION_AT_BOTTOM, 1)])

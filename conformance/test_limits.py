@@ -224,11 +224,11 @@ def test_mucin_can_hide_no_lesion_but_a_pale_immunostain_can(guarded, analysed, 
     def pale(rgb):
         return 255 - (255 - counterstain_only(rgb)) // 3
 
-    partly = slide("a pale part", spoil(section[:1024, :2048], 0, 0, 768, 1024, pale))
-    mostly = slide("mostly pale", spoil(section[:1024, :2048], 0, 0, 1408, 1024, pale))
-    run = analysed(partly, mostly, model=guarded)
+    partly = slide("a pale part", spoil(section[:1024, :2048], 0, 0, 384, 1024, pale))
+    third = slide("a third pale", spoil(section[:1024, :2048], 0, 0, 768, 1024, pale))
+    run = analysed(partly, third, model=guarded)
     assert run.of("a pale part")["verdict"] == "not_suspicious"
-    assert "colour" in run.of("mostly pale")["reason"]
+    assert "colour" in run.of("a third pale")["reason"]
 
 
 def test_no_real_h_and_e_slide_is_withheld(guarded, tmp_path):

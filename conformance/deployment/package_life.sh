@@ -12,7 +12,7 @@ follow() {
 }
 node() { sudo -u fimbria fimbria "$@"; }
 eventually() { for _ in $(seq 600); do "$@" && return; sleep 1; done; false; }
-is_done() { node slides list --status 'done' | grep suspicious; }
+is_done() { node slides list --status 'done' | grep 'not.assessed'; }
 reports() { curl --silent 'localhost:8042/series?expand' | grep --count '"Modality" : "SR"'; }
 process() { systemctl show --property MainPID --value "$1"; }
 

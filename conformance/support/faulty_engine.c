@@ -31,7 +31,6 @@ static void *faulty_run(void *session, void *options, void *input_names, void **
     fflush(runs);
     long number = ftell(runs);
     fclose(runs);
-    usleep(1000 * setting("RUN_MS"));
     if (number == setting("FAILING_RUN"))
         return ((void *(*)(int, const char *))api[CREATE_STATUS])(ORT_FAIL, "the device was lost");
     if (number >= setting("FIRST_BLIND_RUN") && number <= setting("LAST_BLIND_RUN")) {

@@ -15,7 +15,7 @@ def use_faulty_engine(
     """Has every later command use it. Returns what counts its runs, in all processes, from 1.
 
     `failing_run` returns an error. From `first_blind_run` to `last_blind_run` the network is shown
-    white, and so gives sound probabilities of nothing. Each run takes `run_ms` longer.
+    white, and so gives sound probabilities of nothing.
     """
     library, runs = folder / "libonnxruntime.so", folder / "runs"
     source = Path(__file__).with_suffix(".c")

@@ -122,10 +122,17 @@ def test_whole_slides_stop_a_false_flag_and_set_the_threshold_unseen(models, tmp
     assert [[name[:4] for name in names] for names in trained] == [["beni", "case"]] * 2
     assert not set(trained[0]) & set(trained[1])
 
+    # A further patient must not move the others between folds that are trained already.
+    slide(tmp_path, "case-2", GLANDS["aberrant"], 7)
+    with (tmp_path / "slides.csv").open("a") as rows:
+        rows.write("\ncase-2,train,case,lesion.geojson")
+    models("train", *BOTH, "--run", "run", "--device", "cpu")
+
     printed = models("export", *BOTH, "--run", "run", *export, "of-slides")
     assert "warning: the thresholds" not in printed
     controls = re.findall(r"an unseen control of .*aberrant (\S+), novelty (\S+);", printed)
-    assert len(controls) == printed.count("an unseen case") == 2
+    assert (len(controls), printed.count("an unseen case")) == (2, 3)
+    assert "`export` it again" in models("finish", *BOTH, "--bundle", "of-slides", exit_code=2)
     scores, novelties = np.array(controls, float).T
     manifest = tomllib.loads((tmp_path / "of-slides" / "bundle.toml").read_text())
     assert manifest["verdict"]["threshold"] == pytest.approx(max(0.2, *scores), abs=0.011)

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{io, panic, thread};
 
-use super::recheck::Recheck;
 use super::record::Record;
-use super::{Job, JobError, Progress, trial};
+use super::{Job, JobError, Progress, recheck, trial};
 use crate::analysis::{self, AnalysisError, OnProgress, Resources, Sources};
 use crate::bundle::Bundle;
 use crate::dicom::Sha256;
@@ -19,7 +18,6 @@ pub struct Analyser {
     engine: Engine,
     engine_used: EngineUsed,
     threads: usize,
-    recheck: Recheck,
 }
 
 impl Analyser {
@@ -28,8 +26,7 @@ impl Analyser {
         let engine = Engine::load(&bundle, &settings)?;
         trial::check(&bundle, &engine)?;
         let engine_used = (&engine).into();
-        let (threads, recheck) = (settings.thread_count(), Recheck::default());
-        Ok(Self { bundle, engine, engine_used, threads, recheck })
+        Ok(Self { bundle, engine, engine_used, threads: settings.thread_count() })
     }
 
     pub fn bundle(&self) -> &Bundle {
@@ -90,9 +87,7 @@ impl Analyser {
             Ok(mut analysis) => {
                 analysis.gaps.extend(altered);
                 if analysis.gaps.is_empty() && !analysis.objects.iter().any(|it| it.flagged) {
-                    // What a node sends to an archive always has a trial of its own.
-                    let may_share = job.node.is_none();
-                    analysis.gaps = self.recheck.run(&self.bundle, &self.engine, may_share)?;
+                    analysis.gaps = recheck::run(&self.bundle, &self.engine)?;
                 }
                 Ok(record.analysed(analysis, &sources, progress)?)
             }

@@ -1,6 +1,5 @@
 //! Takes a bundle's limits from sound slides.
 
-use std::cmp::Reverse;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::{ModelError, name_of};
@@ -24,7 +23,7 @@ const NOVELTY_MARGIN: f64 = 0.04;
 /// Area and novelty take the networks' run over a whole slide, so only this many are measured.
 const MAX_SLIDES_ANALYSED: usize = 30;
 /// An image with so many times less tissue than the largest is taken for a field.
-const FIELD_RATIO: usize = 50;
+const FIELD_RATIO: f64 = 50.0;
 
 pub struct Calibration {
     pub limits: Limits,
@@ -85,36 +84,35 @@ pub fn calibrate(
         );
         min_area = Some(AreaLimit { finding: finding.name.clone(), area_um2 });
     }
-    let mut novelty = None;
-    if let Some(stage) = manifest.stages.iter().find(|stage| stage.novelty) {
-        let stated = manifest.limits.as_ref().and_then(|limits| limits.novelty).unwrap_or_default();
-        // A field is too small to show what is odd about a sound slide.
-        let mut by_size: Vec<_> = surveyed.iter().collect();
-        by_size.sort_by_key(|(_, regions)| Reverse(regions[channel as usize].readings.len()));
-        let largest = by_size.first().map_or(0, |(_, it)| it[channel as usize].readings.len());
-        by_size.retain(|(_, it)| it[channel as usize].readings.len() * FIELD_RATIO >= largest);
-        let slides: Vec<_> = by_size.iter().map(|(slide, _)| *slide).collect();
-        let own = analysing.novelties(&stage.name, stated, &slides)?;
-        let highest = own.iter().chain(further_novelties).copied().reduce(f64::max);
-        let max = highest.map(|it| (((it + NOVELTY_MARGIN) * 1e3).ceil() / 1e3).min(1.0));
-        novelty = max.map(|max| NoveltyLimit { max, ..stated });
-        let too_small = "No slide is large enough to set the limit on novelty.";
-        warnings.extend(novelty.is_none().then(|| too_small.into()));
-    }
-    let limits = Limits {
+    let mut limits = Limits {
         stage,
-        novelty,
         color: limit(|it| it.lead, LEAD_MARGIN).map(|min_lead| ColorLimit { channel, min_lead }),
         min_sharpness: limit(|it| it.sharpness, SHARPNESS_MARGIN),
         min_area,
         ..manifest.limits.clone().unwrap_or_default()
     };
 
-    let (mut judged_mm2, mut withheld) = (0.0, Vec::new());
+    let (mut judged_mm2, mut withheld, mut sound) = (0.0, Vec::new(), Vec::new());
     for (slide, regions) in &surveyed {
         let (report, gaps) = regions[channel as usize].judge(&limits);
         judged_mm2 += report.judged_mm2;
-        withheld.extend(gaps.first().map(|gap| format!("{}: {gap}", name_of(slide))));
+        match gaps.first() {
+            Some(gap) => withheld.push(format!("{}: {gap}", name_of(slide))),
+            None => sound.push((*slide, report.judged_mm2)),
+        }
+    }
+    if let Some(stage) = manifest.stages.iter().find(|stage| stage.novelty) {
+        let stated = limits.novelty.unwrap_or_default();
+        // A field is too small to show what is odd about a sound slide.
+        let largest_mm2 = sound.iter().map(|(_, mm2)| *mm2).fold(0.0, f64::max);
+        sound.retain(|(_, mm2)| mm2 * FIELD_RATIO >= largest_mm2);
+        let slides: Vec<_> = sound.iter().map(|(slide, _)| *slide).collect();
+        let own = analysing.novelties(&stage.name, stated, &slides)?;
+        let highest = own.iter().chain(further_novelties).copied().reduce(f64::max);
+        let max = highest.map(|it| (((it + NOVELTY_MARGIN) * 1e3).ceil() / 1e3).min(1.0));
+        limits.novelty = max.map(|max| NoveltyLimit { max, ..stated });
+        let too_small = "No slide is large enough to set the limit on novelty.";
+        warnings.extend(max.is_none().then(|| too_small.into()));
     }
     Ok(Calibration { limits, slides: surveyed.len(), judged_mm2, withheld, warnings })
 }

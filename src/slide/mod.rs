@@ -23,7 +23,7 @@ mod views;
 
 use std::fmt::Display;
 
-pub use codec::TRANSFER_SYNTAXES;
+pub use codec::{Space, TRANSFER_SYNTAXES};
 pub use frames::MAX_AREA_MM2;
 pub use header::{Header, HeaderError, Instance, Role};
 pub use image::{Concatenation, Image, OpticalPath};

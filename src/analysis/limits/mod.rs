@@ -80,7 +80,9 @@ fn weigh(
     let stained_mm2 = regions.stained_mm2(regions.readings.keys());
     let allowed_mm2 = limits.max_outside_mm2.min(limits.max_outside_share * stained_mm2);
     let is_excessive = spoilt_mm2 > allowed_mm2;
-    let novelty = limits.novelty.and_then(|it| regions.novelty_over(it.allowed_mm2(judged_mm2)));
+    // Behind a gate, the network sees only some of the regions.
+    let seen_mm2 = regions.area_mm2(regions.novelty.keys().copied());
+    let novelty = limits.novelty.and_then(|it| regions.novelty_over(it.allowed_mm2(seen_mm2)));
     let is_unknown = limits.novelty.zip(novelty).is_some_and(|(limit, own)| own > limit.max);
 
     let flags = || objects.iter().filter(|object| object.flagged);

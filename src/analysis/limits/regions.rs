@@ -18,6 +18,8 @@ const NEIGHBOURS_OUTSIDE: f64 = 0.4;
 const PALE_SHARE: f32 = 0.6;
 /// ...and less than this optical density, however dark the slide.
 const PALE_DENSITY: f32 = 0.5;
+/// Where no more than this share of a slide is sound, the pale rest may be tissue that took no stain.
+const SOUND_FOR_PALE: f64 = 0.8;
 
 /// The regions of a slide that can be judged.
 pub struct Regions {
@@ -140,12 +142,11 @@ impl Regions {
         self.grid.spacing_um.x * f64::from(BLOCK_SIDE)
     }
 
-    /// Under this much haematoxylin, no lesion can hide. Only a slide that is mostly sound shows
-    /// what its cells look like, so on any other nothing is too pale to count.
+    /// Under this much haematoxylin, no lesion can hide.
     fn pale_below(&self, limits: &Limits) -> f32 {
         let sound = self.readings.values().filter(|reading| fault(reading, limits).is_none());
         let mut densities: Vec<_> = sound.map(|reading| reading.haematoxylin).collect();
-        if 2 * densities.len() <= self.readings.len() {
+        if densities.len() as f64 <= SOUND_FOR_PALE * self.readings.len() as f64 {
             return 0.0;
         }
         let rank = densities.len() * 3 / 4;

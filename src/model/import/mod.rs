@@ -152,10 +152,13 @@ impl Network {
     }
 
     fn fill_in(&self, stage: &mut Table, request: &Request) -> Result<(), ModelError> {
-        // That of the template was its own network's.
-        stage.remove("novelty");
         let classes = stage.get("classes").and_then(Item::as_array).cloned().unwrap_or_default();
-        if classes.len() != self.output.channels {
+        let has_novelty = stage.get("novelty").and_then(Item::as_bool) == Some(true)
+            && self.output.channels == classes.len() + 1;
+        if !has_novelty {
+            stage.remove("novelty");
+        }
+        if classes.len() + usize::from(has_novelty) != self.output.channels {
             return Err(ModelError::Refused(format!(
                 "{} returns {} channels, but {} classes are named: {}",
                 self.file.path.display(),

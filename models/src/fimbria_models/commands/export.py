@@ -158,7 +158,10 @@ def _export_weights(options: argparse.Namespace) -> None:
 
 def _finish(options: argparse.Namespace) -> None:
     """Choose a bundle's thresholds on validation slides, and write its guards and card"""
-    _complete(options, options.bundle, *common.data(options, "train", "val"), [])
+    plan, samples = common.data(options, "train", "val")
+    if plan.folds:
+        raise Refusal("the recipe has [folds], whose run is needed: `export` it again instead")
+    _complete(options, options.bundle, plan, samples, [])
 
 
 def _complete(

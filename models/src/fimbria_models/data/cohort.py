@@ -46,6 +46,8 @@ def load(
         raise Refusal(f"two images have the name {twins[0]!r}")
     _refuse_shared_patients([(sample.patient, sample) for sample in everything], "patient")
     _refuse_shared_patients(_by_dicom_id(slides, pictures), "DICOM Patient ID")
+    if recipe.folds:
+        _refuse_two_patients(_by_dicom_id(slides, pictures))
     for (row, picture), slide in zip(listed, slides, strict=True):
         samples += panels.of_slide(row, picture, slide, recipe) if recipe.has_panels else [slide]
     return [sample for sample in samples if sample.split in splits]
@@ -156,6 +158,17 @@ def _by_dicom_id(
     ]
     sharing = Counter(key for key, _ in {(key, slide.patient) for key, slide in pairs})
     return [(key, slide) for key, slide in pairs if key not in _NOBODY and sharing[key] < 3]
+
+
+def _refuse_two_patients(pairs: Sequence[tuple[str, Sample]]) -> None:
+    """A fold would train on the one, and take the other for unseen."""
+    firsts: dict[str, Sample] = {}
+    for key, sample in pairs:
+        if (first := firsts.setdefault(key, sample)).patient != sample.patient:
+            raise Refusal(
+                f"{first.name} and {sample.name} have the DICOM Patient ID {key!r},"
+                " and the list gives them different patients"
+            )
 
 
 def _refuse_shared_patients(pairs: Sequence[tuple[str, Sample]], what: str) -> None:

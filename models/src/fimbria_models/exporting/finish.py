@@ -24,6 +24,7 @@ ONLY_FIELDS = (
     " anywhere flags a slide, so this bundle may flag every whole slide. Add whole control slides"
     " to the val split, or to the train split with [folds]"
 )
+NO_NOVELTY = "it has no limit on novelty, so it may clear a slide of another organ"
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,12 @@ def finish(
         scratch, spacing_um = Path(name), recipe.spacing_um
         validation = cohort.of_split(samples, "val")
         validated = unseen.analyse(program, bundle, validation, spacing_um, scratch / "val")
-        slides = [it for it in (*validated, *of_folds) if it.sample.is_slide]
+        everything = [*validated, *of_folds]
+        slides = [it for it in everything if it.is_whole_slide]
         controls = [it for it in slides if not it.sample.positive]
-        deciding = slides if controls else [*validated, *of_folds]
+        deciding = slides if controls else everything
         rule = choice.rule or ("lowest" if controls else "no-miss")
         chosen, sentences = _set_thresholds(manifest, deciding, rule, choice.specificity)
-        everything = [*validated, *of_folds]
         measured = figures.summarise([_observed(it, chosen) for it in everything])
 
         # A copy leaves the bundle as it was, should anything fail.
@@ -72,17 +73,24 @@ def finish(
         guards = program.run("model", "calibrate", draft, *paths, *options).splitlines()[:-1]
         shutil.copytree(draft, bundle, dirs_exist_ok=True)
 
-    missed = [it.sample.name for it in deciding if it.sample.positive and not it.flags(chosen)]
-    cases = sum(it.sample.positive for it in deciding)
-    warnings = [f"it misses {len(missed)} of {cases} validation cases"] if missed else []
-    warnings += [] if controls else [ONLY_FIELDS]
+    cases = [it for it in everything if it.sample.positive]
+    missed = [it.sample.name for it in cases if not it.flags(chosen)]
+    false = sum(it.flags(chosen) > 0 for it in controls)
+    is_unspecific = len(controls) - false < round(choice.specificity * len(controls), 9)
+    concerns = {
+        f"it misses {len(missed)} of {len(cases)} validation cases": missed,
+        f"it flags {false} of {len(controls)} whole control slides": is_unspecific,
+        ONLY_FIELDS: not controls,
+        NO_NOVELTY: "novelty" not in Manifest(bundle).document.get("limits", {}),
+    }
+    warnings = [sentence for sentence, applies in concerns.items() if applies]
     data = cohort.summary(used, spacing_um)
     card.write(bundle, manifest, warnings, networks, data, sentences, measured, slides, chosen)
     print("\n".join([*(_line(it, chosen) for it in slides), *sentences, *guards]))
     if missed:
         print(f"warning: the bundle MISSES these validation cases: {missed}", file=sys.stderr)
-    if not controls:
-        print(f"warning: {ONLY_FIELDS}", file=sys.stderr)
+    for sentence in warnings[bool(missed) :]:
+        print(f"warning: {sentence}", file=sys.stderr)
 
 
 def _set_thresholds(

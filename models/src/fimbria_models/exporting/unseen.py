@@ -12,6 +12,8 @@ from ..measuring import analysis
 from ..program import Program
 from .manifest import Manifest
 
+_LARGEST_FIELD_MM2 = 0.3
+
 
 @dataclass(frozen=True)
 class Unseen:
@@ -34,6 +36,11 @@ class Unseen:
     @property
     def tissue_mm2(self) -> float:
         return float(self.result["coverage"]["tissue_mm2"])
+
+    @property
+    def is_whole_slide(self) -> bool:
+        """A field is none, even if it was written as DICOM."""
+        return self.sample.is_slide and self.tissue_mm2 > _LARGEST_FIELD_MM2
 
     @property
     def limits(self) -> dict[str, Any]:

@@ -19,6 +19,13 @@ class Fold:
     recipe: Recipe
     folder: Path
 
+    def given(self, samples: Sequence[Sample], dealt: list[Sample]) -> list[Sample]:
+        """What it was dealt. Once it has begun, it keeps its patients whatever the list gains."""
+        if not run.has_begun(self.folder):
+            return dealt
+        absent = {it.patient for it in self.unseen(samples)}
+        return [it for it in samples if it.patient not in absent]
+
     def unseen(self, samples: Sequence[Sample]) -> list[Sample]:
         """The train split's whole slides whose patients its record shows that it never saw."""
         trained = run.check(self.folder, self.recipe, [])

@@ -35,6 +35,7 @@ class Pipeline:
         for slide in tqdm([it for it in samples if it.is_slide], "Finding tissue", disable=None):
             slide.picture.tissue()
         dealt = folds.deal(self._recipe, len(self._folds), samples) if self._folds else []
+        dealt = [fold.given(samples, own) for fold, own in zip(self._folds, dealt, strict=True)]
         # What the last network or fold lacks should not show only once the first is trained.
         self._check(samples)
         for fold, own in zip(self._folds, dealt, strict=True):

@@ -75,12 +75,16 @@ class Round:
         return history[schedule.kept(self.schedule, history)]
 
 
+def has_begun(run: Path) -> bool:
+    return any(run.glob("**/round-*/*.pt")) and (run / _FILE).exists()
+
+
 def claim(run: Path, recipe: Recipe, samples: Sequence[Sample]) -> None:
     """Notes the recipe and the patients that train this run, as far as they agree with its past."""
     trained = {sample.patient for sample in samples if sample.split == "train"}
     validated = {sample.patient for sample in samples if sample.split == "val"}
     data = _training_data(recipe, samples)
-    if any(run.glob("**/round-*/*.pt")) and (run / _FILE).exists():
+    if has_begun(run):
         trained |= check(run, recipe, samples)
         earlier = json.loads((run / _FILE).read_bytes())
         data = earlier.get("data", data)
@@ -105,7 +109,8 @@ def check(run: Path, recipe: Recipe, samples: Sequence[Sample]) -> set[str]:
         raise Refusal(f"{run} has format {record['format']}, which needs a later fimbria-models")
     then, now = record["recipe"], _settings(recipe)
     for key in then | now:
-        if then.get(key) != now.get(key):
+        # What controls teach is filled in where the recipe does not say.
+        if then.get(key) != now.get(key) and (key in then or not key.endswith(".targets.control")):
             raise Refusal(
                 f"{run} was trained with {key} = {then.get(key)}, and the recipe now has"
                 f" {now.get(key)}: give the same recipe and --set, or start another run"

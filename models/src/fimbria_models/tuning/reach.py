@@ -137,7 +137,11 @@ class Layout:
             if not any(map(self.is_image, node.input)) or node.op_type == "Shape":
                 continue
             keeps_an_image = all(map(self.is_image, filter(None, node.output)))
-            if not (self.step(node) or (node.op_type in _NEARBY | {"Pad"} and keeps_an_image)):
+            by_a_factor = node.op_type == "Resize" and len(node.input) == 3
+            is_local = node.op_type in _NEARBY | {"Pad", "ReduceSum"} or (
+                by_a_factor and _doubling(attributes(node))
+            )
+            if not (self.step(node) or (is_local and keeps_an_image)):
                 return str(node.op_type)
         return None
 

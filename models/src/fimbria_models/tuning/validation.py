@@ -97,6 +97,8 @@ def compare(original: Measured, tuned: Measured) -> Comparison:
         if before["verdict"] != after["verdict"]:
             changed.append({"slide": slide, "from": before["verdict"], "to": after["verdict"]})
         if before["verdict"] == "not_assessed":
+            if after["verdict"] == "not_suspicious":
+                failures.append(f"{slide!r} is cleared, and was not: {before['reason']}")
             continue
         # It would drop out of the AUROC unnoticed.
         if after["verdict"] == "not_assessed":
