@@ -7,7 +7,7 @@ from onnx import helper
 
 from support import networks
 from support.bundles import write_bundle
-from support.drawing import EPITHELIUM, Box, Drawing, Lesion
+from support.drawing import EPITHELIUM, STROMA, Box, Drawing, Lesion
 from support.slides import Slide, build_slide
 
 LESION_SIDE_UM = 31
@@ -33,6 +33,7 @@ def speckled_bundle(folder: Path, probability: float, min_area_um2: float) -> Pa
 def tissue_slide(folder: Path, side_um: int, codec: str = "native") -> Slide:
     """All tissue. Its lesion of 0.8, in the last rows, covers 16² specks and touches no other."""
     box = Box(64, side_um - 64, LESION_SIDE_UM, LESION_SIDE_UM)
-    tissue = ((Box(0, 0, side_um, side_um), EPITHELIUM),)
+    # Epithelium alone could be YCbCr as well as RGB.
+    tissue = ((Box(0, 0, side_um, side_um), EPITHELIUM), (Box(0, 0, side_um, 32), STROMA))
     rgb = Drawing(side_um, side_um, tissue, (Lesion("last", 0.8, (box,)),)).render(1)
     return build_slide(rgb, 1, levels=(1,), codec=codec).save(folder)
