@@ -115,6 +115,9 @@ def test_a_rescan_gets_its_own_result(name, pyramid_uids, analysed):
     if not pyramid_uids:
         for slide in (clear, flagged):
             everywhere(PyramidUID=None)(slide)
+    # Where nothing else tells the scans apart, their levels pair up in this order.
+    for number, instance in enumerate([*clear.instances, *flagged.instances], 1):
+        instance.dataset.InstanceNumber = number
     assert verdicts(analysed(clear, flagged).results) == ["not_suspicious", "suspicious"]
 
 

@@ -251,7 +251,7 @@ def test_flagged_objects_past_the_limit_are_counted(tmp_path):
         for row in range(101)
         for column in range(100)
     )
-    drawing = Drawing(420, 420, ((Box(0, 0, 420, 420), EPITHELIUM_COLOUR),), spots)
+    drawing = Drawing(420, 480, ((Box(0, 0, 420, 420), EPITHELIUM_COLOUR),), spots)
     slide = build_slide(drawing.render(1.0), 1.0, codec="native", levels=(1,)).save(tmp_path / "in")
     bundle = write_bundle(tmp_path / "bundle", aberrant={"min_area_um2": 1})
     result = analyze(slide.folder, bundle, tmp_path / "out", "--annotations").only()

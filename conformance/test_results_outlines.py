@@ -153,6 +153,7 @@ def test_lace_has_valid_outlines_of_its_own_extent(tmp_path, share):
     """Random pixels touch at corners everywhere. From 0.41 on, one object spans the field."""
     is_lesion = np.random.default_rng(7).random((400, 400)) < share
     rgb = np.where(is_lesion[..., None], Lesion("", 0.9, ()).colour, EPITHELIUM).astype(np.uint8)
+    rgb = np.pad(rgb, ((0, 60), (0, 0), (0, 0)), constant_values=244)
     slide = build_slide(rgb, 1.0, codec="native", levels=(1,), corner_mm=(25.0, 75.0))
     bundle = write_bundle(tmp_path / "bundle", aberrant={"min_area_um2": 3})
     slide.save(tmp_path / "in")

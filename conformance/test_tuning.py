@@ -186,7 +186,7 @@ def test_a_window_grows_only_where_it_saves_work(tune, site, tmp_path, tissue, g
 
 
 def test_calibration_sees_a_stages_own_input_from_each_slide_of_a_mixed_folder(tmp_path):
-    colours = [(200, 100, 150), (100, 50, 200)]
+    colours = [(230, 150, 210), (100, 20, 200)]
     for number, colour in enumerate(colours):
         slide = write_slide(
             tmp_path / str(number),
@@ -207,9 +207,9 @@ def test_calibration_sees_a_stages_own_input_from_each_slide_of_a_mixed_folder(t
 def test_calibration_converts_colours_where_the_stage_does(tmp_path):
     # sRGB with its red and green primaries swapped.
     swapped = SRGB.replace(b"rXYZ", b"?XYZ").replace(b"gXYZ", b"rXYZ").replace(b"?XYZ", b"gXYZ")
-    pixels = np.full((64, 64, 3), (200, 100, 150), np.uint8)
+    pixels = np.full((64, 64, 3), (230, 170, 210), np.uint8)
     write_slide(tmp_path, pixels, 1, icc_profile=swapped, **LOSSLESS)
-    for icc, expected in ((False, (200, 100, 150)), (True, (100, 200, 150))):
+    for icc, expected in ((False, (230, 170, 210)), (True, (170, 230, 210))):
         stage = {"spacing_um": 1.0, "margin": 0, "icc": icc}
         (window,) = patches.read(Analyser(str(fimbria_binary())), [tmp_path], stage, 64, 1)
         assert window[9, 9] == pytest.approx(expected, abs=2)
