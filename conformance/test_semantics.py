@@ -282,3 +282,18 @@ def test_the_mask_errs_toward_tissue(name, analysed, tmp_path):
     bundle = write_bundle(tmp_path / "bundle", lesion={"network": sees_it, "within": None})
     result = analysed(lossless(drawing.render(1), levels=(1,)), model=bundle).only()
     assert_same(found_in(result), [Lesion("", 1, (box,)) for box, _ in drawing.tissue], EXACT)
+
+
+def test_a_speck_costs_no_window_and_a_fragment_of_50_um_does(analysed, tmp_path):
+    large = {"min_area_um2": 5000}
+    bundle = write_bundle(tmp_path / "bundle", aberrant=large, invasive=large)
+
+    def analysed_blocks(*boxes):
+        tissue = tuple((box, EPITHELIUM) for box in (Box(24, 24, 80, 80), *boxes))
+        slide = build_slide(Drawing(768, 256, tissue).render(1), 1, codec="native")
+        return analysed(slide, model=bundle).only()["coverage"]["stages"][0]["blocks"]["analysed"]
+
+    assert analysed_blocks() == analysed_blocks(Box(424, 40, 32, 32)) == 1
+    assert analysed_blocks(Box(424, 40, 48, 48)) == 2
+    # Each half of it would be a speck.
+    assert analysed_blocks(Box(488, 40, 48, 48)) == 3

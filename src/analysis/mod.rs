@@ -20,6 +20,7 @@ mod planes;
 mod points;
 mod runs;
 mod source;
+mod specks;
 mod stage;
 mod statistics;
 mod survey;

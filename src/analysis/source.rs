@@ -44,6 +44,10 @@ impl Sources {
         for stage in manifest.stages.iter().filter(|it| manifest.measures_clear_spaces(it)) {
             sources.distinct[sources.by_stage[&stage.name]].fill_holes()?;
         }
+        for source in &mut sources.distinct {
+            let pixel_um2 = source.grid.spacing_um.pixel_area_um2();
+            source.least_tissue_pixels = (manifest.least_tissue_um2() / pixel_um2) as usize;
+        }
         if let Some(stage) = manifest.gauged_stage() {
             sources.distinct[sources.by_stage[&stage.name]].gauge = Gauge::for_bundle(manifest);
         }
@@ -90,6 +94,7 @@ pub(super) struct Source {
     blocks: BTreeSet<Block>,
     overview_grid: Option<Grid>,
     gauge: Option<Gauge>,
+    least_tissue_pixels: usize,
     cache: Mutex<LruCache<Block, Arc<OnceLock<Vec<Rgb>>>>>,
     learned: Mutex<Learned>,
 }
@@ -122,6 +127,7 @@ impl Source {
             blocks,
             overview_grid: overview.as_ref().map(|overview| overview.grid),
             gauge: None,
+            least_tissue_pixels: 0,
             cache: Mutex::new(LruCache::new(CACHED_BLOCKS)),
             learned: Mutex::new(Learned { overview, ..Learned::default() }),
         })
@@ -250,7 +256,7 @@ impl Source {
             let side = tissue::cell_side_px(&self.grid);
             let cells = tissue::cells(pixels, block.rect(), &self.grid, side);
             let colours = Miniature::colours_of(&cells, block, &self.grid);
-            (Survey::of_cells(&cells, block.rect()), colours, shrunk)
+            (Survey::of_cells(&cells, block.rect(), self.least_tissue_pixels), colours, shrunk)
         });
         let mut learned = self.learned();
         learned.surveys.insert(block, survey);

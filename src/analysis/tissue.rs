@@ -5,6 +5,7 @@
 
 use multiversion::multiversion;
 
+use super::specks;
 use crate::geometry::{Grid, Rect};
 use crate::slide::Rgb;
 
@@ -124,17 +125,21 @@ pub struct Survey {
 
 impl Survey {
     pub fn of(pixels: &[Rgb], block: Rect, grid: &Grid) -> Self {
-        Self::of_cells(&cells(pixels, block, grid, cell_side_px(grid)), block)
+        Self::of_cells(&cells(pixels, block, grid, cell_side_px(grid)), block, 0)
     }
 
-    pub fn of_cells(cells: &[Cell], block: Rect) -> Self {
+    /// A speck of fewer than `least_pixels` counts as glass.
+    pub fn of_cells(cells: &[Cell], block: Rect, least_pixels: usize) -> Self {
         let scanned = cells.iter().map(Cell::darkest_channel).filter(|&value| value < UNSCANNED);
         let darker_than = DARK_CELL.max(scanned.max().unwrap_or(0).saturating_sub(CONTRAST - 1));
-        let mut survey = Self::default();
-        for cell in cells {
-            let is_tissue = cell.is_stained()
+        let mut is_tissue = Vec::from_iter(cells.iter().map(|cell| {
+            cell.is_stained()
                 || cell.darkest_channel() < darker_than
-                || cell.darkest_pixel < DARK_PIXEL;
+                || cell.darkest_pixel < DARK_PIXEL
+        }));
+        specks::unmark(cells, &mut is_tissue, least_pixels);
+        let mut survey = Self::default();
+        for (cell, is_tissue) in cells.iter().zip(is_tissue) {
             let pixels = if is_tissue { cell.rect.pixel_count() as u64 } else { 0 };
             survey.tissue.add(Tissue { pixels, greatest_chroma: cell.chroma() });
             if is_tissue {

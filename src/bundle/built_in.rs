@@ -10,7 +10,6 @@ macro_rules! files {
 }
 
 // Statics, so that the program holds one copy of each.
-pub static DEMO: Files =
-    files!("demo": "bundle.toml", "epithelium.onnx", "lesion.onnx", "known-answer.json");
+pub static DEMO: Files = files!("demo": "bundle.toml", "lesion.onnx", "known-answer.json");
 pub static DEMO_PANELS: Files =
     files!("demo-panels": "bundle.toml", "cells.onnx", "known-answer.json", "tissue.onnx");

@@ -20,6 +20,8 @@ const SHARPNESS_MARGIN: f64 = 0.25;
 const AREA_MARGIN: f64 = 0.9;
 /// The limit on novelty lies this far above that of the most novel slide.
 const NOVELTY_MARGIN: f64 = 0.04;
+/// Where unseen slides show what to expect of new ones, the others have only to pass.
+const ROUNDING_MARGIN: f64 = 0.01;
 /// Area and novelty take the networks' run over a whole slide, so only this many are measured.
 const MAX_SLIDES_ANALYSED: usize = 30;
 /// An image with so many times less tissue than the largest is taken for a field.
@@ -108,8 +110,10 @@ pub fn calibrate(
         sound.retain(|(_, mm2)| mm2 * FIELD_RATIO >= largest_mm2);
         let slides: Vec<_> = sound.iter().map(|(slide, _)| *slide).collect();
         let own = analysing.novelties(&stage.name, stated, &slides)?;
-        let highest = own.iter().chain(further_novelties).copied().reduce(f64::max);
-        let max = highest.map(|it| (((it + NOVELTY_MARGIN) * 1e3).ceil() / 1e3).min(1.0));
+        let margin = if further_novelties.is_empty() { NOVELTY_MARGIN } else { ROUNDING_MARGIN };
+        let each = own.iter().map(|it| it + margin);
+        let highest = each.chain(further_novelties.iter().map(|it| it + NOVELTY_MARGIN));
+        let max = highest.reduce(f64::max).map(|it| ((it * 1e3).ceil() / 1e3).min(1.0));
         limits.novelty = max.map(|max| NoveltyLimit { max, ..stated });
         let too_small = "No slide is large enough to set the limit on novelty.";
         warnings.extend(max.is_none().then(|| too_small.into()));

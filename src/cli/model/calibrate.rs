@@ -22,7 +22,7 @@ pub struct Arguments {
     /// [default: the limits stay as they are]
     #[arg(value_name = "SLIDES")]
     slides: Vec<PathBuf>,
-    /// The novelty of a further sound slide that must pass, as from its result.json. May be repeated
+    /// The novelty of a sound slide that the network has not seen, from its result.json. May be repeated
     #[arg(long, value_name = "NOVELTY", requires = "slides")]
     novelty: Vec<f64>,
     #[command(flatten)]
