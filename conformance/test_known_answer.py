@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import onnx
@@ -59,18 +60,23 @@ def in_float16(model, folder):
     return convert_float_to_float16(folded(model, folder), keep_io_types=True)
 
 
-def in_int8(model, folder):
+def in_int8(model, folder, spares_novelty=True):
+    """Novelty comes from the first three convolutions, and magnifies their rounding."""
+
     class Tissue(quantization.CalibrationDataReader):
         inputs = iter([{model.graph.input[0].name: window_of("lesion")}])
 
         def get_next(self):
             return next(self.inputs, None)
 
+    model = folded(model, folder)
+    first = [node.name for node in model.graph.node if node.op_type == "Conv"][:3]
     quantization.quantize_static(
-        folded(model, folder),
+        model,
         folder / "int8.onnx",
         Tissue(),
         per_channel=True,
+        nodes_to_exclude=first if spares_novelty else [],
         op_types_to_quantize=["Conv"],
         activation_type=quantization.QuantType.QUInt8,
         # Without it, a CPU with no VNNI saturates.
@@ -140,6 +146,7 @@ WRONG = {
     "classes in another order": {"classes": ["epithelium", "other", "aberrant", "invasive"]},
     "BGR": {"network": behind("Gather", np.array([2, 1, 0]), axis=1)},
     "rows for columns": {"network": behind("Transpose", perm=[0, 1, 3, 2])},
+    "int8 that moves the novelty": {"network": partial(in_int8, spares_novelty=False)},
     "other weights": {"network": with_other_weights},
 }
 

@@ -67,7 +67,7 @@ pub struct AreaLimit {
 }
 
 impl AnswerPin {
-    /// int8 moves the demo's answer by up to 0.06, and the mildest wrong scaling by 0.09.
+    /// int8 has moved a network's answer by up to 0.06, and the mildest wrong scaling by 0.09.
     pub const USUAL_TOLERANCE: f64 = 0.075;
 }
 

@@ -24,8 +24,8 @@ const NOVELTY_MARGIN: f64 = 0.04;
 const ROUNDING_MARGIN: f64 = 0.01;
 /// Area and novelty take the networks' run over a whole slide, so only this many are measured.
 const MAX_SLIDES_ANALYSED: usize = 30;
-/// An image with so many times less tissue than the largest is taken for a field.
-const FIELD_RATIO: f64 = 50.0;
+/// Beside larger ones, an image with less tissue is taken for a field.
+const LEAST_SLIDE_MM2: f64 = 5.0;
 
 pub struct Calibration {
     pub limits: Limits,
@@ -107,7 +107,7 @@ pub fn calibrate(
         let stated = limits.novelty.unwrap_or_default();
         // A field is too small to show what is odd about a sound slide.
         let largest_mm2 = sound.iter().map(|(_, mm2)| *mm2).fold(0.0, f64::max);
-        sound.retain(|(_, mm2)| mm2 * FIELD_RATIO >= largest_mm2);
+        sound.retain(|(_, mm2)| *mm2 >= LEAST_SLIDE_MM2.min(largest_mm2 / 2.0));
         let slides: Vec<_> = sound.iter().map(|(slide, _)| *slide).collect();
         let own = analysing.novelties(&stage.name, stated, &slides)?;
         let margin = if further_novelties.is_empty() { NOVELTY_MARGIN } else { ROUNDING_MARGIN };

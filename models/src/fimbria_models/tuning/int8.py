@@ -28,9 +28,11 @@ class Bytes:
     zero: Array
 
 
-def quantise(graph: Graph, windows: Iterable[Array], threads: int = 0) -> Graph:
+def quantise(
+    graph: Graph, windows: Iterable[Array], threads: int = 0, *, novelty: bool = False
+) -> Graph:
     """What is no convolution, and does not lie between two, stays in float32."""
-    plan = _plan(graph)
+    plan = _plan(graph, _behind_novelty(graph) if novelty else set())
     if not plan:
         return graph
     measured = {last for node, last in plan.values() if node.op_type not in _MOVERS}
@@ -78,7 +80,17 @@ def quantise(graph: Graph, windows: Iterable[Array], threads: int = 0) -> Graph:
     return new.pruned()
 
 
-def _plan(graph: Graph) -> dict[str, tuple[NodeProto, str]]:
+def _behind_novelty(graph: Graph) -> set[str]:
+    """The tensors that its sum of squares is made from. That sum magnifies their rounding."""
+    behind: set[str] = set()
+    for node in reversed(graph.nodes):
+        is_square = node.op_type == "Mul" and len(set(node.input)) == 1
+        if is_square or behind.intersection(node.output):
+            behind.update(node.input)
+    return behind
+
+
+def _plan(graph: Graph, spared: set[str]) -> dict[str, tuple[NodeProto, str]]:
     """The nodes to run on bytes, by their output, each with the tensor that ends its activation."""
     plan: dict[str, tuple[NodeProto, str]] = {}
     in_bytes: set[str] = set()
@@ -91,7 +103,7 @@ def _plan(graph: Graph) -> dict[str, tuple[NodeProto, str]]:
             fits = in_bytes.issuperset(node.input)
         else:
             fits = node.op_type in _MOVERS and node.input[0] in in_bytes and len(node.output) == 1
-        if not fits:
+        if not fits or last in spared:
             continue
         if node.op_type not in _MOVERS and len(readers[last]) == 1:
             (reader,) = readers[last]

@@ -19,7 +19,13 @@ FOLDING_TOLERANCE = 1e-3
 
 
 def tune(
-    original: Graph, windows: Iterable[Array], margin: int, precision: Precision, threads: int = 0
+    original: Graph,
+    windows: Iterable[Array],
+    margin: int,
+    precision: Precision,
+    threads: int = 0,
+    *,
+    novelty: bool = False,
 ) -> bytes:
     """The new file, for the size of these calibration windows: the network's inputs, of 3×H×W."""
     windows = iter(windows)
@@ -38,5 +44,6 @@ def tune(
         raise Refusal(f"its folded form differs from it by {error:.2g}")
     if precision == "float32":
         return folded.write()
-    convert = int8.quantise if precision == "int8" else float16.halve
-    return convert(folded, chain([first], windows), threads).write()
+    if precision == "float16":
+        return float16.halve(folded, chain([first], windows), threads).write()
+    return int8.quantise(folded, chain([first], windows), threads, novelty=novelty).write()

@@ -21,7 +21,8 @@ def read(
     fimbria: Analyser, paths: Sequence[Path], stage: Table, window: int, count: int
 ) -> list[Array]:
     """Up to `count` windows with tissue, of H×W×3 bytes, taken from each slide in turn."""
-    listing = fimbria.run("inspect", "--json", *(path.absolute() for path in paths))
+    options = ("--json", "--spacing-um", stage["spacing_um"])
+    listing = fimbria.run("inspect", *options, *(path.absolute() for path in paths))
     slides = sorted(slide["files"] for slide in json.loads(listing)["slides"])
     chance = random.Random(SEED)
     chance.shuffle(slides)

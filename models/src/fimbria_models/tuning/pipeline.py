@@ -61,9 +61,9 @@ def build(original: Bundle, plan: Plan, fimbria: Analyser, folder: Path) -> list
         with _in_stage(name):
             samples = patches.read(fimbria, plan.calibration, stage, choice.window, count)
             inputs = (patches.as_input(stage, pixels) for pixels in samples)
-            graph = layouts[name].graph
+            graph, novelty = layouts[name].graph, stage.get("novelty", False)
             onnx_file = network.tune(
-                graph, inputs, stage["margin"], precision, fimbria.threads or 0
+                graph, inputs, stage["margin"], precision, fimbria.threads or 0, novelty=novelty
             )
         networks[name] = choice.window, onnx_file
         changes.append(
