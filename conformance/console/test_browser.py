@@ -194,7 +194,7 @@ def test_the_demo_leaves_the_console_open_on_the_sample_slide(chromium, tmp_path
             link = next(line.strip() for line in demo.stdout if "http://" in line)
             with watched_page(chromium, link.split("/login")[0]) as page:
                 page.goto(link)
-                expect(page.locator(".verdict")).to_contain_text("of tissue analysed")
+                expect(page.locator(".notices")).to_contain_text("does not know this tissue")
                 expect(page.locator(".use")).to_contain_text("Demonstration only")
                 assert "#" not in page.url
                 page.get_by_role("button", name="demo-panels measured").click()

@@ -149,7 +149,6 @@ def test_points_are_placed_alike_in_any_orientation(models, panels, tmp_path):
         rgb = drawn(0.5, NUCLEI[:1])[:200, :300]
         options = {"codec": "native", "container_id": f"S{n}", "levels": (1,), "tile": (512, 512)}
         slide = write_slide(tmp_path / f"S{n}", rgb, 0.5, orientation=orientation, **options)
-        # A Dataset's own pixel_array fails once wsidicomizer has been imported.
         stored = pixel_array(slide.paths[0])
         y, x = np.argwhere(stored.reshape(512, 512, 3)[..., 1] < 100).mean(0) + 0.5
         spot = shapely.Point(x, y)

@@ -132,10 +132,14 @@ impl Regions {
         rounded(pixels as f64 * self.grid.spacing_um.pixel_area_um2() / 1e6)
     }
 
+    /// Without their glass. Faded tissue passes for glass, so half of a region always counts.
     pub(super) fn stained_mm2<'a>(&self, blocks: impl Iterator<Item = &'a Block>) -> f64 {
-        let readings = blocks.filter_map(|block| self.readings.get(block));
-        let pixels: usize = readings.map(Reading::stained_pixels).sum();
-        rounded(pixels as f64 * self.grid.spacing_um.pixel_area_um2() / 1e6)
+        let pixel_mm2 = self.grid.spacing_um.pixel_area_um2() / 1e6;
+        let each = blocks.filter_map(|block| {
+            let stained_mm2 = self.readings.get(block)?.stained_pixels() as f64 * pixel_mm2;
+            Some(stained_mm2.max(self.area_mm2([*block]) / 2.0))
+        });
+        rounded(each.fold(0.0, |sum, mm2| sum + mm2))
     }
 
     pub(super) fn side_um(&self) -> f64 {
