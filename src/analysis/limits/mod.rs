@@ -104,7 +104,7 @@ fn weigh(
         let consequence = if whole { ", so what it found there means nothing" } else { "" };
         gaps.push(format!(
             "The bundle does not know this tissue{consequence}: {:.0} % of it is unlike what the bundle was trained on.",
-100.0 * novel_mm2 / judged_mm2
+            100.0 * novel_mm2 / judged_mm2
         ));
     }
     if regions.readings.is_empty() {
@@ -114,12 +114,12 @@ fn weigh(
     } else if is_wholly_spoilt {
         gaps.push(format!(
             "The slide as a whole lies outside the bundle's limits, so what was found on it means nothing: {}.",
-faults([color_mm2, blurred_mm2], |mm2| format!("{:.0} % of it", 100.0 * mm2 / judged_mm2))
+            faults([color_mm2, blurred_mm2], |mm2| format!("{:.0} % of it", 100.0 * mm2 / judged_mm2))
         ));
     } else if is_excessive {
         gaps.push(format!(
             "Tissue lies outside the bundle's limits: {}. Without the glass in it, that is {spoilt_mm2:.3} mm², and {allowed_mm2:.3} mm² is allowed.",
-faults([color_mm2, blurred_mm2], |mm2| format!("{mm2:.3} mm²"))
+            faults([color_mm2, blurred_mm2], |mm2| format!("{mm2:.3} mm²"))
         ));
     }
     let outside_mm2 = regions.area_mm2(outside.iter().flatten().copied());
