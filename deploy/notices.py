@@ -66,7 +66,7 @@ def main() -> None:
     fixtures = (ROOT / "fixtures/README.md").read_text()
     section("The sample slide", next(it for it in fixtures.split("\n\n") if "CC0" in it))
     section("Acknowledgements", ACKNOWLEDGEMENTS)
-    for path in sorted(ROOT.glob("src/web/static/vendor/*-licence.txt")):
+    for path in sorted(ROOT.glob("src/console/static/vendor/*-licence.txt")):
         section(f"In the console: {path.name.removesuffix('-licence.txt')}", path.read_text())
 
     listing, users = [], defaultdict(set)

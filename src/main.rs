@@ -5,6 +5,6 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
     // SAFETY: no other thread has started yet.
-    unsafe { fimbria::engine::set_variables() };
+    unsafe { fimbria_pipeline::engine::set_variables() };
     fimbria::cli::main()
 }

@@ -4,5 +4,5 @@
 mod entry;
 
 fn run(input: &[u8]) {
-    fimbria::net::parse_untrusted(input);
+    fimbria_net::parse_untrusted(input);
 }

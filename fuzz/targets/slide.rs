@@ -3,8 +3,8 @@
 
 mod entry;
 
-use fimbria::geometry::{Rect, SpacingUm};
-use fimbria::slide::{self, Colour, Header, Instance, LevelReader, Slide};
+use fimbria_formats::geometry::{Rect, SpacingUm};
+use fimbria_formats::slide::{self, Colour, Header, Instance, LevelReader, Slide};
 
 const MAX_FILES: usize = 4;
 const MAX_FRAMES_READ: usize = 4;

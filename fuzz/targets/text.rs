@@ -4,7 +4,7 @@
 mod entry;
 
 use dicom_core::VR;
-use fimbria::dicom::CharacterSet;
+use fimbria_formats::dicom::CharacterSet;
 
 fn run(input: &[u8]) {
     let mut halves = input.splitn(2, |&byte| byte == b'\n');
@@ -16,6 +16,6 @@ fn run(input: &[u8]) {
         if value.is_ascii() && !value.contains(&0x1B) {
             assert_eq!(text.as_deref().map(str::as_bytes), Some(value));
         }
-        fimbria::slide::stain_name(&text.unwrap_or_default());
+        fimbria_formats::slide::stain_name(&text.unwrap_or_default());
     }
 }

@@ -8,19 +8,19 @@ use std::process::ExitCode;
 use std::{fs, io};
 
 use clap::Args;
+use fimbria_formats::bundle::{Bundle, Manifest};
+use fimbria_formats::disk::{self, DRAFT, take_turn};
+use fimbria_formats::findings::{Outcome, RESULT_FILE, Verdict};
+use fimbria_formats::slide::Slide;
+use fimbria_pipeline::analysis::OnProgress;
+use fimbria_pipeline::convert::{ConvertError, Details};
+use fimbria_pipeline::engine::Settings;
+use fimbria_pipeline::job::{self, Analyser, Job, JobError};
+use fimbria_pipeline::results::{Extras, cohort};
 
 use super::input::{self, PixelSize};
 use super::output::printable;
 use super::{Failure, names, progress};
-use crate::analysis::OnProgress;
-use crate::bundle::{Bundle, Manifest};
-use crate::convert::{ConvertError, Details};
-use crate::disk::{self, DRAFT, take_turn};
-use crate::engine::Settings;
-use crate::findings::{Outcome, RESULT_FILE, Verdict};
-use crate::job::{self, Analyser, Job, JobError};
-use crate::results::{Extras, cohort};
-use crate::slide::Slide;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -12,10 +12,10 @@ use super::Failure;
 use super::audit::Service;
 use super::output::{local_time, printable};
 use super::site::{ConfigFile, operator};
+use crate::audit::archive::authors::Authors;
+use crate::audit::archive::lost::Search;
 use crate::ledger::{Break, Event, EventKind, Harm, Holding, Ledger, LedgerError, Loss, Restore};
 use crate::node::recovery::{self, Recovered};
-use crate::verify::archive::authors::Authors;
-use crate::verify::archive::lost::Search;
 
 const SERIES_TO_SEND_AGAIN: &str = "send-again.txt";
 /// A source may have stored a slide well before the backup, and sent it after.

@@ -5,6 +5,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Args;
+use fimbria_formats::bundle::{Finding, Manifest};
+use fimbria_formats::findings::{ResultKind, Verdict};
+use fimbria_pipeline::convert::{Details, Temporary};
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -12,10 +15,7 @@ use signal_hook::iterator::Signals;
 use super::Failure;
 use super::input::{self, PixelSize};
 use super::output::printable;
-use crate::bundle::{Finding, Manifest};
-use crate::convert::{Details, Temporary};
 use crate::demo::{self, Kept, News, Results, Trip};
-use crate::findings::{ResultKind, Verdict};
 
 #[derive(Args)]
 pub struct Arguments {

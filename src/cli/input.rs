@@ -5,14 +5,16 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use fimbria_formats::bundle::{Bundle, Location};
+use fimbria_formats::slide::{self, Scan};
+use fimbria_pipeline::analysis::Progress;
+use fimbria_pipeline::convert::{
+    self, ConvertError, Details, OpenSlide, ScannerFile, Temporary, Work,
+};
+use fimbria_pipeline::engine::Settings;
 
 use super::output::printable;
 use super::{Failure, progress};
-use crate::analysis::Progress;
-use crate::bundle::{Bundle, Location};
-use crate::convert::{self, ConvertError, Details, OpenSlide, ScannerFile, Temporary, Work};
-use crate::engine::Settings;
-use crate::slide::{self, Scan};
 
 #[derive(Args)]
 pub struct PixelSize {

@@ -39,9 +39,8 @@ mod worker;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-
-use crate::runner::child;
 use exit::Failure;
+use fimbria_pipeline::runner::child;
 
 /// A DICOM node that runs segmentation networks on whole-slide images
 #[derive(Parser)]

@@ -1,6 +1,6 @@
 //! Names for the files and folders that commands write.
 
-use crate::dicom::Sha256;
+use fimbria_formats::dicom::Sha256;
 
 /// Tells apart things of one name, and is the same in each run.
 pub fn mark_of(text: &str) -> String {

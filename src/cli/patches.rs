@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
+use fimbria_formats::geometry::{Grid, Rect, SpacingUm};
+use fimbria_formats::slide::{self, Colour, Fault, HeaderError, LevelReader, Rgb, Slide, Unusable};
+use fimbria_pipeline::analysis::tissue_blocks;
 use lru::LruCache;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Failure, output};
-use crate::analysis::tissue_blocks;
-use crate::geometry::{Grid, Rect, SpacingUm};
-use crate::slide::{self, Colour, Fault, HeaderError, LevelReader, Rgb, Slide, Unusable};
 
 /// That of a stage's window.
 const MAX_SIDE_PX: u32 = 4096;

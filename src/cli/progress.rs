@@ -1,9 +1,9 @@
 //! The bar that a command shows on a terminal while it works.
 
+use fimbria_pipeline::analysis::{OnProgress, Progress};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Failure;
-use crate::analysis::{OnProgress, Progress};
 
 /// For work whose steps count blocks or bytes, which mean nothing to a user.
 pub fn in_percent<T>(prefix: String, work: impl FnOnce(OnProgress<'_>) -> T) -> Result<T, Failure> {

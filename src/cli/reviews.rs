@@ -7,14 +7,14 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{Args, Subcommand};
+use fimbria_formats::bundle::{Bundle, Location};
+use fimbria_formats::spreadsheet::{self, Sheet};
 
 use super::Failure;
 use super::site::{ConfigFile, operator};
-use crate::bundle::{Bundle, Location};
 use crate::ledger::{Event, EventKind, JobRecord, Ledger, LedgerError, SlideRecord, Tx};
 use crate::node::reviews::{self, ReviewError};
 use crate::node::stored::StoredResult;
-use crate::spreadsheet::{self, Sheet};
 
 #[derive(Args)]
 pub struct Arguments {

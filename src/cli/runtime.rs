@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
+use fimbria_pipeline::convert::OpenSlide;
+use fimbria_pipeline::engine::install::{self, InstallError, Source};
+use fimbria_pipeline::engine::runtime::{Library, Owner};
+use fimbria_pipeline::engine::{EngineError, runtime};
 use rustix::fs::Mode;
 
 use super::Failure;
-use crate::convert::OpenSlide;
-use crate::engine::install::{self, InstallError, Source};
-use crate::engine::runtime::{Library, Owner};
-use crate::engine::{EngineError, runtime};
 
 #[derive(Args)]
 pub struct Arguments {

@@ -7,8 +7,8 @@ use clap::Args;
 use super::Failure;
 use super::daemon::Daemon;
 use super::site::ConfigFile;
+use crate::console;
 use crate::node::{NodeError, Prepared};
-use crate::web;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -24,13 +24,13 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         _ => Failure::usage(error),
     };
     let prepared = Prepared::new(config).map_err(failure)?;
-    let console = web::Bound::new(prepared.desk()).map_err(failure)?;
+    let console = console::Bound::new(prepared.desk()).map_err(failure)?;
     if let Some(advice) = &prepared.advice {
         tracing::info!("{advice}");
     }
     daemon.has_loaded();
     let node = prepared.start()?;
-    let console = console.map(web::Bound::start).transpose()?;
+    let console = console.map(console::Bound::start).transpose()?;
     daemon.await_stop();
     drop((console, node));
     Ok(ExitCode::SUCCESS)

@@ -6,13 +6,13 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
+use fimbria_formats::findings::{Verdict, probability_text};
 use serde::Serialize;
 
 use super::output::{self, local_time, printable};
 use super::site::{ConfigFile, operator};
 use super::{Failure, audit};
 use crate::config::Config;
-use crate::findings::{Verdict, probability_text};
 use crate::ledger::{Entry, Ledger, LedgerError, SlideId};
 use crate::node::requests::{self, Request, RequestError};
 use crate::node::status::{JobView, SlideView, Status, Totals};

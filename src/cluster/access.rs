@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use async_nats::ConnectOptions;
+use fimbria_net::TlsError;
 use object_store::aws::AwsCredential;
 
 use crate::config;
-use crate::net::{ClientTls, TlsError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
@@ -31,7 +31,7 @@ pub enum SetupError {
 }
 
 pub fn tls(stated: &config::ClientTls, folder: &Path) -> Result<rustls::ClientConfig, TlsError> {
-    Ok(ClientTls::configured(stated, folder)?.config().as_ref().clone())
+    Ok(stated.load(folder)?.config().as_ref().clone())
 }
 
 /// A file that the configuration names goes before the environment.

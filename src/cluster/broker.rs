@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_nats::connection::State;
@@ -11,6 +11,7 @@ use async_nats::{
     Client, ConnectErrorKind, ConnectOptions, Event, Message, RequestErrorKind, jetstream,
 };
 use futures_util::StreamExt;
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 use tokio::runtime::Handle;
@@ -18,7 +19,6 @@ use uuid::Uuid;
 
 use super::{Presence, Report, Ruling, SetupError, access, root_cause};
 use crate::config::{self, Name};
-use crate::sync::lock;
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -69,9 +69,9 @@ impl Broker {
             .ignore_discovered_servers()
             .event_callback(move |event| {
                 match event {
-                    Event::ClientError(error) => *lock(&noted) = format!(" ({error})"),
-                    Event::ServerError(error) => *lock(&noted) = format!(" ({error})"),
-                    Event::Connected => lock(&noted).clear(),
+                    Event::ClientError(error) => *noted.lock() = format!(" ({error})"),
+                    Event::ServerError(error) => *noted.lock() = format!(" ({error})"),
+                    Event::Connected => noted.lock().clear(),
                     _ => {}
                 }
                 std::future::ready(())
@@ -87,7 +87,7 @@ impl Broker {
             }
         }
         // For a server that demands TLS unasked, the library makes settings of its own.
-        crate::net::install_ring();
+        fimbria_net::install_ring();
         let (pool, urls) = (settings.pool.clone(), stated.urls.clone());
         let (options, client) = (options.into(), OnceLock::new());
         Ok(Self { pool, lease, urls, timeout, runtime, options, client, refusal })
@@ -207,10 +207,10 @@ impl Broker {
     }
 
     fn connect(&self) -> Result<&Client, String> {
-        let options = lock(&self.options);
+        let options = self.options.lock();
         match self.client.get() {
             Some(client) if self.is_connected() => return Ok(client),
-            Some(_) => return Err(format!("the connection is lost{}", lock(&self.refusal))),
+            Some(_) => return Err(format!("the connection is lost{}", self.refusal.lock())),
             None => {}
         }
         match self.runtime.block_on(options.clone().connect(&self.urls)) {

@@ -5,13 +5,13 @@
 
 use std::time::Duration;
 
+use fimbria_formats::dicom::Sha256;
+use fimbria_pipeline::job::Job;
+use fimbria_pipeline::runner::{RunError, Step};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::config::Name;
-use crate::dicom::Sha256;
-use crate::job::Job;
-use crate::runner::{RunError, Step};
 
 /// A job in the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

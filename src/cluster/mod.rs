@@ -56,7 +56,7 @@ fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     let io_error = error.downcast_ref::<std::io::Error>();
     // An I/O error's source skips the error that it wraps.
     let wrapped = io_error.and_then(|it| it.get_ref()).map(|it| it as _);
-    (io_error.and_then(crate::net::explain_tls))
+    (io_error.and_then(fimbria_net::explain_tls))
         .or_else(|| wrapped.or(error.source()).map(root_cause))
         .unwrap_or_else(|| error.to_string())
 }

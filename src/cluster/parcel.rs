@@ -9,12 +9,12 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
+use fimbria_formats::dicom::Sha256;
 use hyper::body::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Place, Store, StoreError};
-use crate::dicom::Sha256;
 
 const PIECE_BYTES: usize = 8 << 20;
 const PIECES_UNDER_WAY: usize = 3;

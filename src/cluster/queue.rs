@@ -8,12 +8,12 @@ use async_nats::jetstream::consumer::{PullConsumer, pull};
 use async_nats::jetstream::stream::{self, RetentionPolicy};
 use async_nats::jetstream::{self, AckKind};
 use async_nats::{Client, Subject};
+use fimbria_formats::dicom::Sha256;
 use futures_util::{StreamExt, TryStreamExt};
 use uuid::Uuid;
 
 use super::broker::json;
 use super::{Broker, BrokerError, Offer, VERSION};
-use crate::dicom::Sha256;
 
 /// Clears away what no worker ever comes for. A node offers again what it still wants.
 const OFFER_LIFE: Duration = Duration::from_secs(86_400);

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use fimbria_formats::dicom::Sha256;
 use futures_util::{StreamExt, TryStreamExt};
 use hyper::body::Bytes;
 use object_store::aws::AmazonS3Builder;
@@ -25,7 +26,6 @@ use uuid::Uuid;
 
 use super::{SetupError, access, root_cause};
 use crate::config::{self, Name};
-use crate::dicom::Sha256;
 
 const RETRIES: usize = 2;
 
@@ -264,7 +264,7 @@ fn describe(cause: &str) -> String {
 }
 
 fn bucket(stated: &config::Store, folder: &Path) -> Result<Arc<dyn ObjectStore>, SetupError> {
-    crate::net::install_ring();
+    fimbria_net::install_ring();
     let client = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
     let client = match &stated.tls {
         Some(tls) => client.tls_backend_preconfigured(access::tls(tls, folder)?),

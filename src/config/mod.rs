@@ -7,23 +7,23 @@ mod rules;
 mod sections;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod values;
 mod worker;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use serde::Deserialize;
-
 pub use choice::ResultChoice;
 pub use cluster::{Broker, Cluster, Name, Store};
-pub use peers::{ClientTls, Destination, Link, Route, ServerTls, Source, Syslog, SyslogTransport};
+use fimbria_formats::dicom::Sha256;
+use fimbria_pipeline::engine;
+pub use peers::{Destination, Link, Route, Source, Syslog, SyslogTransport};
 pub use sections::{Analysis, Delivery, Dicom, Log, LogFormat, LogLevel, Storage, Stow, Web};
+use serde::Deserialize;
+pub use tls::{ClientTls, ServerTls};
 pub use values::{AeTitle, Endpoint, Hosts, Network};
 pub use worker::WorkerConfig;
-
-use crate::dicom::Sha256;
-use crate::engine;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

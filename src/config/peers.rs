@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::ResultChoice;
 use super::values::{AeTitle, Endpoint, Hosts, one_or_more};
+use super::{ClientTls, ResultChoice};
 
 /// Who may send: by DIMSE if it has an AE title, by STOW-RS if it has a token.
 #[derive(Clone, Debug, Deserialize)]
@@ -140,23 +140,4 @@ pub enum SyslogTransport {
     Tls,
     Tcp,
     Udp,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ServerTls {
-    pub certificate: PathBuf,
-    pub key: PathBuf,
-    /// With it, callers must show a certificate.
-    pub trusted: Option<PathBuf>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ClientTls {
-    pub trusted: PathBuf,
-    pub certificate: Option<PathBuf>,
-    pub key: Option<PathBuf>,
-    /// The name in the peer's certificate, if it is not the host that is dialled.
-    pub server_name: Option<String>,
 }

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use fimbria_pipeline::engine;
 use serde::Deserialize;
 
 use super::rules::require;
 use super::{Cluster, ConfigError, Log, Name, Problem};
-use crate::engine;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -5,12 +5,12 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use fimbria_formats::dicom::uid;
+use fimbria_net::dimse::{Acceptor, AcceptorSettings};
+use fimbria_net::{Caller, Credentials, Denial, Failure, Handler, Offer, Sink, Status};
 use tempfile::NamedTempFile;
 
 use super::NODE_TITLE;
-use crate::dicom::uid;
-use crate::net::dimse::{Acceptor, AcceptorSettings};
-use crate::net::{Caller, Credentials, Denial, Failure, Handler, Offer, Sink, Status};
 
 pub fn start(folder: &Path) -> io::Result<Acceptor> {
     let settings = AcceptorSettings::new((Ipv4Addr::LOCALHOST, 0).into());

@@ -7,19 +7,19 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
+use fimbria_formats::bundle::{Location, Manifest};
+use fimbria_formats::dicom::Sha256;
+use fimbria_formats::findings::{Outcome, RESULT_FILE};
+use fimbria_net::{self as net, SendError, dimse};
+use fimbria_pipeline::runner::Step;
 use tempfile::TempDir;
 
-use crate::bundle::{Location, Manifest};
 use crate::config::{Config, Problem};
-use crate::dicom::Sha256;
-use crate::findings::{Outcome, RESULT_FILE};
+use crate::console::{self, Console};
 use crate::ledger::{LedgerError, Scope};
-use crate::net::{self, SendError, dimse};
 use crate::node::status::{JobView, SlideView, Status};
 use crate::node::tokens::{self, TokenError};
 use crate::node::{Node, NodeError, Prepared};
-use crate::runner::Step;
-use crate::web::{self, Console};
 
 const SAMPLE_SLIDE: [&[u8]; 5] = [
     include_bytes!("../../fixtures/sample-slide/level-0.dcm"),
@@ -116,7 +116,7 @@ pub fn run(
     let archive = archive::start(&archive_folder).map_err(DemoError::Archive)?;
     let config = Config::parse(&configuration(&archive, console_port), scratch.path())?;
     let prepared = Prepared::new(config)?;
-    let (desk, console) = (prepared.desk(), web::Bound::new(prepared.desk())?);
+    let (desk, console) = (prepared.desk(), console::Bound::new(prepared.desk())?);
     prepared.advice.iter().for_each(|advice| tell(News::Advice(advice)));
     let node = prepared.start()?;
     tell(News::Started { node: node.address(), archive: archive.address() });
@@ -126,7 +126,7 @@ pub fn run(
     let slides = views.iter().rev().map(|view| collect(view, &folder)).collect::<Result<_, _>>()?;
     let received = fs::read_dir(&archive_folder).map_err(at(&archive_folder))?.count();
     let mut trip = Trip { archive: archive_folder, received, slides, serving: None };
-    if let Some(console) = console.map(web::Bound::start).transpose()? {
+    if let Some(console) = console.map(console::Bound::start).transpose()? {
         let token = desk.write(|tx| tokens::make(tx, "demo", Scope::Console, "demo"))?;
         let score = |view: &&SlideView| view.current().find_map(|job| job.score).unwrap_or(0.0);
         let best = views.iter().max_by(|a, b| score(a).total_cmp(&score(b)));

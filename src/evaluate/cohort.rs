@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use fimbria_formats::findings::Verdict;
 use serde::Serialize;
 
 use super::EvaluateError;
 use super::labels::{Label, Row};
 use super::scored::{Directory, Scored};
-use crate::findings::Verdict;
 
 /// One slide's labels, by reader.
 pub type Readings = BTreeMap<String, Label>;

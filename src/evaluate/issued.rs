@@ -1,11 +1,11 @@
 //! The verdicts that pathologists got, which `also` rules shape too, and what they cost in work.
 
+use fimbria_formats::findings::Verdict;
 use serde::Serialize;
 
 use super::cohort::Member;
 use super::interval::{self, Interval};
 use super::roc::share;
-use crate::findings::Verdict;
 
 /// Slides in a case, for which a specificity is projected.
 const CASE_SIZES: [i32; 5] = [1, 2, 5, 10, 20];

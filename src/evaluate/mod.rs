@@ -18,16 +18,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use serde::Serialize;
-
-pub use labels::Vocabulary;
-
 use agreement::Agreement;
 use cohort::{Cohort, Member};
 use interval::Interval;
 use issued::{AsIssued, FalseObjects, Projected};
+pub use labels::Vocabulary;
 use roc::{Performance, Sample};
 use scored::{Model, Scored};
+use serde::Serialize;
 
 pub const JSON_FILE: &str = "evaluation.json";
 pub const PAGE_FILE: &str = "evaluation.html";

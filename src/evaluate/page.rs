@@ -1,5 +1,6 @@
 //! The evaluation as one page that needs no other file. `maud` escapes all that users wrote.
 
+use fimbria_formats::findings::OVERLAY_FILE;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::cohort::Member;
@@ -7,7 +8,6 @@ use super::issued::AsIssued;
 use super::roc::{OperatingPoint, Performance};
 use super::summary::{estimate, ratio};
 use super::{Evaluation, picture};
-use crate::findings::OVERLAY_FILE;
 
 const WORST_SHOWN: usize = 4;
 

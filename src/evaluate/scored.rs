@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use fimbria_formats::findings::{Outcome, RESULT_FILE, Verdict};
 use serde::{Deserialize, Serialize};
 
 use super::{EvaluateError, names};
-use crate::findings::{Outcome, RESULT_FILE, Verdict};
 
 #[derive(Deserialize)]
 pub struct Scored {

@@ -5,11 +5,11 @@
 use std::fmt;
 use std::str::FromStr;
 
+use fimbria_formats::dicom::Sha256;
 use serde::{Deserialize, Serialize};
 
 use super::columns::{Json, words};
 use super::{LedgerError, Result, SlideId, Time, Tx};
-use crate::dicom::Sha256;
 
 words! {
     EventKind {

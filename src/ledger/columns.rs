@@ -6,8 +6,6 @@ use jiff::Timestamp;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::dicom::Sha256;
-
 /// A moment on the wall clock, to the millisecond.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -42,18 +40,6 @@ impl ToSql for Time {
 impl FromSql for Time {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
         Timestamp::from_millisecond(value.as_i64()?).map(Self).map_err(FromSqlError::other)
-    }
-}
-
-impl ToSql for Sha256 {
-    fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {
-        self.to_string().into_sql(column)
-    }
-}
-
-impl FromSql for Sha256 {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        value.as_str()?.parse().map_err(FromSqlError::other)
     }
 }
 

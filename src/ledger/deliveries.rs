@@ -1,11 +1,11 @@
 //! The outbox, open requests for Storage Commitment, and destinations that are down.
 
+use fimbria_formats::findings::ResultFile;
 use rusqlite::Row;
 use serde::Serialize;
 
 use super::columns::words;
 use super::{JobId, Result, Time, Tx};
-use crate::findings::ResultFile;
 
 /// A condition on `job`, `task` and `slide`. Results stay while they may name the wrong patient,
 /// and all but a flag also while a level has come that no analysis has seen.

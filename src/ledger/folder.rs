@@ -9,12 +9,12 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use fimbria_formats::dicom::Sha256;
+use fimbria_formats::disk;
 use tempfile::{NamedTempFile, TempDir};
 use uuid::Uuid;
 
 use super::{LedgerError, Result};
-use crate::dicom::Sha256;
-use crate::disk;
 
 const LEDGER: &str = "ledger.sqlite";
 const LOCK: &str = "lock";

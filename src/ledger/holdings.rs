@@ -5,6 +5,9 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use fimbria_formats::bundle::{Bundle, Location};
+use fimbria_formats::dicom::Sha256;
+use fimbria_formats::findings::{ASAP_FILE, GEOJSON_FILE};
 use rusqlite::types::FromSqlError;
 use uuid::Uuid;
 use walkdir::WalkDir;
@@ -12,9 +15,6 @@ use walkdir::WalkDir;
 use super::folder::{at, make_private_folder, open_private, sync};
 use super::proof::{self, Proof};
 use super::{DataFolder, JobId, Result, SlideId, Tx};
-use crate::bundle::{Bundle, Location};
-use crate::dicom::Sha256;
-use crate::findings::{ASAP_FILE, GEOJSON_FILE};
 
 /// None changes once the ledger names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,11 +1,11 @@
 //! Instances, their files in the spool, and the ways by which they came.
 
+use fimbria_formats::dicom::Sha256;
+use fimbria_formats::slide::{Header, Instance};
 use rusqlite::Row;
 
 use super::columns::{Json, row_id};
 use super::{Ledger, Result, SlideId, Tx};
-use crate::dicom::Sha256;
-use crate::slide::{Header, Instance};
 
 row_id!(InstanceId);
 

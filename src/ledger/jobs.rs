@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use fimbria_formats::bundle::Bundle;
+use fimbria_formats::dicom::Sha256;
+use fimbria_formats::findings::{Outcome, Reference, ResultFile, ResultKind, Verdict};
 use rusqlite::Row;
 use rusqlite::types::FromSqlError;
 use serde::{Deserialize, Serialize};
@@ -9,9 +12,6 @@ use uuid::Uuid;
 
 use super::columns::{Json, row_id, words};
 use super::{InstanceId, Result, SlideId, Time, Tx};
-use crate::bundle::Bundle;
-use crate::dicom::Sha256;
-use crate::findings::{Outcome, Reference, ResultFile, ResultKind, Verdict};
 
 row_id!(TaskId);
 row_id!(JobId);

@@ -1,10 +1,10 @@
 //! Reports that the node sent after the backup from which its ledger was restored.
 
+use fimbria_formats::dicom::Sha256;
+use fimbria_formats::findings::{Reference, Verdict};
 use serde::{Deserialize, Serialize};
 
 use super::{Result, SlideId, Task, Time, Tx};
-use crate::dicom::Sha256;
-use crate::findings::{Reference, Verdict};
 
 /// A stored format. A memo for each instance of its slide lists it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

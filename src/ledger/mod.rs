@@ -21,11 +21,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, TransactionBehavior};
-use serde::{Serialize, de::DeserializeOwned};
-
 pub use audit::{Break, Entry, Event, EventKind, Head, Link, Object, Party};
 pub use backup::Restore;
+use columns::Json;
 pub use columns::Time;
 pub use deliveries::{Delivery, DeliveryState, Outage};
 pub use folder::DataFolder;
@@ -38,10 +36,10 @@ pub use listing::{CaseFilter, CaseId, CaseOrder, CaseRow, SlideRow};
 pub use lost::LostReport;
 pub use proof::FileHashes;
 pub use reviews::{Decision, Review, ReviewTally};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, TransactionBehavior};
+use serde::{Serialize, de::DeserializeOwned};
 pub use slides::{SlideId, SlideRecord, SlideState};
 pub use tokens::{Scope, TokenRecord};
-
-use columns::Json;
 
 /// Each takes the ledger from the format of its index to the next.
 const MIGRATIONS: [&str; 2] = [include_str!("schema.sql"), include_str!("format-2.sql")];

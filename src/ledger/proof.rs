@@ -5,12 +5,12 @@ use std::fs;
 use std::io::Cursor;
 use std::path::Path;
 
+use fimbria_formats::dicom::Sha256;
+use fimbria_formats::findings::{Outcome, RESULT_FILE, ResultFile};
 use serde::de::IgnoredAny;
 
 use super::folder::at;
 use super::{EventKind, JobRecord, Result, Tx};
-use crate::dicom::Sha256;
-use crate::findings::{Outcome, RESULT_FILE, ResultFile};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Proof {

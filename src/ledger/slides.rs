@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use fimbria_formats::slide::Header;
 use rusqlite::Row;
 use serde::Serialize;
 
 use super::columns::{row_id, words};
 use super::{Result, Time, Tx};
-use crate::slide::Header;
 
 row_id!(SlideId);
 

@@ -1,11 +1,11 @@
 //! The console's tokens, by the hash of their secret.
 
+use fimbria_formats::dicom::Sha256;
 use rusqlite::Row;
 use serde::Serialize;
 
 use super::columns::words;
 use super::{Result, Time, Tx};
-use crate::dicom::Sha256;
 
 words! {
     /// What a token opens.

@@ -2,10 +2,9 @@
 //! and Storage Commitment. Values are borrowed, so no declared length is ever allocated.
 
 use dicom_core::{Tag, VR};
-
-use crate::dicom::encoding::{ITEM, ITEM_END, SEQUENCE_END, UNDEFINED_LENGTH};
-use crate::dicom::encoding::{has_long_length, tag_bytes, tag_of};
-use crate::dicom::uid::is_tolerable;
+use fimbria_formats::dicom::encoding::{ITEM, ITEM_END, SEQUENCE_END, UNDEFINED_LENGTH};
+use fimbria_formats::dicom::encoding::{has_long_length, tag_bytes, tag_of};
+use fimbria_formats::dicom::uid::is_tolerable;
 
 /// Sequences and items both count.
 const MAX_DEPTH: usize = 32;

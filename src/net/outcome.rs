@@ -54,9 +54,9 @@ impl Outcome {
     pub(super) fn of_each<T>(
         items: impl IntoIterator<Item = T>,
         mut send: impl FnMut(T) -> Result<Self, SendError>,
-    ) -> Vec<Self> {
+    ) -> impl Iterator<Item = Self> {
         let mut lasting = None;
-        let outcome_of = |item| {
+        let outcome_of = move |item| {
             let outcome =
                 lasting.clone().unwrap_or_else(|| send(item).unwrap_or_else(Self::Failed));
             if let Self::Failed(SendError::Denied(_) | SendError::Outage(_)) = outcome {
@@ -64,7 +64,7 @@ impl Outcome {
             }
             outcome
         };
-        items.into_iter().map(outcome_of).collect()
+        items.into_iter().map(outcome_of)
     }
 }
 

@@ -6,11 +6,11 @@ use std::path::Path;
 
 use dicom_dictionary_std::tags;
 use dicom_object::FileMetaTableBuilder;
+use fimbria_formats::dicom::encoding::PREAMBLE_BYTES;
+use fimbria_formats::dicom::uid::IMPLEMENTATION_CLASS_UID;
 
 use super::elements::{Elements, Vr};
 use super::{Offer, SendError};
-use crate::dicom::encoding::PREAMBLE_BYTES;
-use crate::dicom::uid::IMPLEMENTATION_CLASS_UID;
 
 /// File meta information takes about 300 bytes.
 const MAX_HEAD_BYTES: u64 = 64 << 10;

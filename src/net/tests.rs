@@ -4,17 +4,18 @@
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Barrier, Mutex};
+use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::Duration;
 
 use dicom_dictionary_std::{tags, uids};
+use fimbria_formats::dicom::encoding::{ITEM, UNDEFINED_LENGTH};
+use parking_lot::Mutex;
 use proptest::prelude::*;
 
 use super::dimse::{Acceptor, AcceptorSettings, Peer};
 use super::elements::{Elements, Vr, implicit, implicit_header};
 use super::*;
-use crate::dicom::encoding::{ITEM, UNDEFINED_LENGTH};
 
 /// The last component of an instance's UID tells the archive how to behave.
 const FULL_DISK: &str = "28";
@@ -45,7 +46,7 @@ impl Handler for Archive {
     }
 
     fn refused(&self, refusal: &Refusal) {
-        self.refusals.lock().unwrap().push(refusal.clone());
+        self.refusals.lock().push(refusal.clone());
     }
 }
 
@@ -72,7 +73,7 @@ impl Sink for Arrival {
             archive.slow_commit.wait();
             archive.slow_commit.wait();
         }
-        archive.kept.lock().unwrap().push(bytes);
+        archive.kept.lock().push(bytes);
         Ok(())
     }
 }
@@ -94,7 +95,7 @@ impl Archive {
     }
 
     fn take(&self) -> Vec<Vec<u8>> {
-        std::mem::take(&mut self.kept.lock().unwrap())
+        std::mem::take(&mut self.kept.lock())
     }
 }
 
@@ -118,7 +119,7 @@ fn file(folder: &Path, name: &str, data_set_bytes: usize) -> PathBuf {
     };
     let pixels: Vec<u8> = (0..data_set_bytes - 8).map(|index| (index % 251) as u8).collect();
     let bytes = [
-        part10::head(&offer, crate::dicom::uid::IMPLEMENTATION_VERSION_NAME).unwrap(),
+        part10::head(&offer, fimbria_formats::dicom::uid::IMPLEMENTATION_VERSION_NAME).unwrap(),
         implicit(tags::PIXEL_DATA, pixels),
     ]
     .concat();
@@ -163,7 +164,10 @@ fn files_arrive_unchanged_wherever_they_end_in_a_pdu() {
         let acceptor = archive.acceptor(|settings| settings.max_pdu_bytes = max_pdu_bytes);
         let sizes = [8, fragment - 2, fragment, fragment + 2, 3 * fragment];
         let files = sizes.map(|size| file(folder.path(), &format!("{size}0"), size));
-        assert_eq!(peer(acceptor.address()).store(&files), vec![Outcome::Stored; 5]);
+        assert_eq!(
+            peer(acceptor.address()).store(&files).collect::<Vec<_>>(),
+            vec![Outcome::Stored; 5]
+        );
         assert!(archive.take() == contents(&files));
     }
 }
@@ -174,9 +178,10 @@ fn a_refusal_lets_the_rest_go_and_an_outage_holds_it_back() {
     let files = [CONFLICT, "1", "2", FULL_DISK, "3"].map(|name| file(folder.path(), name, 1 << 20));
     std::fs::write(&files[1], "no DICOM").unwrap();
     let (acceptor, server) = (archive.acceptor(|_| {}), archive.stow_server());
-    for outcomes in
-        [peer(acceptor.address()).store(&files), stow_peer(server.address()).store(&files)]
-    {
+    for outcomes in [
+        peer(acceptor.address()).store(&files).collect::<Vec<_>>(),
+        stow_peer(server.address()).store(&files).collect::<Vec<_>>(),
+    ] {
         use {Outcome::*, SendError::*};
         let [Faltered(_), Failed(Refused(_)), Stored, Failed(Outage(_)), Failed(Outage(_))] =
             &outcomes[..]
@@ -193,8 +198,10 @@ fn a_transfer_cut_at_any_byte_keeps_the_whole_instance_or_nothing() {
     let files = [file(folder.path(), "1", 200)];
     let acceptor = archive.acceptor(|settings| settings.max_pdu_bytes = 100);
     let server = archive.stow_server();
-    let dimse = record(acceptor.address(), |relay| drop(peer(relay).store(&files)));
-    let http = record(server.address(), |relay| drop(stow_peer(relay).store(&files)));
+    let dimse =
+        record(acceptor.address(), |relay| drop(peer(relay).store(&files).collect::<Vec<_>>()));
+    let http =
+        record(server.address(), |relay| drop(stow_peer(relay).store(&files).collect::<Vec<_>>()));
     assert_eq!(archive.take().len(), 2);
     // What follows the instance: A-RELEASE-RQ, and the end of the closing boundary.
     for (address, said, tail) in [(acceptor.address(), dimse, 10), (server.address(), http, 0)] {
@@ -212,17 +219,22 @@ fn a_peer_that_stops_reading_is_an_outage() {
     // More than the sockets' buffers hold.
     let files = [file(folder.path(), "1", 24 << 20)];
     let acceptor = Archive::new().acceptor(|_| {});
-    let request = record(acceptor.address(), |relay| drop(peer(relay).store(&files)));
+    let request =
+        record(acceptor.address(), |relay| drop(peer(relay).store(&files).collect::<Vec<_>>()));
     let answers = replay(acceptor.address(), &request);
     let acceptance = &answers[..6 + usize::from(u16::from_be_bytes([answers[4], answers[5]]))];
 
     let deaf = TcpListener::bind(any_port()).unwrap();
     let (address, timeout) = (deaf.local_addr().unwrap(), Duration::from_millis(500));
     let outcomes = thread::scope(|scope| {
-        let sender = scope.spawn(|| Peer { timeout, ..peer(address) }.store(&files));
+        let sender =
+            scope.spawn(|| Peer { timeout, ..peer(address) }.store(&files).collect::<Vec<_>>());
         let (mut tcp, _) = deaf.accept().unwrap();
         tcp.write_all(acceptance).unwrap();
-        [sender.join().unwrap(), dicomweb::Peer { timeout, ..stow_peer(address) }.store(&files)]
+        [
+            sender.join().unwrap(),
+            dicomweb::Peer { timeout, ..stow_peer(address) }.store(&files).collect::<Vec<_>>(),
+        ]
     });
     let outage = SendError::Outage(format!("{address}: timed out after 0.5 s"));
     assert_eq!(outcomes.concat(), vec![Outcome::Failed(outage); 2]);
@@ -237,7 +249,7 @@ fn silent_connections_keep_nobody_out() {
     for _ in 0..3 {
         assert_eq!(peer(acceptor.address()).echo(), Ok(()));
     }
-    assert_eq!(*archive.refusals.lock().unwrap(), []);
+    assert_eq!(*archive.refusals.lock(), []);
 }
 
 #[test]
@@ -247,7 +259,7 @@ fn stopping_finishes_and_answers_a_commit() {
     let acceptor = archive.acceptor(|_| {});
     let address = acceptor.address();
     thread::scope(|scope| {
-        let sender = scope.spawn(|| peer(address).store(&files));
+        let sender = scope.spawn(|| peer(address).store(&files).collect::<Vec<_>>());
         archive.slow_commit.wait();
         scope.spawn(|| drop(acceptor));
         while TcpStream::connect(address).is_ok() {
@@ -285,8 +297,9 @@ fn damaged_conversations_never_stop_the_acceptor() {
     let (archive, folder) = (Archive::new(), tempfile::tempdir().unwrap());
     let files = [file(folder.path(), "1", 20)];
     let acceptor = archive.acceptor(|settings| settings.max_associations = 1);
-    let said = record(acceptor.address(), |relay| drop(peer(relay).store(&files)));
-    let config = crate::seeded(256);
+    let said =
+        record(acceptor.address(), |relay| drop(peer(relay).store(&files).collect::<Vec<_>>()));
+    let config = proptest::test_runner::Config::with_cases(256);
     proptest!(config, |(changes in prop::collection::vec((0..said.len(), any::<u8>()), 1..4))| {
         let mut damaged = said.clone();
         changes.iter().for_each(|&(at, byte)| damaged[at] = byte);

@@ -2,13 +2,13 @@
 
 use std::time::Instant;
 
+use fimbria_formats::findings::Outcome;
+use fimbria_pipeline::runner::{RunError, Runner};
+
 use super::claim::Claim;
 use super::rules::retry;
 use super::shared::{Next, POLL, Shared};
-use crate::findings::Outcome;
 use crate::ledger::{Failures, JobId, JobState, Result, Tx};
-use crate::runner::{RunError, Runner};
-use crate::sync::lock;
 
 pub struct Analyst {
     pub runner: Runner,
@@ -38,7 +38,7 @@ impl Analyst {
         } else {
             self.analyse(shared, &claim)
         };
-        *lock(&shared.progress) = None;
+        *shared.progress.lock() = None;
         let error = match tried {
             Ok(()) => return Ok(Next::Now),
             // A service manager signals the child as well.
@@ -57,7 +57,7 @@ impl Analyst {
         let mut checked = Instant::now();
         let mut watcher = |step: Option<_>| {
             if let Some(step) = step {
-                *lock(&shared.progress) = Some((claim.slide, step));
+                *shared.progress.lock() = Some((claim.slide, step));
             }
             if checked.elapsed() < POLL {
                 return true;

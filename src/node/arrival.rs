@@ -5,13 +5,12 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use fimbria_formats::dicom::{ParseError, PixelStart, Sha256};
+use parking_lot::{Condvar, Mutex};
 use tempfile::NamedTempFile;
-
-use crate::dicom::{ParseError, PixelStart, Sha256};
-use crate::sync::lock;
 
 /// The followers are woken this often.
 const STEP_BYTES: u64 = 1 << 20;
@@ -119,8 +118,9 @@ impl Growth {
     fn reach(&self, wanted_bytes: u64) -> io::Result<(u64, bool)> {
         let is_short =
             |state: &mut State| matches!(*state, State::Growing(size) if size < wanted_bytes);
-        let state = self.bell.wait_while(lock(&self.state), is_short);
-        match *state.unwrap_or_else(PoisonError::into_inner) {
+        let mut state = self.state.lock();
+        self.bell.wait_while(&mut state, is_short);
+        match *state {
             State::Growing(size_bytes) => Ok((size_bytes, false)),
             State::Whole(size_bytes) => Ok((size_bytes, true)),
             State::Abandoned => Err(io::ErrorKind::ConnectionAborted.into()),
@@ -137,7 +137,7 @@ struct Writer(Arc<Growth>);
 
 impl Writer {
     fn announce(&self, state: State) {
-        *lock(&self.0.state) = state;
+        *self.0.state.lock() = state;
         self.0.bell.notify_all();
     }
 }

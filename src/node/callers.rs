@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, ToSocketAddrs};
-use std::sync::Mutex;
+
+use fimbria_net::{Caller, Credentials, Token};
+use parking_lot::Mutex;
 
 use super::{NodeError, wiring};
 use crate::config::{AeTitle, Config, Hosts, Link};
-use crate::net::{Caller, Credentials, Token};
-use crate::sync::lock;
 
 pub struct Callers {
     sources: Vec<Known>,
@@ -56,7 +56,7 @@ impl Callers {
             match (name.as_str(), 0).to_socket_addrs() {
                 Ok(found) => {
                     let found = found.map(|address| address.ip().to_canonical()).collect();
-                    lock(&self.addresses).insert(name.clone(), found);
+                    self.addresses.lock().insert(name.clone(), found);
                 }
                 Err(error) => failed.push((name.clone(), error)),
             }
@@ -98,7 +98,7 @@ impl Callers {
         match &known.hosts {
             Hosts::Network(network) => network.contains(address),
             Hosts::Named(name) => {
-                lock(&self.addresses).get(name).is_some_and(|all| all.contains(&address))
+                self.addresses.lock().get(name).is_some_and(|all| all.contains(&address))
             }
         }
     }

@@ -5,18 +5,18 @@ mod pool;
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 
+use fimbria_formats::bundle::{Bundle, Location};
+use fimbria_net::SendError;
+use fimbria_net::syslog::Collector;
+use fimbria_pipeline::runner::Runner;
+use pool::Pool;
 use rustix::fs::Access;
 use serde::Serialize;
 
 use super::callers::Callers;
 use super::wiring;
-use crate::bundle::{Bundle, Location};
 use crate::config::{Config, Destination, Link};
 use crate::ledger::{DataFolder, Ledger, LedgerError};
-use crate::net::SendError;
-use crate::net::syslog::Collector;
-use crate::runner::Runner;
-use pool::Pool;
 
 #[derive(Debug, Serialize)]
 pub struct Check {

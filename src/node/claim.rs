@@ -3,16 +3,17 @@
 
 use std::path::Path;
 
+use fimbria_formats::findings::Outcome;
+use fimbria_formats::slide::{Role, Slide};
+use fimbria_pipeline::job::{self, Input, Job};
+use fimbria_pipeline::runner::RunError;
+
 use super::publish::{self, Finished};
 use super::rules::{choice, retry};
 use super::shared::{Shared, contain};
-use crate::findings::Outcome;
-use crate::job::{self, Input, Job};
 use crate::ledger::{
     Event, EventKind, Failures, FileHashes, JobRecord, JobState, Result, SlideId, Tx,
 };
-use crate::runner::RunError;
-use crate::slide::{Role, Slide};
 
 pub struct Claim {
     pub slide: SlideId,

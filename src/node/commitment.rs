@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use fimbria_formats::dicom::uid;
+use fimbria_net::{CommitmentReport, Reference, SendError};
+
 use super::courier::{Courier, tell};
 use super::rules::retry;
 use super::shared::Shared;
 use super::wiring::Peer;
-use crate::dicom::uid;
 use crate::ledger::{Delivery, DeliveryState, EventKind, JobId, Result, Tx};
-use crate::net::{CommitmentReport, Reference, SendError};
 
 /// How long to wait for a report on the same association.
 const LINGER: Duration = Duration::from_secs(1);

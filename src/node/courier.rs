@@ -2,15 +2,16 @@
 
 use std::path::Path;
 
+use fimbria_formats::findings::ResultFile;
+use fimbria_net::{Outcome, SendError};
+
 use super::commitment;
 use super::rules::choice;
 use super::rules::retry::{self, Try};
 use super::shared::{Next, POLL, Shared};
 use super::wiring::{self, Peer};
 use crate::config::Destination;
-use crate::findings::ResultFile;
 use crate::ledger::{Delivery, DeliveryState, Event, EventKind, JobId, Object, Result, Tx};
-use crate::net::{Outcome, SendError};
 
 pub struct Courier {
     pub destination: Destination,

@@ -1,16 +1,17 @@
 //! What the console may see and do of a running node.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use fimbria_formats::bundle::{BundleError, Manifest};
+use fimbria_formats::dicom::Sha256;
+use fimbria_pipeline::runner::Step;
+use parking_lot::Mutex;
 
 use super::shared::Shared;
 use super::{ClusterView, worklist};
-use crate::bundle::{BundleError, Manifest};
 use crate::config::Config;
-use crate::dicom::Sha256;
 use crate::ledger::{DataFolder, Ledger, LedgerError, SlideId, Tx};
-use crate::runner::Step;
-use crate::sync::lock;
 
 const READERS_KEPT_OPEN: usize = 4;
 
@@ -37,10 +38,10 @@ impl Desk {
         &self,
         work: impl FnOnce(&Tx<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        let idle = lock(&self.readers).pop();
+        let idle = self.readers.lock().pop();
         let mut ledger = idle.map_or_else(|| Ledger::visit(&self.config().data_dir), Ok)?;
         let value = ledger.read(work);
-        let mut readers = lock(&self.readers);
+        let mut readers = self.readers.lock();
         if readers.len() < READERS_KEPT_OPEN {
             readers.push(ledger);
         }
@@ -70,7 +71,7 @@ impl Desk {
     pub fn progress(&self) -> Vec<(SlideId, Step)> {
         match &self.shared.dispatch {
             Some(dispatch) => dispatch.progress(),
-            None => lock(&self.shared.progress).iter().cloned().collect(),
+            None => self.shared.progress.lock().iter().cloned().collect(),
         }
     }
 

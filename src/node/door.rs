@@ -3,13 +3,14 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use fimbria_net::{Caller, CommitmentReport, Credentials, Denial, Failure, Handler, Offer};
+use fimbria_net::{Refusal, Sink, Status};
+
 use super::callers::Callers;
 use super::intake::{Discard, Sender, Spooler};
 use super::shared::Shared;
 use super::{commitment, wiring};
 use crate::ledger::{Event, EventKind, Origin, Party};
-use crate::net::{Caller, CommitmentReport, Credentials, Denial, Failure, Handler, Offer};
-use crate::net::{Refusal, Sink, Status};
 
 pub struct Door {
     shared: Arc<Shared>,

@@ -4,10 +4,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fimbria_net::SendError;
+use fimbria_net::syslog::{Action, AuditEvent, Collector, EventKind, Party, Study};
+
 use super::shared::{Next, POLL, Shared};
 use crate::ledger::{self, Entry, EventKind as Kind, Result, Tx};
-use crate::net::SendError;
-use crate::net::syslog::{Action, AuditEvent, Collector, EventKind, Party, Study};
 
 const FORWARDED_UP_TO: &str = "syslog_forwarded_up_to";
 const ENTRIES_A_TURN: u32 = 100;

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::findings::Verdict;
+use fimbria_formats::findings::Verdict;
+use fimbria_formats::slide::{Header, Role, Slide};
+
 use crate::ledger::{Event, EventKind, InstanceRecord, Result, SlideId, Task, Tx};
-use crate::slide::{Header, Role, Slide};
 
 /// Why a slide is sorted afresh.
 #[derive(Clone, Copy, PartialEq)]

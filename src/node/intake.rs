@@ -3,14 +3,15 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use fimbria_formats::slide::{HeaderError, Instance, Role};
+use fimbria_net::{Failure, Offer, Sink, Status};
+
 use super::arrival::Arrival;
 use super::register;
 use super::rules::receipt::Receipt;
 use super::shared::{Shared, contain};
 use super::transfers::Transfer;
 use crate::ledger::{Event, EventKind, LedgerError, Object, Origin, Party, Received};
-use crate::net::{Failure, Offer, Sink, Status};
-use crate::slide::{HeaderError, Instance, Role};
 
 pub struct Sender {
     pub party: Party,

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use fimbria_formats::dicom::Sha256;
+
 use super::rules::retention::{self, Facts};
 use super::rules::retry;
 use super::shared::{Next, POLL, Shared};
 use super::status::SlideView;
-use crate::dicom::Sha256;
 use crate::ledger::{Event, EventKind, Object, Result, SlideId, Tx};
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);

@@ -46,14 +46,6 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crate::bundle::BundleError;
-use crate::cluster::{Link, SetupError};
-use crate::config::Config;
-use crate::dicom::Sha256;
-use crate::ledger::{Event, EventKind, Ledger, LedgerError, Outage, SlideId, Tx};
-use crate::net::{TlsError, dimse, stow};
-use crate::runner::{RunError, Runner, Step};
-use crate::sync::lock;
 use analyst::Analyst;
 use callers::Callers;
 use courier::Courier;
@@ -61,12 +53,20 @@ pub use desk::Desk;
 pub use dispatch::{ClusterView, WorkerState, WorkerView};
 use dispatch::{Dispatch, Hindrances, Homes};
 use door::Door;
+use fimbria_formats::bundle::BundleError;
+use fimbria_formats::dicom::Sha256;
+use fimbria_net::{TlsError, dimse, stow};
+use fimbria_pipeline::runner::{RunError, Runner, Step};
 use forwarder::Forwarder;
 use planner::Planner;
 use shared::{Next, Shared};
 use shelf::Shelf;
 use status::SlideView;
 pub use wiring::console_tls;
+
+use crate::cluster::{Link, SetupError};
+use crate::config::Config;
+use crate::ledger::{Event, EventKind, Ledger, LedgerError, Outage, SlideId, Tx};
 
 const CONFIGURATION_SHA256: &str = "configuration_sha256";
 const NOT_CONFIGURED: &str = "results wait for it, but it is not in the configuration. Put it \
@@ -204,7 +204,7 @@ impl Prepared {
         }
         if let Some(forwarder) = forwarder {
             let forwarder = node.forwarder.insert(Arc::new(forwarder.into())).clone();
-            node.hire("forwarder", move |shared| lock(&forwarder).turn(shared))?;
+            node.hire("forwarder", move |shared| forwarder.lock().turn(shared))?;
         }
         let ae_title = node.shared.config.dicom.ae_title.as_str();
         tracing::info!(address = %node.address, ae_title, "listening");
@@ -249,7 +249,7 @@ pub struct Node {
     acceptor: Option<dimse::Acceptor>,
     stow: Option<stow::Server>,
     threads: Vec<JoinHandle<()>>,
-    forwarder: Option<Arc<std::sync::Mutex<Forwarder>>>,
+    forwarder: Option<Arc<parking_lot::Mutex<Forwarder>>>,
 }
 
 impl Node {
@@ -265,7 +265,7 @@ impl Node {
 
     /// Of the analysis that is running.
     pub fn progress(&self) -> Option<(SlideId, Step)> {
-        lock(&self.shared.progress).clone()
+        self.shared.progress.lock().clone()
     }
 
     fn hire(
@@ -312,7 +312,7 @@ impl Drop for Node {
             tracing::error!("{error}");
         }
         if let Some(forwarder) = self.forwarder.take() {
-            self.last_task(move |shared| drop(lock(&forwarder).turn(shared)));
+            self.last_task(move |shared| drop(forwarder.lock().turn(shared)));
         }
         tracing::info!("stopped");
     }

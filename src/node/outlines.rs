@@ -9,15 +9,15 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 
+use fimbria_formats::disk;
+use fimbria_formats::findings::ResultKind;
+use fimbria_formats::geometry::MatrixPoint;
+use fimbria_formats::slide::Level;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::stored;
-use crate::disk;
-use crate::findings::ResultKind;
-use crate::geometry::MatrixPoint;
 use crate::ledger::{InstanceRecord, JobRecord, LedgerError, Result, Task, Tx};
-use crate::slide::Level;
 
 const MAPPING_KEY: &str = "from_analysed_pixels";
 const END_OF_GEOJSON: &str = "]}";

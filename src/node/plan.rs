@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use fimbria_formats::slide::{Slide, Wholeness, patients_agree};
+
 use super::grouping::{self, Occasion, is_level};
 use super::rules::calm::{Readiness, Wait};
 use super::rules::choice;
@@ -12,7 +14,6 @@ use super::{outlines, recovery};
 use crate::config::Destination;
 use crate::ledger::{Cause, Event, EventKind, Inputs, InstanceRecord, Result, SlideId};
 use crate::ledger::{SlideState, Task, Tx};
-use crate::slide::{Slide, Wholeness, patients_agree};
 
 const PATIENTS_DISAGREE: &str =
     "Its instances disagree on the patient. Correct them in the archive, and send them again.";

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use fimbria_formats::dicom::Sha256;
+use fimbria_formats::dicom::content::ContentDigest;
+use fimbria_formats::findings::Outcome;
+
 use super::rules::results::{self, Issue};
 use super::{outlines, plan, recovery};
 use crate::config::Destination;
-use crate::dicom::Sha256;
-use crate::dicom::content::ContentDigest;
-use crate::findings::Outcome;
 use crate::ledger::{Cause, Event, EventKind, JobId, JobState, LedgerError, Object, Result};
 use crate::ledger::{FileHashes, Party, Summary, Tx};
 

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use fimbria_formats::findings::Verdict;
+use fimbria_pipeline::job::Job;
+
 use super::rules::results::Issue;
 use super::tokens::{self, TokenError};
-use crate::findings::Verdict;
-use crate::job::Job;
 use crate::ledger::{Event, EventKind, LostReport, Object, Result, SlideId};
 use crate::ledger::{SlideState, Task, Time, Tx};
 

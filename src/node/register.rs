@@ -1,14 +1,15 @@
 //! Enters an instance in the ledger, as new, repeated or corrected.
 
+use fimbria_formats::dicom::Sha256;
+use fimbria_formats::slide::{Header, Role};
+
 use super::arrival::Arrival;
 use super::grouping::{self, Occasion};
 use super::intake::Sender;
 use super::rules::receipt::{self, Receipt};
 use super::shared::Shared;
-use crate::dicom::Sha256;
 use crate::ledger::{Event, EventKind, InstanceRecord, LedgerError, Object, Received, Result};
 use crate::ledger::{SlideId, SlideState, Tx};
-use crate::slide::{Header, Role};
 
 /// A file up to this size is synced while it is being entered, so that the disk is waited for once
 /// for the file and its folder. A larger one would keep the ledger locked for too long.

@@ -1,11 +1,12 @@
 //! What an operator can ask for. Each request only writes to the ledger: a running node acts on it
 //! within a second, and a stopped one when it starts.
 
+use fimbria_formats::findings::Verdict;
+
 use super::grouping::is_level;
 use super::plan;
 use super::rules::choice;
 use crate::config::Config;
-use crate::findings::Verdict;
 use crate::ledger::{Delivery, DeliveryState, Event, EventKind, JobState, LedgerError, SlideId};
 use crate::ledger::{Outage, SlideState, Task, Tx};
 

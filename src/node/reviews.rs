@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use fimbria_formats::findings::Verdict;
+use fimbria_formats::geometry::ring;
 use serde_json::{Value, json};
 
 use super::stored::{self, CornerUm, StoredResult};
-use crate::findings::Verdict;
-use crate::geometry::ring;
 use crate::ledger::{Decision, Event, EventKind, JobId, JobRecord, JobState, LedgerError};
 use crate::ledger::{Review, Tx};
 

@@ -1,16 +1,17 @@
 //! What the node's threads have in common, and the loop that each of them runs.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
+
+use fimbria_pipeline::runner::Step;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::dispatch::Dispatch;
 use super::shelf::Shelf;
 use super::transfers::Transfers;
 use crate::config::Config;
 use crate::ledger::{DataFolder, Ledger, LedgerError, SlideId, Tx};
-use crate::runner::Step;
-use crate::sync::lock;
 
 /// Commands write to the ledger from other processes, and ring no bell.
 pub const POLL: Duration = Duration::from_millis(250);
@@ -65,7 +66,7 @@ impl Shared {
     }
 
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        lock(&self.ledger)
+        self.ledger.lock()
     }
 
     pub fn read<T>(
@@ -81,18 +82,18 @@ impl Shared {
         work: impl FnOnce(&Tx<'_>) -> Result<T, LedgerError>,
     ) -> Result<T, LedgerError> {
         let value = self.ledger().write(work)?;
-        lock(&self.news).commits += 1;
+        self.news.lock().commits += 1;
         self.bell.notify_all();
         Ok(value)
     }
 
     pub fn stop(&self) {
-        lock(&self.news).stopping = true;
+        self.news.lock().stopping = true;
         self.bell.notify_all();
     }
 
     pub fn is_stopping(&self) -> bool {
-        lock(&self.news).stopping
+        self.news.lock().stopping
     }
 
     /// Gives `turn` its turns until the node stops. No error or panic ends it: the ledger holds
@@ -100,7 +101,7 @@ impl Shared {
     pub fn work(&self, name: &str, mut turn: impl FnMut() -> Result<Next, LedgerError>) {
         let mut pause = POLL;
         while !self.is_stopping() {
-            let seen = lock(&self.news).commits;
+            let seen = self.news.lock().commits;
             let next = contain(&mut turn).inspect(|_| pause = POLL).unwrap_or_else(|error| {
                 tracing::error!(thread = name, "{error}");
                 pause = (pause * 2).min(LONGEST_PAUSE_AFTER_ERROR);
@@ -112,7 +113,7 @@ impl Shared {
                 Next::After(time) => (time, false),
             };
             let is_calm = |news: &mut News| !news.stopping && (!on_news || news.commits == seen);
-            drop(self.bell.wait_timeout_while(lock(&self.news), time, is_calm));
+            self.bell.wait_while_for(&mut self.news.lock(), is_calm, time);
         }
     }
 }

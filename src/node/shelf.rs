@@ -4,11 +4,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use fimbria_formats::bundle::{Bundle, BundleError, Location, Manifest};
+use fimbria_formats::dicom::Sha256;
+
 use super::NodeError;
 use super::rules::routing::LoadedRoute;
-use crate::bundle::{Bundle, BundleError, Location, Manifest};
 use crate::config::Config;
-use crate::dicom::Sha256;
 use crate::ledger::{DataFolder, Event, EventKind, LedgerError, Tx};
 
 const BUNDLES_IN_SERVICE: &str = "bundles_in_service";

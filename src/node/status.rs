@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 
+use fimbria_formats::dicom::Sha256;
+use fimbria_formats::findings::Verdict;
 use serde::{Deserialize, Serialize};
 
 use super::dispatch::Hindrances;
 use crate::config::Config;
-use crate::dicom::Sha256;
-use crate::findings::Verdict;
 use crate::ledger::{Cause, Delivery, DeliveryState, JobId, JobRecord, JobState, Result};
 use crate::ledger::{Outage, SlideRecord, SlideState, Time, Tx};
 

@@ -5,14 +5,14 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use fimbria_formats::bundle::Manifest;
+use fimbria_formats::findings::{Object, Outcome, ResultKind};
+use fimbria_formats::geometry::{MatrixPoint, SlidePointMm, SpacingUm};
+use fimbria_formats::slide::{Level, Slide};
 use serde::Serialize;
 
 use super::{grouping, outlines};
-use crate::bundle::Manifest;
-use crate::findings::{Object, Outcome, ResultKind};
-use crate::geometry::{MatrixPoint, SlidePointMm, SpacingUm};
 use crate::ledger::{InstanceRecord, JobRecord, Tx};
-use crate::slide::{Level, Slide};
 
 /// How far a point lies right of and below the corner that all of a slide's grids share.
 #[derive(Clone, Copy, Debug, Serialize)]

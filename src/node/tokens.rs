@@ -1,6 +1,7 @@
 //! Named tokens, with which people and programs log in to the console.
 
-use crate::dicom::Sha256;
+use fimbria_formats::dicom::Sha256;
+
 use crate::ledger::{Event, EventKind, LedgerError, Scope, Tx};
 
 const MAX_NAME_CHARACTERS: usize = 64;

@@ -1,9 +1,9 @@
 //! Instances that are on their way in. A level of gigabytes may take longer than any timer, and
 //! its slide is not calm meanwhile.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
-use crate::sync::lock;
+use parking_lot::Mutex;
 
 /// The series and the frame of reference stand well before this, and before any long element.
 const START_BYTES: usize = 64 << 10;
@@ -17,7 +17,7 @@ pub struct Transfer(Arc<Mutex<Vec<u8>>>);
 impl Transfers {
     pub fn begin(&self) -> Transfer {
         let start = Arc::default();
-        let mut all = lock(&self.0);
+        let mut all = self.0.lock();
         all.retain(|transfer| transfer.strong_count() > 0);
         all.push(Arc::downgrade(&start));
         Transfer(start)
@@ -30,15 +30,15 @@ impl Transfers {
                 .strip_prefix(uid.as_bytes())
                 .is_some_and(|rest| !matches!(rest, [b'0'..=b'9' | b'.']))
         };
-        let under_way: Vec<_> = lock(&self.0).iter().filter_map(Weak::upgrade).collect();
+        let under_way: Vec<_> = self.0.lock().iter().filter_map(Weak::upgrade).collect();
         !uid.is_empty()
-            && under_way.iter().any(|start| lock(start).windows(uid.len() + 1).any(is_uid))
+            && under_way.iter().any(|start| start.lock().windows(uid.len() + 1).any(is_uid))
     }
 }
 
 impl Transfer {
     pub fn note(&self, bytes: &[u8]) {
-        let mut start = lock(&self.0);
+        let mut start = self.0.lock();
         let room = START_BYTES.saturating_sub(start.len());
         start.extend(bytes.iter().take(room));
     }

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use fimbria_formats::slide::TRANSFER_SYNTAXES;
+use fimbria_net::{self as net, ClientTls, Outcome, SendError, ServerTls, Token};
+use fimbria_net::{dicomweb, dimse, stow, syslog};
+
 use super::NodeError;
 use crate::config::{self, Config, Destination, Link, SyslogTransport};
 use crate::ledger::Party;
-use crate::net::{self, ClientTls, Outcome, SendError, ServerTls, Token};
-use crate::net::{dicomweb, dimse, stow, syslog};
-use crate::slide::TRANSFER_SYNTAXES;
 
 pub const SLIDE_CLASS: &str = dicom_dictionary_std::uids::VL_WHOLE_SLIDE_MICROSCOPY_IMAGE_STORAGE;
 
@@ -43,8 +44,8 @@ impl Peer {
 
     pub fn store(&self, files: &[PathBuf]) -> Vec<Outcome> {
         match self {
-            Self::Dimse(peer) => peer.store(files),
-            Self::Stow(peer) => peer.store(files),
+            Self::Dimse(peer) => peer.store(files).collect(),
+            Self::Stow(peer) => peer.store(files).collect(),
         }
     }
 }
@@ -119,12 +120,12 @@ fn server_tls(
     config: &Config,
     stated: Option<&config::ServerTls>,
 ) -> Result<Option<ServerTls>, NodeError> {
-    Ok(stated.map(|it| ServerTls::configured(it, config.folder())).transpose()?)
+    Ok(stated.map(|it| it.load(config.folder())).transpose()?)
 }
 
 fn client_tls(
     config: &Config,
     stated: Option<&config::ClientTls>,
 ) -> Result<Option<ClientTls>, NodeError> {
-    Ok(stated.map(|it| ClientTls::configured(it, config.folder())).transpose()?)
+    Ok(stated.map(|it| it.load(config.folder())).transpose()?)
 }

@@ -4,15 +4,14 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 use std::{fs, io, mem};
 
+use fimbria_formats::dicom::Sha256;
+use fimbria_pipeline::runner::{RunError, Step};
 use uuid::Uuid;
 
 use super::Worker;
-use super::pulse::Pulse;
+use super::heartbeat::Heartbeat;
 use crate::cluster::parcel::{self, Label, ParcelError};
 use crate::cluster::{self, Answer, Ending, News, Order, Place, Reply, Ruling, StoreError, Ticket};
-use crate::dicom::Sha256;
-use crate::runner::{RunError, Step};
-use crate::sync::lock;
 
 const FETCHING: &str = "fetching";
 const UPLOADING: &str = "uploading";
@@ -62,9 +61,9 @@ impl Attempt {
     }
 
     pub fn run(&self, worker: &mut Worker) -> Aftermath {
-        let (pulse, offer) = (worker.pulse.clone(), self.ticket.offer);
-        let broker = &pulse.link.broker;
-        match pulse.report(self, News::Taking) {
+        let (heartbeat, offer) = (worker.heartbeat.clone(), self.ticket.offer);
+        let broker = &heartbeat.link.broker;
+        match heartbeat.report(self, News::Taking) {
             Ok(Reply::Ruled(Ruling::Go)) => {}
             Ok(Reply::Ruled(Ruling::Wait)) | Err(_) => {
                 broker.put_back(&self.ticket, Some(cluster::beat(offer.lease)));
@@ -78,21 +77,21 @@ impl Attempt {
         }
         tracing::info!(offer = %offer.id, "job taken");
         // What an earlier job left may be about another node's patient.
-        lock(&worker.printed).clear();
-        pulse.hold(self, step(FETCHING, 0, 1));
+        worker.printed.lock().clear();
+        heartbeat.hold(self, step(FETCHING, 0, 1));
 
         let (is_accepted, aftermath) = match self.answer(worker) {
-            Ok((sha256, aftermath)) => (self.tell(&pulse, News::Answered(sha256)), aftermath),
-            Err(Hindrance::Store(error)) => (false, self.hand_back(&pulse, error.to_string())),
+            Ok((sha256, aftermath)) => (self.tell(&heartbeat, News::Answered(sha256)), aftermath),
+            Err(Hindrance::Store(error)) => (false, self.hand_back(&heartbeat, error.to_string())),
             Err(Hindrance::Scratch(kind)) => {
-                (false, self.hand_back(&pulse, format!("its scratch_dir: {kind}")))
+                (false, self.hand_back(&heartbeat, format!("its scratch_dir: {kind}")))
             }
             Err(Hindrance::Run(_)) => (false, Aftermath::Nothing),
         };
         let is_finished = is_accepted && matches!(aftermath, Aftermath::Finished);
-        pulse.let_go(is_finished);
-        if !is_accepted && pulse.is_stopping() {
-            self.release(&pulse);
+        heartbeat.let_go(is_finished);
+        if !is_accepted && heartbeat.is_stopping() {
+            self.release(&heartbeat);
         } else {
             broker.remove(&self.ticket);
         }
@@ -104,20 +103,20 @@ impl Attempt {
         tracing::info!(offer = %offer.id, "{ending}");
         if !is_accepted {
             // If this fails too, the node's next sweep finds what is left.
-            let _ = pulse.link.store.remove(&self.place(&pulse).of(self.id));
+            let _ = heartbeat.link.store.remove(&self.place(&heartbeat).of(self.id));
         }
         aftermath
     }
 
     /// Lets another worker have the job at once.
-    pub fn release(&self, pulse: &Pulse) {
-        let _ = pulse.report(self, News::Released);
-        pulse.link.broker.put_back(&self.ticket, None);
+    pub fn release(&self, heartbeat: &Heartbeat) {
+        let _ = heartbeat.report(self, News::Released);
+        heartbeat.link.broker.put_back(&self.ticket, None);
     }
 
     /// For trouble that is not the slide's, and so costs it no try.
-    fn hand_back(&self, pulse: &Pulse, trouble: String) -> Aftermath {
-        self.tell(pulse, News::Returned(trouble.clone()));
+    fn hand_back(&self, heartbeat: &Heartbeat, trouble: String) -> Aftermath {
+        self.tell(heartbeat, News::Returned(trouble.clone()));
         Aftermath::Setback(trouble)
     }
 
@@ -126,7 +125,7 @@ impl Attempt {
         let error = match self.analyse(worker) {
             Ok(sha256) => return Ok((sha256, Aftermath::Finished)),
             // A service manager signals the child as well.
-            Err(Hindrance::Run(error)) if worker.pulse.tick(None) => error,
+            Err(Hindrance::Run(error)) if worker.heartbeat.tick(None) => error,
             Err(hindrance) => return Err(hindrance),
         };
         let aftermath = match error {
@@ -137,8 +136,8 @@ impl Attempt {
     }
 
     fn analyse(&self, worker: &mut Worker) -> Result<Sha256, Hindrance> {
-        let pulse = worker.pulse.clone();
-        let (store, place) = (&pulse.link.store, self.place(&pulse).order());
+        let heartbeat = worker.heartbeat.clone();
+        let (store, place) = (&heartbeat.link.store, self.place(&heartbeat).order());
         let label = match Label::<Order>::fetch(store, &place, self.ticket.offer.order) {
             Err(ParcelError::Fault(error)) => {
                 let fault = RunError::Fault(format!("the worker can't read the job: {error}"));
@@ -147,7 +146,7 @@ impl Attempt {
             label => label?,
         };
         let mut folder = worker.scratch.job_folder()?;
-        let mut watcher = |done, total| pulse.tick(Some(step(FETCHING, done, total)));
+        let mut watcher = |done, total| heartbeat.tick(Some(step(FETCHING, done, total)));
         label.unpack(store, &place, |name| folder.create_input(name), &mut watcher)?;
 
         let Order { mut job, stall_limit } = label.value;
@@ -157,7 +156,7 @@ impl Attempt {
         job.bundle = worker.scratch.bundle(job.bundle_sha256);
         job.settings = worker.config.engine;
         worker.runner.stall_limit = stall_limit;
-        let ran = worker.runner.run(&job, &folder.results(), &mut |step| pulse.tick(step));
+        let ran = worker.runner.run(&job, &folder.results(), &mut |step| heartbeat.tick(step));
         // The analysis would blame the slide for an input that was deleted under it.
         folder.probe()?;
         if let Err(error) = ran {
@@ -173,16 +172,18 @@ impl Attempt {
         ending: Ending,
         files: &[(String, PathBuf)],
     ) -> Result<Sha256, Hindrance> {
-        let (pulse, printed) = (&worker.pulse, mem::take(&mut *lock(&worker.printed)));
+        let (heartbeat, printed) = (&worker.heartbeat, mem::take(&mut *worker.printed.lock()));
         let answer = Answer { order: self.ticket.offer.order, ending, printed };
-        let mut watcher = |done, total| pulse.tick(Some(step(UPLOADING, done, total)));
-        let place = self.place(pulse).of(self.id);
+        let mut watcher = |done, total| heartbeat.tick(Some(step(UPLOADING, done, total)));
+        let place = self.place(heartbeat).of(self.id);
         // An analysis is worth waiting a little for the store.
         let (lease, since) = (self.ticket.offer.lease, Instant::now());
         loop {
-            match parcel::send(&pulse.link.store, &place, &answer, files, &mut watcher) {
-                Err(ParcelError::Store(_)) if since.elapsed() < 2 * lease && pulse.tick(None) => {
-                    pulse.sleep(cluster::beat(lease));
+            match parcel::send(&heartbeat.link.store, &place, &answer, files, &mut watcher) {
+                Err(ParcelError::Store(_))
+                    if since.elapsed() < 2 * lease && heartbeat.tick(None) =>
+                {
+                    heartbeat.sleep(cluster::beat(lease));
                 }
                 sent => return Ok(sent?),
             }
@@ -191,25 +192,25 @@ impl Attempt {
 
     /// Returns whether the node has taken the news. The broker is waited for however long it is
     /// away, the node for a lease.
-    fn tell(&self, pulse: &Pulse, news: News) -> bool {
+    fn tell(&self, heartbeat: &Heartbeat, news: News) -> bool {
         let (lease, mut since) = (self.ticket.offer.lease, Instant::now());
         loop {
-            match pulse.report(self, news.clone()) {
+            match heartbeat.report(self, news.clone()) {
                 Ok(Reply::Ruled(ruling)) => return ruling == Ruling::Go,
                 Ok(_) if since.elapsed() > lease => return false,
                 Ok(_) => {}
                 Err(_) => since = Instant::now(),
             }
-            if pulse.is_stopping() {
+            if heartbeat.is_stopping() {
                 return false;
             }
-            pulse.tick(None);
-            pulse.sleep(cluster::beat(lease));
+            heartbeat.tick(None);
+            heartbeat.sleep(cluster::beat(lease));
         }
     }
 
-    fn place(&self, pulse: &Pulse) -> Place {
-        pulse.link.store.home(self.ticket.offer.node).of(self.ticket.offer.id)
+    fn place(&self, heartbeat: &Heartbeat) -> Place {
+        heartbeat.link.store.home(self.ticket.offer.node).of(self.ticket.offer.id)
     }
 }
 

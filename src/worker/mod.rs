@@ -3,25 +3,25 @@
 //! Its log holds nothing that comes from a slide or an analysis. That goes to the node, by the store.
 
 mod attempt;
-mod pulse;
+mod heartbeat;
 mod scratch;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
+use attempt::{Aftermath, Attempt};
+use fimbria_formats::bundle::{Bundle, BundleError, Location};
+use fimbria_pipeline::runner::{RunError, Runner};
+use heartbeat::Heartbeat;
+use parking_lot::Mutex;
+use scratch::Scratch;
 use uuid::Uuid;
 
-use crate::bundle::{Bundle, BundleError, Location};
 use crate::cluster::{self, BrokerError, Link, Presence, Queue, SetupError, Stocked};
 use crate::config::{Name, WorkerConfig};
-use crate::runner::{RunError, Runner};
-use crate::sync::lock;
-use attempt::{Aftermath, Attempt};
-use pulse::Pulse;
-use scratch::Scratch;
 
 /// Until the first job brings its node's own.
 const FIRST_STALL_LIMIT: Duration = Duration::from_secs(600);
@@ -49,7 +49,7 @@ pub enum WorkerError {
 /// Has loaded its networks, and has called nobody yet.
 pub struct Worker {
     config: WorkerConfig,
-    pulse: Arc<Pulse>,
+    heartbeat: Arc<Heartbeat>,
     runner: Runner,
     /// What the analysis process has printed, and nobody has been told.
     printed: Arc<Mutex<Vec<String>>>,
@@ -81,7 +81,9 @@ impl Worker {
             let (name, sha256) = (bundle.manifest().name.clone(), bundle.sha256());
             scratch.keep(&bundle).map_err(WorkerError::Scratch)?;
             let loaded = runner.load(&scratch.bundle(sha256), config.engine);
-            mem::take(&mut *lock(&printed)).iter().for_each(|line| crate::runner::log_line(line));
+            mem::take(&mut *printed.lock())
+                .iter()
+                .for_each(|line| fimbria_pipeline::runner::log_line(line));
             let loaded =
                 loaded.map_err(|cause| WorkerError::Engine { bundle: name.clone(), cause })?;
             let (engine, device) = (loaded.engine.engine, loaded.engine.device);
@@ -102,12 +104,12 @@ impl Worker {
             trouble: Some("it is starting".into()),
             is_leaving: false,
         };
-        let pulse = Arc::new(Pulse::new(link, presence, &config.cluster));
+        let heartbeat = Arc::new(Heartbeat::new(link, presence, &config.cluster));
         let (queues, rest) = (Vec::new(), cluster::beat(config.cluster.lease));
         let (is_fit, inspected) = (false, Instant::now());
         Ok(Self {
             config,
-            pulse,
+            heartbeat,
             runner,
             printed,
             scratch,
@@ -124,7 +126,7 @@ impl Worker {
         let bundles = self.bundles.iter().map(|Stocked { sha256, name, engine, device }| {
             (format!("bundle {name}"), Ok(format!("{sha256} runs on {engine} ({device})")))
         });
-        let Link { broker, store } = &self.pulse.link;
+        let Link { broker, store } = &self.heartbeat.link;
         let address = store.address();
         let store = match store.marked_or_not().probe().and_then(|()| store.id()) {
             Ok(Some(id)) => Ok(format!("{address} takes files, and its marker is {id}")),
@@ -140,23 +142,23 @@ impl Worker {
 
     /// After a panic the worker takes no more jobs, and calls `on_panic`.
     pub fn start(mut self, on_panic: impl FnOnce() + Send + 'static) -> io::Result<Running> {
-        let (pulse, beating) = (self.pulse.clone(), self.pulse.clone());
-        thread::Builder::new().name("pulse".into()).spawn(move || beating.run())?;
+        let (heartbeat, beating) = (self.heartbeat.clone(), self.heartbeat.clone());
+        thread::Builder::new().name("heartbeat".into()).spawn(move || beating.run())?;
         let thread = thread::Builder::new().name("worker".into()).spawn(move || {
-            while !self.pulse.is_stopping() {
+            while !self.heartbeat.is_stopping() {
                 if catch_unwind(AssertUnwindSafe(|| self.turn())).is_err() {
                     return on_panic();
                 }
             }
         })?;
-        Ok(Running { pulse, thread })
+        Ok(Running { heartbeat, thread })
     }
 
     fn turn(&mut self) {
         let beat = cluster::beat(self.config.cluster.lease);
         if !self.is_fit {
-            if let Err(trouble) = self.pulse.link.store.marked_or_not().probe() {
-                return self.pulse.sit_out(trouble.to_string(), beat);
+            if let Err(trouble) = self.heartbeat.link.store.marked_or_not().probe() {
+                return self.heartbeat.sit_out(trouble.to_string(), beat);
             }
             if let Err(trouble) = self.recover() {
                 return self.back_off(trouble);
@@ -167,7 +169,7 @@ impl Worker {
             return;
         }
         match self.next_attempt() {
-            Ok(None) => self.pulse.sleep(IDLE_POLL),
+            Ok(None) => self.heartbeat.sleep(IDLE_POLL),
             Ok(Some(attempt)) => match attempt.run(self) {
                 Aftermath::Finished => self.rest = beat,
                 Aftermath::Nothing => {}
@@ -175,7 +177,7 @@ impl Worker {
             },
             Err(trouble) => {
                 self.queues.clear();
-                self.pulse.sit_out(trouble.to_string(), beat);
+                self.heartbeat.sit_out(trouble.to_string(), beat);
             }
         }
     }
@@ -183,7 +185,7 @@ impl Worker {
     /// A worker that fails fast would otherwise take the jobs of those that work.
     fn back_off(&mut self, trouble: String) {
         self.is_fit = false;
-        self.pulse.sit_out(trouble, self.rest);
+        self.heartbeat.sit_out(trouble, self.rest);
         self.rest = (self.rest * 2).min(LONGEST_REST);
     }
 
@@ -199,7 +201,8 @@ impl Worker {
     fn inspect(&mut self) -> Result<(), String> {
         self.inspected = Instant::now();
         self.scratch.probe().map_err(|error| WorkerError::Scratch(error).to_string())?;
-        self.pulse.note_store(self.pulse.link.store.id().map_err(|error| error.to_string())?);
+        self.heartbeat
+            .note_store(self.heartbeat.link.store.id().map_err(|error| error.to_string())?);
         Ok(())
     }
 
@@ -228,12 +231,12 @@ impl Worker {
 
     /// Asks each bundle's queue in turn.
     fn next_attempt(&mut self) -> Result<Option<Attempt>, BrokerError> {
-        let broker = &self.pulse.link.broker;
+        let broker = &self.heartbeat.link.broker;
         if self.queues.is_empty() {
             let queues = self.bundles.iter().map(|bundle| broker.queue(bundle.sha256));
             self.queues = queues.collect::<Result<_, _>>()?;
         }
-        self.pulse.be_ready();
+        self.heartbeat.be_ready();
         for _ in 0..self.queues.len() {
             self.queues.rotate_left(1);
             if let Some(ticket) =
@@ -248,7 +251,7 @@ impl Worker {
 
 fn new_runner(printed: Arc<Mutex<Vec<String>>>) -> Runner {
     Runner::new(FIRST_STALL_LIMIT).printing_to(move |line| {
-        let mut lines = lock(&printed);
+        let mut lines = printed.lock();
         if lines.len() < PRINTED_LINES_KEPT {
             lines.push(line);
         }
@@ -257,18 +260,18 @@ fn new_runner(printed: Arc<Mutex<Vec<String>>>) -> Runner {
 
 /// Dropping it hands back the job in hand, and stops the worker.
 pub struct Running {
-    pulse: Arc<Pulse>,
+    heartbeat: Arc<Heartbeat>,
     thread: JoinHandle<()>,
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.pulse.stop();
+        self.heartbeat.stop();
         let asked = Instant::now();
         while !self.thread.is_finished() && asked.elapsed() < STOPPING_LIMIT {
             thread::sleep(Duration::from_millis(5));
         }
-        self.pulse.take_leave();
+        self.heartbeat.take_leave();
         tracing::info!("stopped");
     }
 }

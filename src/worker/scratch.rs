@@ -7,13 +7,12 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use fimbria_formats::bundle::{Bundle, Location};
+use fimbria_formats::dicom::Sha256;
+use fimbria_formats::disk;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
 use walkdir::WalkDir;
-
-use crate::bundle::{Bundle, Location};
-use crate::dicom::Sha256;
-use crate::disk;
 
 const PREFIX: &str = "fimbria-worker-";
 /// More than a file system would keep in an inode.

@@ -8,13 +8,13 @@ use clap::Args;
 use super::service::Service;
 use super::span::Span;
 use super::{UNSEEN, unseen, with_progress};
+use crate::audit::archive::{
+    self, Audit, AuditError, BundleChoice, Checked, Conclusion, Scope, State,
+};
 use crate::cli::Failure;
 use crate::cli::output::{self, printable};
 use crate::cli::site::ConfigFile;
 use crate::ledger::Ledger;
-use crate::verify::archive::{
-    self, Audit, AuditError, BundleChoice, Checked, Conclusion, Scope, State,
-};
 
 #[derive(Args)]
 pub struct Arguments {

@@ -5,10 +5,10 @@ use std::process::ExitCode;
 
 use clap::Args;
 
+use crate::audit::Stored;
+use crate::audit::explain::Explanation;
 use crate::cli::Failure;
 use crate::cli::output::{self, printable};
-use crate::verify::Stored;
-use crate::verify::explain::Explanation;
 
 #[derive(Args)]
 pub struct Arguments {

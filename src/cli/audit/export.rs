@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use clap::Args;
 
 use super::span::Span;
+use crate::audit::export::{self, ExportError, Form};
 use crate::cli::Failure;
 use crate::ledger::Ledger;
-use crate::verify::export::{self, ExportError, Form};
 
 #[derive(Args)]
 pub struct Arguments {

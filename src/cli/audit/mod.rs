@@ -11,14 +11,14 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
+use fimbria_pipeline::analysis::OnProgress;
 use serde_json::json;
+pub(super) use service::Service;
 
 use super::Failure;
 use super::output::{self, local_time, printable};
 use super::site::ConfigFile;
-use crate::analysis::OnProgress;
 use crate::ledger::{Entry, Head, Ledger};
-pub(super) use service::Service;
 
 /// The exit code of a check that found no fault, but could not see everything.
 const UNSEEN: u8 = 3;

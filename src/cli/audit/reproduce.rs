@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
+use fimbria_pipeline::engine::Settings;
 
 use super::service::Service;
 use super::{UNSEEN, explain, unseen, with_progress};
+use crate::audit::reproduce::{self, Conclusion, Means, Proof, Reproduction, Run};
 use crate::cli::site::ConfigFile;
 use crate::cli::{Failure, input, output};
 use crate::config::Link;
-use crate::engine::Settings;
 use crate::ledger::{Ledger, LedgerError};
-use crate::verify::reproduce::{self, Conclusion, Means, Proof, Reproduction, Run};
 
 #[derive(Args)]
 pub struct Arguments {

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use fimbria_net::Token;
+use fimbria_net::dicomweb::Peer;
 
 use crate::cli::Failure;
 use crate::config::{self, Config, Destination, Link};
-use crate::net::dicomweb::Peer;
-use crate::net::{ClientTls, Token};
 
 #[derive(Args)]
 #[command(next_help_heading = "The archive")]
@@ -94,7 +94,6 @@ fn peer(
     let token = token_file.map(|file| folder.join(file));
     let token =
         token.map(|path| Token::read(&path).map_err(Failure::usage_at(&path))).transpose()?;
-    let tls =
-        tls.map(|it| ClientTls::configured(it, folder).map_err(Failure::usage)).transpose()?;
+    let tls = tls.map(|it| it.load(folder).map_err(Failure::usage)).transpose()?;
     Ok(Peer { token, tls, ..Peer::new(url) })
 }

@@ -3,8 +3,8 @@
 use clap::Args;
 use jiff::tz::TimeZone;
 
+use crate::audit::{Dates, Period};
 use crate::cli::Failure;
-use crate::verify::{Dates, Period};
 
 #[derive(Args)]
 #[command(next_help_heading = "The period")]

@@ -4,8 +4,9 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use fimbria_pipeline::convert::{Details, Field, parse_pixel_size_um};
+
 use crate::cli::output::printable;
-use crate::convert::{Details, Field, parse_pixel_size_um};
 use crate::evaluate::EvaluateError;
 use crate::evaluate::sheet::Sheet;
 

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
+use fimbria_pipeline::convert::{self, ConvertError, Details, Field, OpenSlide, Work};
 
 use super::input::{self, PixelSize};
 use super::output::printable;
 use super::{Failure, names};
-use crate::convert::{self, ConvertError, Details, Field, OpenSlide, Work};
 
 #[derive(Args)]
 pub struct Arguments {

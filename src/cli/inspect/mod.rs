@@ -9,15 +9,15 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
+use fimbria_formats::geometry::SpacingUm;
+use fimbria_formats::slide::{Colour, HeaderError, LevelReader, Scan, Slide};
+use fimbria_pipeline::convert::ScannerFile;
+use report::{Report, View};
+use scanner::FileReport;
 
 use super::Failure;
 use super::input::{self, PixelSize};
 use super::output::{self, printable};
-use crate::convert::ScannerFile;
-use crate::geometry::SpacingUm;
-use crate::slide::{Colour, HeaderError, LevelReader, Scan, Slide};
-use report::{Report, View};
-use scanner::FileReport;
 
 /// That of the demonstration bundle, and of the paper's networks.
 const DEFAULT_SPACING_UM: f64 = 1.0;

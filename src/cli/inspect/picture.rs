@@ -4,9 +4,10 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
+use fimbria_formats::geometry::{Grid, Rect};
+use fimbria_formats::slide::LevelReader;
+
 use crate::cli::Failure;
-use crate::geometry::{Grid, Rect};
-use crate::slide::LevelReader;
 
 const MAX_PNG_PIXELS: usize = 1 << 28;
 const PNG_BAND_ROWS: u32 = 128;

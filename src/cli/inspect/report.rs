@@ -1,11 +1,11 @@
 //! What `inspect` says, as JSON or in lines.
 
+use fimbria_formats::dicom::transfer_syntax_name;
+use fimbria_formats::geometry::Grid;
+use fimbria_formats::slide::{Colour, Level, Scan, Slide, Wholeness};
 use serde::Serialize;
 
 use crate::cli::output;
-use crate::dicom::transfer_syntax_name;
-use crate::geometry::Grid;
-use crate::slide::{Colour, Level, Scan, Slide, Wholeness};
 
 /// The spacing in µm, and the colour, that a stage reads.
 pub type View = (f64, Colour);

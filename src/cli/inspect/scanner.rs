@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
+use fimbria_formats::geometry::Grid;
+use fimbria_pipeline::convert::{ConvertError, Details};
 use serde::Serialize;
 
 use super::report::View;
 use crate::cli::{input, output};
-use crate::convert::{ConvertError, Details};
-use crate::geometry::Grid;
 
 /// Its keys are those of a DICOM slide's report, as far as they apply.
 #[derive(Serialize)]

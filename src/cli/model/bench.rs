@@ -6,12 +6,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Args;
+use fimbria_pipeline::engine::Settings;
+use fimbria_pipeline::model::bench::{self, Speed, Supposed};
 
 use super::{Failure, Named, progress, sample, slides_in};
 use crate::cli::input;
 use crate::cli::output::{self, printable};
-use crate::engine::Settings;
-use crate::model::bench::{self, Speed, Supposed};
 
 const USUAL_SLIDE_MM2: f64 = 200.0;
 

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
+use fimbria_formats::bundle::{Bundle, Location, Manifest};
+use fimbria_pipeline::engine::{Engine, Settings};
+use fimbria_pipeline::model::answer;
+use fimbria_pipeline::model::limits::{self, Calibration};
 
 use super::{Failure, progress, sample, say, show, slides_in, warn};
-use crate::bundle::{Bundle, Location, Manifest};
-use crate::engine::{Engine, Settings};
-use crate::model::answer;
-use crate::model::limits::{self, Calibration};
 
 const MAX_LISTED_SLIDES: usize = 10;
 

@@ -3,11 +3,11 @@
 use std::process::ExitCode;
 
 use clap::Args;
+use fimbria_formats::bundle::Location;
+use fimbria_pipeline::engine::Settings;
+use fimbria_pipeline::model::import::{self, Request};
 
 use super::{Failure, sample, say};
-use crate::bundle::Location;
-use crate::engine::Settings;
-use crate::model::import::{self, Request};
 
 #[derive(Args)]
 pub struct Arguments {

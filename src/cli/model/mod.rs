@@ -10,13 +10,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
+use fimbria_formats::bundle::Location;
+use fimbria_formats::slide::{self, Slide};
 use tempfile::TempDir;
 
 use super::output::printable;
 use super::{Failure, input, progress};
-use crate::bundle::Location;
 use crate::demo;
-use crate::slide::{self, Slide};
 
 #[derive(Args)]
 pub struct Arguments {

@@ -2,12 +2,13 @@
 
 use std::process::ExitCode;
 
-use super::Failure;
-use crate::bundle::{
+use fimbria_formats::bundle::{
     Activation, Bundle, BundleError, Finding, FindingKind, Limits, Location, Manifest, Stage,
 };
+use fimbria_formats::dicom::Sha256;
+
+use super::Failure;
 use crate::cli::output;
-use crate::dicom::Sha256;
 
 pub const NO_ANSWER: &str =
     "None, so a faulty device would go unnoticed. `fimbria model calibrate` adds one.";

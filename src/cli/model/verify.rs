@@ -3,12 +3,12 @@
 use std::process::ExitCode;
 
 use clap::Args;
+use fimbria_formats::bundle::Bundle;
+use fimbria_pipeline::engine::{Engine, Settings};
+use fimbria_pipeline::job::trial;
+use fimbria_pipeline::model::answer;
 
 use super::{Failure, Named, sample, say, show};
-use crate::bundle::Bundle;
-use crate::engine::{Engine, Settings};
-use crate::job::trial;
-use crate::model::answer;
 
 #[derive(Args)]
 pub struct Arguments {

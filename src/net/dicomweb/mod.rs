@@ -12,9 +12,8 @@ pub(super) use peer::collect;
 pub use peer::{AskError, Peer};
 pub use retrieve::Syntax;
 pub use search::{Listed, Listing};
-pub(super) use watchdog::Watchdog;
-
 use tokio::io::{AsyncRead, AsyncWrite};
+pub(super) use watchdog::Watchdog;
 
 pub(super) const DICOM: &str = "application/dicom";
 pub(super) const DICOM_JSON: &str = "application/dicom+json";

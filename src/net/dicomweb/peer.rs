@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::pin::Pin;
 use std::time::Duration;
 
+use fimbria_formats::dicom::uid::IMPLEMENTATION_VERSION_NAME;
 use futures_util::{FutureExt, Stream, StreamExt, stream};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Bytes, Frame};
@@ -15,9 +16,8 @@ use hyper_util::rt::TokioIo;
 use tokio_rustls::TlsConnector;
 
 use super::{Io, Watchdog, asynchronous, io_error, runtime};
-use crate::dicom::uid::IMPLEMENTATION_VERSION_NAME;
-use crate::net::transport::{dial, host_of};
-use crate::net::{ClientTls, SendError, Token};
+use crate::transport::{dial, host_of};
+use crate::{ClientTls, SendError, Token};
 
 const CHUNK_BYTES: u64 = 64 << 10;
 
@@ -78,7 +78,7 @@ impl Peer {
     }
 
     /// Makes one request for `resource`, which lies under the root, and gives `read` the answer.
-    pub(in crate::net) fn call<T>(
+    pub(crate) fn call<T>(
         &self,
         resource: &str,
         request: Builder,

@@ -6,13 +6,13 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use dicom_dictionary_std::uids;
+use fimbria_formats::dicom::uid;
 use futures_util::StreamExt;
 use hyper::{Request, Response, StatusCode, header};
 use multer::Multipart;
 
 use super::peer::Chunks;
 use super::{AskError, DICOM, MAX_HELD_BYTES, Peer, boundary};
-use crate::dicom::uid;
 
 const ONE_INSTANCE: &str = "one whole instance in multipart/related";
 

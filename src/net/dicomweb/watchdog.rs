@@ -2,29 +2,31 @@
 
 use std::io;
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::net::transport::{Patience, TICK};
+use parking_lot::Mutex;
+
+use crate::transport::{ProgressTimeout, TICK};
 
 #[derive(Clone)]
-pub struct Watchdog(Arc<Mutex<Patience>>);
+pub struct Watchdog(Arc<Mutex<ProgressTimeout>>);
 
 impl Watchdog {
     pub fn new(timeout: Duration) -> Self {
-        Self(Arc::new(Mutex::new(Patience::new(timeout))))
+        Self(Arc::new(Mutex::new(ProgressTimeout::new(timeout))))
     }
 
     /// Starts the timeout afresh.
     pub fn allow(&self, timeout: Duration) {
-        self.with(|patience| *patience = Patience::new(timeout));
+        self.with(|progress| *progress = ProgressTimeout::new(timeout));
     }
 
     pub fn moved(&self, bytes: usize) {
-        self.with(|patience| patience.moved(bytes));
+        self.with(|progress| progress.moved(bytes));
     }
 
-    /// Runs `exchange` until it ends, patience runs out, or `is_stopping` says so.
+    /// Runs `exchange` until it ends, the timeout runs out, or `is_stopping` says so.
     pub async fn guard<T>(
         &self,
         exchange: impl Future<Output = io::Result<T>>,
@@ -39,12 +41,12 @@ impl Watchdog {
                 return Err(io::Error::other("the server is stopping"));
             }
             // However long the exchange blocked on our own disk, it counts as one tick.
-            self.with(|patience| patience.waited(TICK));
-            self.with(|patience| patience.check())?;
+            self.with(|progress| progress.waited(TICK));
+            self.with(|progress| progress.check())?;
         }
     }
 
-    fn with<T>(&self, change: impl FnOnce(&mut Patience) -> T) -> T {
-        change(&mut crate::sync::lock(&self.0))
+    fn with<T>(&self, change: impl FnOnce(&mut ProgressTimeout) -> T) -> T {
+        change(&mut self.0.lock())
     }
 }

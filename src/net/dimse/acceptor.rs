@@ -12,9 +12,9 @@ use super::command::{C_ECHO, C_STORE, Command, N_EVENT_REPORT};
 use super::commitment;
 use super::link::{Link, Message, violation};
 use super::negotiation::{self, Context, DEFAULT_MAX_PDU_BYTES};
-use crate::net::intake::{Intake, is_storage_class};
-use crate::net::transport::{Connection, Listener, Seat};
-use crate::net::{Credentials, Failure, Handler, Offer, ServerTls, Status, Syntaxes};
+use crate::incoming::{Transfer, is_storage_class};
+use crate::transport::{Connection, Listener, Permit};
+use crate::{Credentials, Failure, Handler, Offer, ServerTls, Status, Syntaxes};
 
 #[derive(Clone, Debug)]
 pub struct AcceptorSettings {
@@ -49,8 +49,8 @@ pub struct Acceptor(Listener);
 
 impl Acceptor {
     pub fn start(settings: AcceptorSettings, handler: Arc<dyn Handler>) -> io::Result<Self> {
-        let (listen, seats) = (settings.listen, settings.max_associations);
-        Listener::start(listen, seats, handler, move |connection| {
+        let (listen, permits) = (settings.listen, settings.max_associations);
+        Listener::start(listen, permits, handler, move |connection| {
             let stream = connection.stream(settings.tls.as_ref(), settings.timeout)?;
             let mut link = Link::new(stream, settings.timeout);
             associate(connection, &mut link, &settings).inspect_err(|_| link.abort())
@@ -80,8 +80,8 @@ fn associate(
     let admitted = negotiation::check_protocol(&request)
         .inspect_err(|no| connection.report(Some(&caller), &no.source.to_string(), false))
         .and_then(|()| connection.admit(caller).map_err(negotiation::rejection));
-    let seat = match admitted {
-        Ok(seat) => seat,
+    let permit = match admitted {
+        Ok(permit) => permit,
         Err(rejection) => return link.send_pdu(&rejection.into()),
     };
 
@@ -90,7 +90,7 @@ fn associate(
         negotiation::accept(&request, &settings.syntaxes, settings.max_pdu_bytes);
     if contexts.is_empty() {
         let reason = "none of the proposed SOP classes is taken in the proposed transfer syntaxes";
-        connection.report(Some(&seat.caller), reason, false);
+        connection.report(Some(&permit.caller), reason, false);
     }
     link.send_pdu(&answer.into())?;
 
@@ -98,17 +98,17 @@ fn associate(
         let context = contexts.iter().find(|context| context.id == context_id);
         let context =
             context.ok_or_else(|| violation("the peer used a context that is not open"))?;
-        let result = perform(&seat, link, context, &request)?;
+        let result = perform(&permit, link, context, &request)?;
         link.send_command(context_id, &request.response(result))?;
     }
-    // First, so that the caller finds the seat free if it comes straight back.
-    drop(seat);
+    // First, so that the caller finds the permit free if it comes straight back.
+    drop(permit);
     link.send_pdu(&Pdu::ReleaseRP)
 }
 
 /// The outer error ends the association; the inner one is only the answer to this request.
 fn perform(
-    seat: &Seat,
+    permit: &Permit,
     link: &mut Link,
     context: &Context,
     request: &Command,
@@ -116,19 +116,19 @@ fn perform(
     match (request.field, context.sop_class_uid.as_str()) {
         _ if request.is_response() => Err(violation("the peer answered what was never asked")),
         (C_STORE, class) if is_storage_class(class) => {
-            let mut intake = match offer(seat, context, request) {
-                Ok(offer) => Intake::open(seat.handler(), &seat.caller, &offer),
-                Err(failure) => Intake::refused(failure),
+            let mut incoming = match offer(permit, context, request) {
+                Ok(offer) => Transfer::open(permit.handler(), &permit.caller, &offer),
+                Err(failure) => Transfer::refused(failure),
             };
             link.receive_data_set(context.id, request, |bytes| {
-                intake.push(bytes);
+                incoming.push(bytes);
                 Ok(())
             })?;
-            Ok(intake.commit())
+            Ok(incoming.commit())
         }
         (N_EVENT_REPORT, uids::STORAGE_COMMITMENT_PUSH_MODEL) => {
             let report = commitment::receive_report(link, context, request)?;
-            Ok(report.and_then(|report| seat.handler().committed(&seat.caller, &report)))
+            Ok(report.and_then(|report| permit.handler().committed(&permit.caller, &report)))
         }
         (field, _) => {
             link.receive_data_set(context.id, request, |_| Ok(()))?;
@@ -140,17 +140,17 @@ fn perform(
     }
 }
 
-fn offer(seat: &Seat, context: &Context, request: &Command) -> Result<Offer, Failure> {
+fn offer(permit: &Permit, context: &Context, request: &Command) -> Result<Offer, Failure> {
     if request.sop_class_uid.as_ref() != Some(&context.sop_class_uid) {
         let comment = "the SOP class is not that of the presentation context";
-        return Err(seat.refuse(Status::SOP_CLASS_NOT_SUPPORTED, comment));
+        return Err(permit.refuse(Status::SOP_CLASS_NOT_SUPPORTED, comment));
     }
     let Some(sop_instance_uid) = request.sop_instance_uid.clone() else {
         let comment = "the SOP Instance UID is not 1 to 64 digits and dots";
-        return Err(seat.refuse(Status::INVALID_SOP_INSTANCE, comment));
+        return Err(permit.refuse(Status::INVALID_SOP_INSTANCE, comment));
     };
     if !request.has_data_set {
-        return Err(seat.refuse(Status::CANNOT_UNDERSTAND, "the request has no data set"));
+        return Err(permit.refuse(Status::CANNOT_UNDERSTAND, "the request has no data set"));
     }
     Ok(Offer {
         sop_class_uid: context.sop_class_uid.clone(),

@@ -9,8 +9,8 @@ use super::command::{Command, N_EVENT_REPORT, RESPONSE};
 use super::link::{Link, Message, violation};
 use super::negotiation::{self, Context};
 use super::{Peer, commitment};
-use crate::net::transport::Stream;
-use crate::net::{CommitmentReport, Failure, SendError, Status};
+use crate::transport::Stream;
+use crate::{CommitmentReport, Failure, SendError, Status};
 
 /// Released when dropped, unless it has failed: then it was aborted, and must not be used again.
 pub struct Association<'a> {

@@ -3,8 +3,8 @@
 use dicom_core::Tag;
 use dicom_dictionary_std::{tags, uids};
 
-use crate::net::elements::{Elements, Vr, implicit};
-use crate::net::{Failure, Offer, Status};
+use crate::elements::{Elements, Vr, implicit};
+use crate::{Failure, Offer, Status};
 
 pub const C_STORE: u16 = 0x0001;
 pub const C_ECHO: u16 = 0x0030;

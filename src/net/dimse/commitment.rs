@@ -3,13 +3,13 @@
 use std::io;
 
 use dicom_dictionary_std::{tags, uids};
+use fimbria_formats::dicom::encoding::ITEM;
 
 use super::command::Command;
 use super::link::Link;
 use super::negotiation::Context;
-use crate::dicom::encoding::ITEM;
-use crate::net::elements::{Elements, Vr, implicit};
-use crate::net::{CommitmentReport, Failure, Reference, Status};
+use crate::elements::{Elements, Vr, implicit};
+use crate::{CommitmentReport, Failure, Reference, Status};
 
 /// Room for 100,000 instances.
 const MAX_REPORT_BYTES: usize = 16 << 20;

@@ -8,9 +8,9 @@ use dicom_parser::DynStatefulDecoder;
 use dicom_parser::dataset::LazyDataToken as Token;
 use dicom_parser::dataset::lazy_read::LazyDataSetReader;
 use dicom_transfer_syntax_registry::entries::EXPLICIT_VR_LITTLE_ENDIAN;
+use fimbria_formats::dicom::encoding::{ITEM, ITEM_END, SEQUENCE_END, UNDEFINED_LENGTH};
 
-use crate::dicom::encoding::{ITEM, ITEM_END, SEQUENCE_END, UNDEFINED_LENGTH};
-use crate::net::elements::implicit_header;
+use crate::elements::implicit_header;
 
 /// Values are copied byte for byte. Headers shrink, so sequences and items lose their stated
 /// lengths, and group lengths are dropped.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use dicom_ul::pdu::{AbortRQSource, MAXIMUM_PDU_SIZE, Pdu, read_pdu, write_pdu};
 
 use super::command::Command;
-use crate::net::transport::{Stream, TICK};
+use crate::transport::{Stream, TICK};
 
 const ASSOCIATE_AC: u8 = 2;
 const P_DATA: u8 = 4;

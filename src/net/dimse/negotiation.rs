@@ -7,11 +7,11 @@ use dicom_ul::pdu::{
     AssociationRJSource, AssociationRQ, PresentationContextProposed, PresentationContextResult,
     PresentationContextResultReason as Reason, RequestorRoles, UserVariableItem,
 };
+use fimbria_formats::dicom::encoding::EXPLICIT_VR_BIG_ENDIAN;
+use fimbria_formats::dicom::uid::{IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME};
 
-use crate::dicom::encoding::EXPLICIT_VR_BIG_ENDIAN;
-use crate::dicom::uid::{IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME};
-use crate::net::intake::{is_storage_class, takes_syntax};
-use crate::net::{Denial, Syntaxes};
+use crate::incoming::{is_storage_class, takes_syntax};
+use crate::{Denial, Syntaxes};
 
 pub const DEFAULT_MAX_PDU_BYTES: u32 = 1 << 20;
 

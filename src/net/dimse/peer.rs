@@ -12,8 +12,8 @@ use dicom_dictionary_std::uids::{
 use super::association::Association;
 use super::command::Command;
 use super::{commitment, implicit, negotiation};
-use crate::net::part10::Meta;
-use crate::net::{ClientTls, CommitmentReport, Offer, Outcome, Reference, SendError};
+use crate::part10::Meta;
+use crate::{ClientTls, CommitmentReport, Offer, Outcome, Reference, SendError};
 
 const READ_BYTES: usize = 256 << 10;
 
@@ -47,19 +47,19 @@ impl Peer {
         SendError::check(association.request(context_id, Command::echo(), |_| Ok(()))?)
     }
 
-    /// Sends Part 10 files in order, on one association. One outcome for each file.
-    pub fn store(&self, files: &[PathBuf]) -> Vec<Outcome> {
+    /// Sends Part 10 files in order, on one association. Each goes when its outcome is asked for.
+    pub fn store(&self, files: &[PathBuf]) -> impl Iterator<Item = Outcome> {
         let offer = |path: &PathBuf| Meta::open(path).map(|(meta, _)| meta.offer);
         let offers: Vec<_> = files.iter().map(offer).collect();
-        let pairs = offers.iter().flatten().flat_map(|offer| {
-            syntaxes_for(offer).map(|syntax| (offer.sop_class_uid.as_str(), syntax))
-        });
         let mut association = None;
-        Outcome::of_each(files.iter().zip(&offers), |(path, offer)| {
-            offer.as_ref().map_err(SendError::clone)?;
+        Outcome::of_each(files.iter().enumerate(), move |(index, path)| {
+            offers[index].as_ref().map_err(SendError::clone)?;
+            let pairs = offers.iter().flatten().flat_map(|offer| {
+                syntaxes_for(offer).map(|syntax| (offer.sop_class_uid.as_str(), syntax))
+            });
             let association = match &mut association {
                 Some(association) => association,
-                none => none.insert(self.associate(pairs.clone())?),
+                none => none.insert(self.associate(pairs)?),
             };
             store(association, path)
         })

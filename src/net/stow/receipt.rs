@@ -3,8 +3,8 @@
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
-use crate::net::dicomweb::DICOM_JSON;
-use crate::net::{Offer, Outcome, SendError, Status};
+use crate::dicomweb::DICOM_JSON;
+use crate::{Offer, Outcome, SendError, Status};
 
 const REFERENCED_SOP_CLASS_UID: &str = "00081150";
 const REFERENCED_SOP_INSTANCE_UID: &str = "00081155";

@@ -10,12 +10,12 @@ use hyper::body::Incoming;
 use multer::{Field, Multipart};
 
 use super::receipt::Receipt;
-use crate::net::dicomweb::{MAX_HELD_BYTES, Watchdog};
-use crate::net::elements::{Elements, Vr};
-use crate::net::intake::{Intake, is_storage_class, takes_syntax};
-use crate::net::part10::Meta;
-use crate::net::transport::Seat;
-use crate::net::{Offer, Status, Syntaxes};
+use crate::dicomweb::{MAX_HELD_BYTES, Watchdog};
+use crate::elements::{Elements, Vr};
+use crate::incoming::{Transfer, is_storage_class, takes_syntax};
+use crate::part10::Meta;
+use crate::transport::Permit;
+use crate::{Offer, Status, Syntaxes};
 
 const MAX_PARTS: usize = 20_000;
 /// Read before a sink is opened: enough for the file meta information, or to reach the Study
@@ -24,7 +24,7 @@ const META_BYTES: usize = 16 << 10;
 const STUDY_BYTES: usize = 1 << 20;
 
 pub struct Store<'a> {
-    pub seat: &'a Seat<'a>,
+    pub permit: &'a Permit<'a>,
     pub syntaxes: &'a Syntaxes,
     /// The study that the URL names.
     pub study_uid: Option<&'a str>,
@@ -55,7 +55,7 @@ impl Store<'_> {
         };
         let cut = (Status::CANNOT_UNDERSTAND, "the multipart body is cut or malformed");
         if let Some((status, comment)) = read_all.await.unwrap_or(Some(cut)) {
-            receipt.other_failures.push(self.seat.refuse(status, comment).status);
+            receipt.other_failures.push(self.permit.refuse(status, comment).status);
         }
         receipt
     }
@@ -69,14 +69,14 @@ impl Store<'_> {
             head.extend_from_slice(&chunk);
         }
         let meta = Meta::parse(&head);
-        let mut intake = match &meta {
+        let mut incoming = match &meta {
             Some(meta) => self.open(&meta.offer, &head[meta.length..]),
             None => self.refuse(Status::CANNOT_UNDERSTAND, "a part is not a DICOM file"),
         };
         while let Some(chunk) = self.next_chunk(&mut part).await? {
-            intake.push(&chunk);
+            incoming.push(&chunk);
         }
-        match (meta, intake.commit()) {
+        match (meta, incoming.commit()) {
             (Some(meta), Ok(())) => receipt.stored.push(meta.offer),
             (Some(meta), Err(failure)) => receipt.failed.push((meta.offer, failure.status)),
             (None, _) => receipt.other_failures.push(Status::CANNOT_UNDERSTAND),
@@ -90,7 +90,7 @@ impl Store<'_> {
     }
 
     /// Opens a sink, and gives it the start of the data set.
-    fn open(&self, offer: &Offer, start: &[u8]) -> Intake {
+    fn open(&self, offer: &Offer, start: &[u8]) -> Transfer {
         let Offer { sop_class_uid: class, transfer_syntax_uid: syntax, .. } = offer;
         if !is_storage_class(class) {
             return self.refuse(Status::SOP_CLASS_NOT_SUPPORTED, "not a storage SOP class");
@@ -108,12 +108,12 @@ impl Store<'_> {
                 return self.refuse(Status::PROCESSING_FAILURE, comment);
             }
         }
-        let mut intake = Intake::open(self.seat.handler(), &self.seat.caller, offer);
-        intake.push(start);
-        intake
+        let mut incoming = Transfer::open(self.permit.handler(), &self.permit.caller, offer);
+        incoming.push(start);
+        incoming
     }
 
-    fn refuse(&self, status: Status, comment: &str) -> Intake {
-        Intake::refused(self.seat.refuse(status, comment))
+    fn refuse(&self, status: Status, comment: &str) -> Transfer {
+        Transfer::refused(self.permit.refuse(status, comment))
     }
 }

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use hyper::{Request, Response, header};
 
 use super::receipt;
-use crate::net::dicomweb::{DICOM, DICOM_JSON, Peer, collect};
-use crate::net::part10::Meta;
-use crate::net::{Outcome, SendError};
+use crate::dicomweb::{DICOM, DICOM_JSON, Peer, collect};
+use crate::part10::Meta;
+use crate::{Outcome, SendError};
 
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
 
@@ -20,8 +20,8 @@ impl Peer {
         receipt::check_service(self.post(None)?.status())
     }
 
-    /// Posts Part 10 files in order, one to a request. One outcome for each file.
-    pub fn store(&self, files: &[PathBuf]) -> Vec<Outcome> {
+    /// Posts Part 10 files in order, one to a request. Each goes when its outcome is asked for.
+    pub fn store(&self, files: &[PathBuf]) -> impl Iterator<Item = Outcome> {
         Outcome::of_each(files, |path| self.store_one(path))
     }
 

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fimbria_formats::dicom::uid;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::server::conn::http1;
@@ -15,10 +16,9 @@ use hyper_util::rt::TokioIo;
 use tokio_rustls::TlsAcceptor;
 
 use super::request::Store;
-use crate::dicom::uid;
-use crate::net::dicomweb::{DICOM_JSON, Io, Watchdog, asynchronous, boundary, io_error, runtime};
-use crate::net::transport::{Connection, Listener};
-use crate::net::{Credentials, Denial, Handler, ServerTls, Syntaxes, Token};
+use crate::dicomweb::{DICOM_JSON, Io, Watchdog, asynchronous, boundary, io_error, runtime};
+use crate::transport::{Connection, Listener};
+use crate::{Credentials, Denial, Handler, ServerTls, Syntaxes, Token};
 
 #[derive(Clone, Debug)]
 pub struct ServerSettings {
@@ -84,8 +84,8 @@ async fn answer(
     let (head, body) = request.into_parts();
     let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
     let token = header(header::AUTHORIZATION).and_then(Token::from_header);
-    let seat = match connection.admit(connection.caller(Credentials::Stow { token })) {
-        Ok(seat) => seat,
+    let permit = match connection.admit(connection.caller(Credentials::Stow { token })) {
+        Ok(permit) => permit,
         Err(Denial::Busy) => {
             let response = plain(StatusCode::SERVICE_UNAVAILABLE, "The node is busy.");
             return with(response, header::RETRY_AFTER, "10");
@@ -113,7 +113,7 @@ async fn answer(
     };
 
     let store =
-        Store { seat: &seat, syntaxes: &settings.syntaxes, study_uid, held_bytes: 0.into() };
+        Store { permit: &permit, syntaxes: &settings.syntaxes, study_uid, held_bytes: 0.into() };
     let receipt = store.read(body, boundary, watchdog).await;
     watchdog.allow(settings.timeout);
     respond(receipt.status(), DICOM_JSON, receipt.to_json().to_string())

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::AuditEvent;
 use super::message::{self, Origin};
-use crate::net::transport::Stream;
-use crate::net::{ClientTls, SendError};
+use crate::transport::Stream;
+use crate::{ClientTls, SendError};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// In TLS 1.3 a collector refuses our certificate only after our side of the handshake has ended.

@@ -1,20 +1,21 @@
 //! Gives each connection a thread, and decides which of them may stay.
 //!
 //! A connection waits in the lobby until it has said who it is. Only an admitted caller takes one
-//! of the seats that the cap counts. A full lobby drops whoever has waited longest, strangers
+//! of the permits that the cap counts. A full lobby drops whoever has waited longest, strangers
 //! first, so connections that say nothing keep nobody out.
 
 use std::io::{self, ErrorKind, Read};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
 use super::refusals::Throttle;
 use super::{ServerTls, Stream, TICK, explain_tls};
-use crate::net::{Caller, Credentials, Denial, Failure, Handler, Refusal, Status};
-use crate::sync::lock;
+use crate::{Caller, Credentials, Denial, Failure, Handler, Refusal, Status};
 
 const LOBBY_SIZE: usize = 128;
 const MAX_GREETING_TIME: Duration = Duration::from_secs(10);
@@ -28,11 +29,11 @@ pub struct Listener {
     thread: Option<JoinHandle<()>>,
 }
 
-struct Hall {
+struct ConnectionPool {
     handler: Arc<dyn Handler>,
     /// Oldest first, each with whether its address is known.
     lobby: Mutex<Vec<(Arc<TcpStream>, bool)>>,
-    free_seats: AtomicUsize,
+    free_permits: AtomicUsize,
     /// One for strangers and one for known addresses, so that the first can't hide the second.
     throttles: Mutex<[Throttle; 2]>,
     stopping: Arc<AtomicBool>,
@@ -41,22 +42,22 @@ struct Hall {
 impl Listener {
     pub fn start(
         listen: SocketAddr,
-        seats: usize,
+        permits: usize,
         handler: Arc<dyn Handler>,
         serve: impl Fn(&Connection) -> io::Result<()> + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let socket = TcpListener::bind(listen)?;
         let address = socket.local_addr()?;
         let stopping = Arc::new(AtomicBool::new(false));
-        let hall = Hall {
+        let pool = ConnectionPool {
             handler,
             lobby: Mutex::default(),
-            free_seats: seats.into(),
+            free_permits: permits.into(),
             throttles: Mutex::default(),
             stopping: stopping.clone(),
         };
         let thread = thread::Builder::new().name("listener".into());
-        let thread = thread.spawn(move || hall.run(socket, &serve))?;
+        let thread = thread.spawn(move || pool.run(socket, &serve))?;
         Ok(Self { address, stopping, thread: Some(thread) })
     }
 
@@ -83,7 +84,7 @@ impl Drop for Listener {
     }
 }
 
-impl Hall {
+impl ConnectionPool {
     fn run(&self, socket: TcpListener, serve: &(impl Fn(&Connection) -> io::Result<()> + Sync)) {
         thread::scope(|scope| {
             loop {
@@ -108,19 +109,19 @@ impl Hall {
 
     fn enter(&self, tcp: TcpStream, address: IpAddr) -> Option<Connection<'_>> {
         let (tcp, is_known) = (Arc::new(tcp), self.handler.knows_address(address));
-        let mut lobby = lock(&self.lobby);
+        let mut lobby = self.lobby.lock();
         if lobby.len() >= LOBBY_SIZE {
             let stranger = lobby.iter().position(|(_, is_known)| !is_known);
             let (dropped, _) = lobby.remove(stranger.or(is_known.then_some(0))?);
             let _ = dropped.shutdown(Shutdown::Both);
         }
         lobby.push((tcp.clone(), is_known));
-        Some(Connection { hall: self, tcp, address, is_known, was_admitted: false.into() })
+        Some(Connection { pool: self, tcp, address, is_known, was_admitted: false.into() })
     }
 }
 
 pub struct Connection<'a> {
-    hall: &'a Hall,
+    pool: &'a ConnectionPool,
     tcp: Arc<TcpStream>,
     address: IpAddr,
     is_known: bool,
@@ -135,7 +136,7 @@ impl Connection<'_> {
 
     pub fn stream(&self, tls: Option<&ServerTls>, timeout: Duration) -> io::Result<Stream> {
         let timeout = Self::greeting_time(timeout);
-        Stream::accept(self.tcp.clone(), tls, timeout, self.hall.stopping.clone())
+        Stream::accept(self.tcp.clone(), tls, timeout, self.pool.stopping.clone())
     }
 
     pub fn tcp(&self) -> &TcpStream {
@@ -143,7 +144,7 @@ impl Connection<'_> {
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.hall.stopping.load(Ordering::Relaxed)
+        self.pool.stopping.load(Ordering::Relaxed)
     }
 
     pub fn caller(&self, credentials: Credentials) -> Caller {
@@ -151,7 +152,7 @@ impl Connection<'_> {
     }
 
     /// Seats the caller, or reports why not.
-    pub fn admit(&self, caller: Caller) -> Result<Seat<'_>, Denial> {
+    pub fn admit(&self, caller: Caller) -> Result<Permit<'_>, Denial> {
         let refuse = |denial, reason: &str| {
             self.report(Some(&caller), reason, denial == Denial::Busy);
             Err(denial)
@@ -159,21 +160,22 @@ impl Connection<'_> {
         if !self.is_known {
             return refuse(Denial::UnknownCaller, UNKNOWN_ADDRESS);
         }
-        if let Err(denial) = self.hall.handler.admit(&caller) {
+        if let Err(denial) = self.pool.handler.admit(&caller) {
             return refuse(denial, &denial.to_string());
         }
         let take_one = |free: usize| free.checked_sub(1);
-        if self.hall.free_seats.try_update(Ordering::SeqCst, Ordering::SeqCst, take_one).is_err() {
+        if self.pool.free_permits.try_update(Ordering::SeqCst, Ordering::SeqCst, take_one).is_err()
+        {
             return refuse(Denial::Busy, "too many callers at once");
         }
         self.leave_lobby();
         self.was_admitted.store(true, Ordering::Relaxed);
-        Ok(Seat { connection: self, caller })
+        Ok(Permit { connection: self, caller })
     }
 
     /// Tells the handler of a refusal.
     pub fn report(&self, caller: Option<&Caller>, reason: &str, transient: bool) {
-        let passed = lock(&self.hall.throttles)[usize::from(self.is_known)].pass(Instant::now());
+        let passed = self.pool.throttles.lock()[usize::from(self.is_known)].pass(Instant::now());
         let reason = match passed {
             None => return,
             Some(0) => reason.to_owned(),
@@ -187,7 +189,7 @@ impl Connection<'_> {
         };
         let address = self.address;
         let refusal = Refusal { address, calling_ae_title, called_ae_title, transient, reason };
-        self.hall.handler.refused(&refusal);
+        self.pool.handler.refused(&refusal);
     }
 
     fn run(self, serve: impl Fn(&Connection) -> io::Result<()>) {
@@ -220,7 +222,7 @@ impl Connection<'_> {
     }
 
     fn leave_lobby(&self) {
-        lock(&self.hall.lobby).retain(|(tcp, _)| !Arc::ptr_eq(tcp, &self.tcp));
+        self.pool.lobby.lock().retain(|(tcp, _)| !Arc::ptr_eq(tcp, &self.tcp));
     }
 }
 
@@ -231,14 +233,14 @@ impl Drop for Connection<'_> {
 }
 
 /// An admitted caller's place under the cap.
-pub struct Seat<'a> {
+pub struct Permit<'a> {
     connection: &'a Connection<'a>,
     pub caller: Caller,
 }
 
-impl Seat<'_> {
+impl Permit<'_> {
     pub fn handler(&self) -> &dyn Handler {
-        &*self.connection.hall.handler
+        &*self.connection.pool.handler
     }
 
     /// Refuses what the handler never gets to see, and tells it so.
@@ -248,8 +250,8 @@ impl Seat<'_> {
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        self.connection.hall.free_seats.fetch_add(1, Ordering::SeqCst);
+        self.connection.pool.free_permits.fetch_add(1, Ordering::SeqCst);
     }
 }

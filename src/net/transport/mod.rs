@@ -1,14 +1,14 @@
 //! Connections: listening, dialling, timeouts and TLS.
 
 mod listener;
-mod patience;
+mod progress_timeout;
 mod refusals;
 mod stream;
 mod tls;
 mod trust;
 
-pub use listener::{Connection, Listener, Seat};
-pub use patience::{Patience, TICK};
+pub use listener::{Connection, Listener, Permit};
+pub use progress_timeout::{ProgressTimeout, TICK};
 pub use refusals::Throttle;
 pub use stream::{Stream, dial, host_of};
 pub use tls::{ClientTls, ServerTls, TlsError, TlsFiles, explain_tls, install_ring};

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustls::{ClientConnection, ServerConnection};
 
-use super::{ClientTls, Patience, ServerTls, TICK};
+use super::{ClientTls, ProgressTimeout, ServerTls, TICK};
 
 /// Connects to the first address of `host:port` that answers.
 pub fn dial(address: &str, timeout: Duration) -> io::Result<TcpStream> {
@@ -59,7 +59,7 @@ impl Stream {
 
     /// Starts the timeout afresh, for a new message.
     pub fn allow(&mut self, timeout: Duration) {
-        self.socket.patience = Patience::new(timeout);
+        self.socket.progress = ProgressTimeout::new(timeout);
     }
 
     /// For a peer that never speaks: fails if it has hung up, or does so within `wait`.
@@ -118,7 +118,7 @@ impl Drop for Stream {
 
 struct Socket {
     tcp: Arc<TcpStream>,
-    patience: Patience,
+    progress: ProgressTimeout,
     stopping: Arc<AtomicBool>,
     has_failed_write: bool,
 }
@@ -128,7 +128,7 @@ impl Socket {
         tcp.set_nodelay(true)?;
         tcp.set_read_timeout(Some(TICK))?;
         tcp.set_write_timeout(Some(TICK))?;
-        Ok(Self { tcp, patience: Patience::new(timeout), stopping, has_failed_write: false })
+        Ok(Self { tcp, progress: ProgressTimeout::new(timeout), stopping, has_failed_write: false })
     }
 
     fn patiently(
@@ -136,15 +136,15 @@ impl Socket {
         mut transfer: impl FnMut(&TcpStream) -> io::Result<usize>,
     ) -> io::Result<usize> {
         loop {
-            self.patience.check()?;
+            self.progress.check()?;
             let start = Instant::now();
             let result = transfer(&self.tcp);
-            self.patience.waited(start.elapsed().max(Duration::from_nanos(1)));
+            self.progress.waited(start.elapsed().max(Duration::from_nanos(1)));
             match result.as_ref().map_err(io::Error::kind) {
                 Err(ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted) => {
                     self.check_running()?;
                 }
-                _ => return result.inspect(|&bytes| self.patience.moved(bytes)),
+                _ => return result.inspect(|&bytes| self.progress.moved(bytes)),
             }
         }
     }

@@ -10,7 +10,6 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{CertificateError, ClientConfig, ServerConfig};
 
 use super::trust::Trust;
-use crate::config;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TlsFiles {
@@ -50,15 +49,6 @@ impl ServerTls {
         Ok(Self(Arc::new(builder.with_single_cert(chain, key)?)))
     }
 
-    /// Paths start at `folder`.
-    pub fn configured(stated: &config::ServerTls, folder: &Path) -> Result<Self, TlsError> {
-        Self::load(&TlsFiles {
-            certificate: Some(folder.join(&stated.certificate)),
-            key: Some(folder.join(&stated.key)),
-            trusted: stated.trusted.as_ref().map(|file| folder.join(file)),
-        })
-    }
-
     pub fn config(&self) -> Arc<ServerConfig> {
         self.0.clone()
     }
@@ -89,21 +79,11 @@ impl ClientTls {
         Ok(Self { config: Arc::new(config), server_name: server_name.map(name).transpose()? })
     }
 
-    /// Paths start at `folder`.
-    pub fn configured(stated: &config::ClientTls, folder: &Path) -> Result<Self, TlsError> {
-        let files = TlsFiles {
-            certificate: stated.certificate.as_ref().map(|file| folder.join(file)),
-            key: stated.key.as_ref().map(|file| folder.join(file)),
-            trusted: Some(folder.join(&stated.trusted)),
-        };
-        Self::load(&files, stated.server_name.as_deref())
-    }
-
     pub fn config(&self) -> Arc<ClientConfig> {
         self.config.clone()
     }
 
-    pub(in crate::net) fn name_for(&self, host: &str) -> io::Result<ServerName<'static>> {
+    pub(crate) fn name_for(&self, host: &str) -> io::Result<ServerName<'static>> {
         self.server_name.clone().map_or_else(|| name(host), Ok).map_err(io::Error::other)
     }
 }

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use fimbria_formats::bundle::{Bundle, Location};
+use fimbria_formats::dicom::Sha256;
 use uuid::Uuid;
 
 use super::Finding;
-use crate::bundle::{Bundle, Location};
 use crate::cluster::{self, Link, Presence, Store, StoreError};
 use crate::config::Config;
-use crate::dicom::Sha256;
 use crate::ledger::{Ledger, Result, Tx};
 use crate::node::dispatch::Homes;
 

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use fimbria_formats::dicom::Sha256;
+use fimbria_pipeline::runner::Step;
 use uuid::Uuid;
 
 use super::view::Trouble;
 use crate::cluster::{News, Presence, Report, Ruling};
 use crate::config::Name;
-use crate::dicom::Sha256;
-use crate::runner::Step;
 
 /// A worker that has vanished is shown for this long, unless one of its name comes back.
 const LOST_WORKERS_SHOWN: Duration = Duration::from_secs(3600);

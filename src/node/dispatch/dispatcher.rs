@@ -13,7 +13,6 @@ use crate::ledger::{DueJob, Failures, JobId, JobState, Result, Tx};
 use crate::node::claim::Claim;
 use crate::node::rules::{offering, retry};
 use crate::node::shared::Shared;
-use crate::sync::lock;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -31,7 +30,7 @@ pub fn turn(dispatch: &Dispatch, shared: &Shared) -> Result<()> {
     for claim in claims {
         let offer = Uuid::new_v4();
         let failed_on =
-            lock(&dispatch.histories).get(&claim.record.id).map(|it| it.failed_on.clone());
+            dispatch.histories.lock().get(&claim.record.id).map(|it| it.failed_on.clone());
         let bundle = claim.record.bundle_sha256;
         let offered = Offered::new(Arc::new(claim), bundle, failed_on.unwrap_or_default());
         dispatch.board().offers.insert(offer, offered);
@@ -48,7 +47,7 @@ pub fn follow(dispatch: &Dispatch, tx: &Tx<'_>) -> Result<()> {
         let lost = Vec::from_iter(it.lost_workers().map(ToString::to_string));
         (*offer, it.job.clone(), it.stage, it.holder().map(ToString::to_string), lost)
     }));
-    lock(&dispatch.histories).retain(|id, _| tx.job(*id).is_ok_and(|it| it.state.is_unfinished()));
+    dispatch.histories.lock().retain(|id, _| tx.job(*id).is_ok_and(|it| it.state.is_unfinished()));
     // As after a restart, which is no fault of theirs.
     for job in tx.running_jobs()? {
         if !offers.iter().any(|(_, claim, ..)| claim.record.id == job.id) {

@@ -15,13 +15,15 @@ mod tender;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use board::{Board, Delivered, Effect};
 use crossbeam_channel::{Receiver, Sender, unbounded};
-use uuid::Uuid;
-
+use fimbria_pipeline::runner::Step;
 pub use homes::Homes;
+use parking_lot::{Mutex, MutexGuard};
+use uuid::Uuid;
 pub use view::{ClusterView, Hindrances, WorkerState, WorkerView};
 
 use super::claim::Claim;
@@ -30,9 +32,6 @@ use super::{Node, NodeError};
 use crate::cluster::{self, Link, Place, Report, Ruling};
 use crate::config::{self, Name};
 use crate::ledger::{JobId, Result, SlideId, Time, Tx};
-use crate::runner::Step;
-use crate::sync::lock;
-use board::{Board, Delivered, Effect};
 
 const PACKERS: usize = 4;
 const COLLECTORS: usize = 2;
@@ -129,7 +128,7 @@ impl Dispatch {
     }
 
     fn board(&self) -> MutexGuard<'_, Board<Arc<Claim>>> {
-        lock(&self.board)
+        self.board.lock()
     }
 
     fn home(&self) -> Place {

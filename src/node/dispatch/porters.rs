@@ -5,6 +5,11 @@ use std::io;
 use std::path::Path;
 use std::time::Instant;
 
+use fimbria_formats::dicom::Sha256;
+use fimbria_formats::disk;
+use fimbria_formats::findings::Outcome;
+use fimbria_pipeline::job::Job;
+use fimbria_pipeline::runner::{self, RunError};
 use uuid::Uuid;
 
 use super::board::{Delivered, Stage};
@@ -12,16 +17,10 @@ use super::{Dispatch, History, Part};
 use crate::cluster::parcel::{self, Label, ParcelError};
 use crate::cluster::{Answer, Ending, Order};
 use crate::config::Name;
-use crate::dicom::Sha256;
-use crate::disk;
-use crate::findings::Outcome;
-use crate::job::Job;
 use crate::ledger::{Failures, Result};
 use crate::node::claim::Claim;
 use crate::node::rules::retry;
 use crate::node::shared::{Shared, contain};
-use crate::runner::{self, RunError};
-use crate::sync::lock;
 
 /// For so many leases an answer waits for the store to come back. Then the job is done again.
 const LEASES_OF_PATIENCE: u32 = 4;
@@ -188,13 +187,13 @@ fn conclude(
     let entered = match ended {
         Ok(()) | Err(Setback::Run(RunError::CalledOff)) => Ok(()),
         Err(Setback::Run(error)) => {
-            lock(&dispatch.histories).entry(id).or_default().failed_on.extend(worker.cloned());
+            dispatch.histories.lock().entry(id).or_default().failed_on.extend(worker.cloned());
             claim.fail(shared, failures, &error, worker.map(Name::to_string).as_deref())
         }
         Err(Setback::Store(note)) => {
             tracing::warn!(slide = claim.slide.0, job = id.0, reason = note, "job put off");
             let pause = {
-                let mut histories = lock(&dispatch.histories);
+                let mut histories = dispatch.histories.lock();
                 let History { failed_on, delays } = histories.entry(id).or_default();
                 failed_on.extend(worker.cloned());
                 *delays = delays.saturating_add(1);

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use fimbria_formats::dicom::Sha256;
 use serde::{Deserialize, Serialize};
 
 use super::Dispatch;
 use super::board::Seen;
 use crate::cluster::{self, Stocked};
 use crate::config::Name;
-use crate::dicom::Sha256;
 use crate::ledger::{Result, SlideId, Time, Tx};
 
 const HINDRANCES: &str = "cluster_hindrances";

@@ -3,9 +3,10 @@
 
 use std::time::Duration;
 
-use crate::analysis::may_vouch;
+use fimbria_formats::slide::{Level, Slide, Wholeness};
+use fimbria_pipeline::analysis::may_vouch;
+
 use crate::config::Dicom;
-use crate::slide::{Level, Slide, Wholeness};
 
 /// A level finer than this share of the stage's spacing suggests a coarser one yet to come.
 const FINEST_EXPECTED: f64 = 0.55;

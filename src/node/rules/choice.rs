@@ -1,8 +1,9 @@
 //! Which of a job's files a destination gets.
 
+use fimbria_formats::findings::{ResultFile, ResultKind};
+use fimbria_pipeline::results::Extras;
+
 use crate::config::{Destination, ResultChoice};
-use crate::findings::{ResultFile, ResultKind};
-use crate::results::Extras;
 
 /// In the order of sending. The last one states the verdict: a result from before the destination
 /// asked for summaries has none, so the report goes in its place.

@@ -4,7 +4,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::dicom::Sha256;
+use fimbria_formats::dicom::Sha256;
+
 use crate::ledger::{DueJob, JobId};
 
 /// One that it works on, and one that is ready when it has finished.

@@ -1,7 +1,8 @@
 //! What an instance means, given what is already known under its UID.
 
+use fimbria_formats::slide::Header;
+
 use crate::ledger::Received;
-use crate::slide::Header;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Receipt {

@@ -1,6 +1,7 @@
 //! When a slide needs another analysis, and whether that one's result is issued.
 
-use crate::findings::Verdict;
+use fimbria_formats::findings::Verdict;
+
 use crate::ledger::{Cause, Inputs, JobRecord, JobState, Summary};
 
 #[derive(Debug, PartialEq)]
@@ -73,9 +74,9 @@ fn is_flagged(summary: &Summary) -> bool {
 mod tests {
     use JobState::{Current, Queued, Superseded, Withheld};
     use Verdict::{NotAssessed, NotSuspicious, Suspicious};
+    use fimbria_formats::dicom::Sha256;
 
     use super::*;
-    use crate::dicom::Sha256;
     use crate::ledger::{Failures, InstanceId, JobId, TaskId, Time};
 
     fn summary(verdict: Verdict) -> Summary {

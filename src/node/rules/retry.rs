@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use fimbria_net::{Outcome, SendError, Status};
+
 use crate::config;
 use crate::ledger::{Delivery, DeliveryState, Failures, Outage, Time};
-use crate::net::{Outcome, SendError, Status};
 
 pub const LONGEST_ANALYSIS_PAUSE: Duration = Duration::from_secs(300);
 /// A fault of the machine may pass, so it gets more tries than a crash: about 20 minutes.

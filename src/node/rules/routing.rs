@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::bundle::Manifest;
+use fimbria_formats::bundle::Manifest;
+use fimbria_formats::dicom::{Code, Sha256};
+use fimbria_formats::slide::{Header, stains_fit};
+
 use crate::config::Route;
-use crate::dicom::{Code, Sha256};
 use crate::ledger::{Origin, Task};
-use crate::slide::{Header, stains_fit};
 
 /// A route with the bundle that its `model` named when the node started.
 #[derive(Clone)]

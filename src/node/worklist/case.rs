@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use fimbria_formats::findings::Verdict;
 use serde::{Deserialize, Serialize};
 
 use super::slide::{Gap, ListedSlide, Patient};
-use crate::findings::Verdict;
 use crate::ledger::{CaseId, CaseRow, Result, Time, Tx};
 use crate::node::status::Status;
 

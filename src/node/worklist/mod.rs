@@ -7,16 +7,15 @@ mod slide;
 mod tests;
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
 use std::time::Duration;
 
 pub use case::{ListedCase, Shelf};
+use parking_lot::Mutex;
 pub use slide::{Gap, ListedSlide, Patient};
 
 use super::shared::{Next, Shared};
 use super::status::SlideView;
 use crate::ledger::{Result, Tx};
-use crate::sync::lock;
 
 /// Raise it when the rows come to hold or mean something else, and the node derives them afresh.
 const VERSION: u32 = 2;
@@ -45,7 +44,7 @@ pub(super) fn turn(shared: &Shared) -> Result<Next> {
 pub(super) fn catch_up(shared: &Shared) -> Result<()> {
     // One at a time, or another would take the ledger in each pause that is meant for receiving.
     static TURN: Mutex<()> = Mutex::new(());
-    let _turn = lock(&TURN);
+    let _turn = TURN.lock();
     while shared.ledger().write(list_batch)? && !shared.is_stopping() {
         std::thread::sleep(PAUSE_BETWEEN_BATCHES);
     }

@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 
 use dicom_dictionary_std::tags;
+use fimbria_formats::dicom::Sha256;
+use fimbria_formats::findings::Verdict;
+use fimbria_formats::slide::Header;
 use serde::{Deserialize, Serialize};
 
-use crate::dicom::Sha256;
-use crate::findings::Verdict;
 use crate::ledger::{CaseId, JobId, JobRecord, JobState, Result, SlideId, SlideRow};
 use crate::ledger::{Cause, Decision, Summary, Time, Tx};
 use crate::node::grouping::is_level;
 use crate::node::status::{SlideView, Status};
-use crate::slide::Header;
 
 /// Why not all of a slide has been analysed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,8 +1,8 @@
 use clap::ValueEnum;
+use fimbria_formats::findings::Verdict;
 
 use super::slide::gap;
 use super::*;
-use crate::findings::Verdict;
 use crate::ledger::{CaseId, SlideId, Summary, Time};
 use crate::node::status::Status;
 

@@ -1,0 +1,298 @@
+//! Holds what an archive has against what the ledger says was made and sent.
+
+pub mod authors;
+mod check;
+mod issued;
+mod listing;
+pub mod lost;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::str::FromStr;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use fimbria_formats::findings::Verdict;
+use fimbria_formats::parallel::in_parallel;
+use fimbria_net::dicomweb::{AskError, Listed, Peer};
+use fimbria_pipeline::analysis::{OnProgress, Progress};
+use issued::{Issued, Owed, Reckoning};
+use serde::Serialize;
+
+use super::parameters::BundleName;
+use super::stored::Kind;
+use super::{Period, private_folder, records};
+use crate::ledger::{Ledger, LedgerError, SlideId};
+
+const REQUESTS_AT_ONCE: usize = 4;
+/// After so many failures that are not about one instance, the archive is left in peace.
+const MAX_GENERAL_FAILURES: usize = 8;
+
+/// Which results to look at.
+pub struct Scope<'a> {
+    /// The name under which the node delivers to this archive.
+    pub destination: &'a str,
+    /// The names under which it did so earlier.
+    pub former_names: &'a [String],
+    /// The names, of today or earlier, that stand for other archives.
+    pub other_names: &'a [String],
+    pub bundle: Option<&'a BundleChoice>,
+    pub period: &'a Period,
+}
+
+/// `NAME`, `NAME@VERSION`, or the start of a bundle's hash.
+#[derive(Clone, Debug)]
+pub struct BundleChoice(String);
+
+impl FromStr for BundleChoice {
+    type Err = std::convert::Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(Self(text.into()))
+    }
+}
+
+impl Scope<'_> {
+    fn is_here(&self, name: &str) -> bool {
+        name == self.destination || self.former_names.iter().any(|it| it == name)
+    }
+
+    fn is_lost(&self, name: &str) -> bool {
+        !self.is_here(name) && !self.other_names.iter().any(|it| it == name)
+    }
+
+    fn holds(&self, bundle: &BundleName, created: jiff::Timestamp) -> bool {
+        self.period.holds(created) && self.holds_bundle(bundle)
+    }
+
+    fn holds_bundle(&self, BundleName { name, version, sha256 }: &BundleName) -> bool {
+        const SHORTEST_HASH: usize = 8;
+        self.bundle.is_none_or(|BundleChoice(choice)| {
+            choice == name
+                || *choice == format!("{name}@{version}")
+                || (choice.len() >= SHORTEST_HASH
+                    && sha256.to_string().starts_with(&choice.to_lowercase()))
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Altered,
+    Missing,
+    /// It is one of Fimbria's, but this ledger has no record of it.
+    Unknown,
+    /// The node made it, but withheld it or kept it as a trial's.
+    Unissued,
+    Unchecked,
+    /// The node has yet to deliver it.
+    Pending,
+    Intact,
+}
+
+impl State {
+    pub const ALL: [Self; 7] = [
+        Self::Altered,
+        Self::Missing,
+        Self::Unknown,
+        Self::Unissued,
+        Self::Unchecked,
+        Self::Pending,
+        Self::Intact,
+    ];
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Altered => "altered",
+            Self::Missing => "missing",
+            Self::Unknown => "unknown",
+            Self::Unissued => "unissued",
+            Self::Unchecked => "unchecked",
+            Self::Pending => "pending",
+            Self::Intact => "intact",
+        }
+    }
+}
+
+/// One object. What the ledger does not know is as the object states it.
+#[derive(Debug, Serialize)]
+pub struct Checked {
+    pub state: State,
+    pub detail: Option<String>,
+    pub kind: Option<Kind>,
+    pub sop_instance_uid: String,
+    /// Both are absent if only the log knows of the object.
+    pub series_uid: Option<String>,
+    pub study_uid: Option<String>,
+    pub slide: Option<SlideId>,
+    pub bundle: Option<BundleName>,
+    pub verdict: Option<Verdict>,
+    /// Whether no later result has superseded it.
+    pub current: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Conclusion {
+    InOrder,
+    /// Something is altered, missing, unknown or unissued.
+    Faults,
+    /// No fault was found, but not everything was seen.
+    Incomplete,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Audit {
+    pub conclusion: Conclusion,
+    pub counts: BTreeMap<State, usize>,
+    /// Sentences on what could not be seen.
+    pub doubts: Vec<String>,
+    /// The worst first.
+    pub results: Vec<Checked>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AuditError {
+    #[error("the archive can't be searched: {0}")]
+    Search(#[from] AskError),
+    #[error(
+        "no bundle in the ledger or the archive is {choice:?}. The ledger has results of: {known}"
+    )]
+    NoSuchBundle { choice: String, known: String },
+    #[error(transparent)]
+    Ledger(#[from] LedgerError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// An object to retrieve.
+enum Case<'a> {
+    Issued(&'a Issued, Option<&'a Listed>),
+    Stranger(&'a Listed),
+}
+
+pub fn audit(
+    ledger: &mut Ledger,
+    archive: &Peer,
+    scope: &Scope<'_>,
+    progress: OnProgress<'_>,
+) -> Result<Audit, AuditError> {
+    // The node may be running. What it had sent before the search must be listed, and what is
+    // listed must be in the ledger after it.
+    let sent_before = ledger.read(|tx| tx.audit_head())?.sequence;
+    progress(Progress { step: "searching", done: 0, total: 1 });
+    let (listed, mut doubts) = listing::ours(archive)?;
+    let (faults, Reckoning { issued, orphans, lost_names }) = ledger.read(|tx| {
+        Ok::<_, LedgerError>((records::faults(tx)?, issued::all(tx, scope, sent_before)?))
+    })?;
+    doubts.extend(faults.iter().map(|fault| format!("The ledger can't be trusted: {fault}.")));
+
+    let known: BTreeSet<_> = issued.iter().map(|it| &it.object.sop_instance_uid).collect();
+    let ours = issued.iter().filter(|it| scope.holds(&it.bundle, it.created)).filter_map(|it| {
+        let listed = listed.get(&it.object.sop_instance_uid);
+        let is_owed = !matches!(it.owed, Owed::No | Owed::Never(_));
+        (listed.is_some() || is_owed).then_some(Case::Issued(it, listed))
+    });
+    let strangers = listed.values().filter(|it| {
+        !known.contains(&it.sop_instance_uid) && !orphans.contains_key(&it.sop_instance_uid)
+    });
+    let cases = Vec::from_iter(ours.chain(strangers.map(Case::Stranger)));
+    let mut results = check_all(&cases, archive, scope, progress)?;
+    results.extend(orphans.iter().map(|(uid, orphan)| check::orphan(orphan, listed.get(uid))));
+
+    if let Some(BundleChoice(choice)) = scope.bundle
+        && results.is_empty()
+        && doubts.is_empty()
+        && !issued.iter().any(|it| scope.holds_bundle(&it.bundle))
+    {
+        let names = BTreeSet::from_iter(
+            issued.iter().map(|it| format!("{}@{}", it.bundle.name, it.bundle.version)),
+        );
+        return Err(AuditError::NoSuchBundle {
+            choice: choice.clone(),
+            known: Vec::from_iter(names).join(", "),
+        });
+    }
+    doubts.extend(lost_names.iter().map(|name| {
+        format!(
+            "Results were sent or owed to {name:?}, which is no longer a destination. If that is this archive, add --formerly {name}; if not, --elsewhere {name}."
+        )
+    }));
+    if results.is_empty() && !issued.is_empty() {
+        doubts.push(format!(
+            "Nothing was checked: the ledger has results, but none that was chosen is in this archive or went to {:?}.",
+            scope.destination
+        ));
+    }
+    let sent =
+        issued.iter().filter(|it| it.owed == Owed::Sent).map(|it| &it.object.sop_instance_uid);
+    let unlisted = BTreeSet::from_iter(sent.filter(|uid| !listed.contains_key(*uid)));
+    let hidden = results
+        .iter()
+        .filter(|it| it.state == State::Intact && unlisted.contains(&it.sop_instance_uid));
+    if let count @ 1.. = hidden.count() {
+        doubts.push(format!("The archive holds {count} of the results without listing them, so it may hold unknown ones too."));
+    }
+
+    results.sort_by(|a, b| {
+        (a.state, a.slide, &a.sop_instance_uid).cmp(&(b.state, b.slide, &b.sop_instance_uid))
+    });
+    let count = |state| results.iter().filter(|it| it.state == state).count();
+    let conclusion = match results.first().map(|worst| worst.state) {
+        Some(State::Altered | State::Missing | State::Unknown | State::Unissued) => {
+            Conclusion::Faults
+        }
+        worst if worst == Some(State::Unchecked) || !doubts.is_empty() => Conclusion::Incomplete,
+        _ => Conclusion::InOrder,
+    };
+    Ok(Audit {
+        conclusion,
+        counts: State::ALL.map(|state| (state, count(state))).into(),
+        doubts,
+        results,
+    })
+}
+
+fn check_all(
+    cases: &[Case<'_>],
+    archive: &Peer,
+    scope: &Scope<'_>,
+    progress: OnProgress<'_>,
+) -> io::Result<Vec<Checked>> {
+    let scratch = private_folder()?;
+    let (next, failures, last_straw) = (AtomicUsize::new(0), AtomicUsize::new(0), OnceLock::new());
+    let work = |worker: usize| {
+        let path = scratch.path().join(format!("{worker}.dcm"));
+        let fetch = |uids: [&str; 3]| {
+            if let Some(error) = last_straw.get() {
+                return Err(AskError::clone(error));
+            }
+            let fetched = check::fetch(archive, uids, &path);
+            match &fetched {
+                Err(error) if error.is_general() => {
+                    if failures.fetch_add(1, Ordering::Relaxed) >= MAX_GENERAL_FAILURES {
+                        last_straw.get_or_init(|| error.clone());
+                    }
+                }
+                _ => failures.store(0, Ordering::Relaxed),
+            }
+            fetched.map(|is_there| is_there.then_some(path.as_path()))
+        };
+        let mut checked = Vec::new();
+        loop {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            checked.extend(match cases.get(index) {
+                None => return checked,
+                Some(Case::Issued(issued, listed)) => Some(check::issued(issued, *listed, fetch)),
+                Some(Case::Stranger(listed)) => check::stranger(listed, scope, fetch),
+            });
+            progress(Progress {
+                step: "comparing",
+                done: index as u64 + 1,
+                total: cases.len() as u64,
+            });
+        }
+    };
+    Ok(in_parallel(0..REQUESTS_AT_ONCE, work).into_iter().flatten().collect())
+}

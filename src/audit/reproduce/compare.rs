@@ -1,0 +1,177 @@
+//! What differs between a result and its reproduction. What either lacks is a difference, so
+//! an item that a release adds to the results must be left out for those made before it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use dicom_core::Tag;
+use dicom_dictionary_std::tags;
+use fimbria_formats::bundle::Manifest;
+use fimbria_formats::findings::Outcome;
+
+use super::{Difference, ReproduceError, figures, outlines, points, raster};
+use crate::audit::Stored;
+use crate::audit::stored::{self, Kind, concept, described_verdict, sentence};
+use crate::audit::tree::{Item, keyword};
+
+/// Their values are never printed.
+const IDENTITY: [Tag; 7] = [
+    tags::PATIENT_ID,
+    tags::ISSUER_OF_PATIENT_ID,
+    tags::PATIENT_NAME,
+    tags::PATIENT_BIRTH_DATE,
+    tags::ACCESSION_NUMBER,
+    tags::STUDY_INSTANCE_UID,
+    tags::CONTAINER_IDENTIFIER,
+];
+
+/// What an overlay or a picture shows, and where.
+const PLACEMENT: [Tag; 13] = [
+    tags::FRAME_OF_REFERENCE_UID,
+    tags::ANNOTATION_COORDINATE_TYPE,
+    tags::SEGMENTATION_TYPE,
+    tags::MAXIMUM_FRACTIONAL_VALUE,
+    tags::PHOTOMETRIC_INTERPRETATION,
+    tags::SAMPLES_PER_PIXEL,
+    tags::BITS_ALLOCATED,
+    tags::COLUMNS,
+    tags::ROWS,
+    tags::TOTAL_PIXEL_MATRIX_COLUMNS,
+    tags::TOTAL_PIXEL_MATRIX_ROWS,
+    tags::IMAGE_ORIENTATION_SLIDE,
+    tags::PIXEL_SPACING,
+];
+
+const PRESENT: &str = "present";
+const ABSENT: &str = "absent";
+
+pub fn results(
+    first: &Stored,
+    again: &Stored,
+    outcome: &Outcome,
+    manifest: &Manifest,
+) -> Result<Vec<Difference>, ReproduceError> {
+    let mut differences = Vec::new();
+    for tag in IDENTITY.into_iter().filter(|tag| first.root.leaf(*tag) != again.root.leaf(*tag)) {
+        let detail = "the result and the slide state different values".into();
+        differences.push(Difference { what: keyword(tag), detail, tolerated: false });
+    }
+    differences.extend(unequal(statements(first), statements(again)));
+    if first.kind == Kind::Report {
+        differences.extend(figures::differences(&first.root, &again.root));
+    }
+    differences.extend(outlines::differences(first, again, &outcome.objects, manifest));
+    differences.extend(points::differences(&first.root, &again.root, manifest));
+    if is_drawn_otherwise(first) {
+        return Ok(differences);
+    }
+    let misplaced = Vec::from_iter(unequal(placement(&first.root), placement(&again.root)));
+    if misplaced.is_empty() {
+        differences.extend(raster::difference(first, again)?);
+    }
+    differences.extend(misplaced);
+    Ok(differences)
+}
+
+/// Whether it is a summary whose picture this release would not draw from the same analysis.
+pub fn is_drawn_otherwise(result: &Stored) -> bool {
+    result.kind == Kind::Summary && result.parameters.layout.is_none()
+}
+
+type Statements = BTreeMap<String, String>;
+
+fn unequal(first: Statements, again: Statements) -> impl Iterator<Item = Difference> {
+    let all = BTreeSet::from_iter(first.keys().chain(again.keys()).cloned());
+    all.into_iter().filter_map(move |what| {
+        let [was, is] = [&first, &again].map(|it| it.get(&what).map_or(ABSENT, String::as_str));
+        let detail = format!("{was} in the result, {is} now");
+        (was != is).then_some(Difference { what, detail, tolerated: false })
+    })
+}
+
+/// The verdict wherever it stands, the settings, and the instances that were analysed.
+fn statements(result: &Stored) -> Statements {
+    let (root, parameters) = (&result.root, &result.parameters);
+    let mut stated = Statements::new();
+    let mut state = |what: String, value: Option<String>| stated.extend(Some(what).zip(value));
+    state(
+        "Verdict in the Series Description".into(),
+        described_verdict(root).map(|it| it.to_string()),
+    );
+    for (place, container) in
+        [("", root.child(concept::EVALUATIONS)), (" of the slide's group", stored::groups(root).0)]
+    {
+        for item in container.into_iter().flat_map(Item::children) {
+            let what = format!("{}{place}", item.concept_meaning());
+            if let Some(code) = item.at(&[tags::CONCEPT_CODE_SEQUENCE]) {
+                let [value, meaning] = [tags::CODE_VALUE, tags::CODE_MEANING]
+                    .map(|tag| code.text(tag).unwrap_or_default());
+                state(what, Some(format!("{meaning} ({value})")));
+            } else if let Some(text) = item.text(tags::TEXT_VALUE) {
+                // A release may reword its own sentences, but not the bundle's.
+                let is_the_bundles = item.concept() == Some(concept::INTENDED_USE);
+                state(what, Some(if is_the_bundles { text } else { PRESENT }.into()));
+            } else if item.concept() == Some(concept::REGION) {
+                state(what, Some(format!("{:.3?}", item.numbers(tags::GRAPHIC_DATA))));
+            }
+        }
+    }
+    // Fimbria writes no such group, and nothing else would compare it.
+    for (group, number) in root.items(tags::ANNOTATION_GROUP_SEQUENCE).iter().zip(1..) {
+        let shape = group.text(tags::GRAPHIC_TYPE).unwrap_or("no shape");
+        let own = if result.kind == Kind::Points { stored::POINT } else { stored::POLYGON };
+        state(format!("Annotation group {number}"), (shape != own).then(|| shape.into()));
+    }
+    // A score follows the verdict, and has a tolerance in the report.
+    let headline = root.text(tags::CONTENT_DESCRIPTION).and_then(|it| it.split(", score ").next());
+    state("Content Description".into(), headline.map(Into::into));
+    let comments = result.comments();
+    let groups = root.items(tags::ANNOTATION_GROUP_SEQUENCE).iter();
+    let described =
+        groups.map(|it| it.text(tags::ANNOTATION_GROUP_DESCRIPTION).unwrap_or_default());
+    let verdicts = BTreeSet::from_iter(described.chain([comments]).map(|text| {
+        let rest = text.split_once(sentence::VERDICT).map(|(_, rest)| rest);
+        rest.and_then(|rest| rest.split('.').next()).unwrap_or(ABSENT)
+    }));
+    state("Verdict in the comments".into(), Some(Vec::from_iter(verdicts).join(" and ")));
+    state(
+        "What was not read, in the comments".into(),
+        comments.contains(sentence::NOT_READ).then(|| PRESENT.into()),
+    );
+    for (kind, tables) in [("Stage", &parameters.stages), ("Finding", &parameters.findings)] {
+        for (name, keys) in tables {
+            // Notes are sentences, which a release may reword.
+            for (key, value) in keys.iter().filter(|(key, _)| *key != "level_notes") {
+                state(format!("{kind} {name}, {key}"), Some(value.to_string()));
+            }
+        }
+    }
+    state("Bundle".into(), Some(parameters.bundle.to_string()));
+    let analysed = result.sources().into_iter().filter(|source| source.analysed);
+    let analysed = Vec::from_iter(analysed.map(|source| source.sop_instance_uid));
+    state("Analysed instances".into(), Some(analysed.join(" ")).filter(|uids| !uids.is_empty()));
+    stated
+}
+
+fn placement(root: &Item) -> Statements {
+    let measures =
+        root.at(&[tags::SHARED_FUNCTIONAL_GROUPS_SEQUENCE, tags::PIXEL_MEASURES_SEQUENCE]);
+    let origin = root.at(&[tags::TOTAL_PIXEL_MATRIX_ORIGIN_SEQUENCE]);
+    let offsets =
+        [tags::X_OFFSET_IN_SLIDE_COORDINATE_SYSTEM, tags::Y_OFFSET_IN_SLIDE_COORDINATE_SYSTEM];
+    let value = |tag| {
+        let item = [Some(root), measures, origin]
+            .into_iter()
+            .flatten()
+            .find(|it| it.leaf(tag).is_some())?;
+        item.text(tag).map(String::from).or_else(|| Some(item.number(tag)?.to_string()))
+    };
+    let mut stated: Statements = PLACEMENT
+        .into_iter()
+        .chain(offsets)
+        .filter_map(|tag| Some((keyword(tag), value(tag)?)))
+        .collect();
+    let segment = root.at(&[tags::SEGMENT_SEQUENCE]);
+    let finding = segment.and_then(|it| it.code(tags::SEGMENTED_PROPERTY_TYPE_CODE_SEQUENCE));
+    stated.extend(finding.map(|code| ("The segment's finding".into(), code.into())));
+    stated
+}

@@ -1,0 +1,134 @@
+//! The console: pages, a JSON API, probes and metrics. docs/console.md describes them.
+//!
+//! ```text
+//! server → guard → routes → cases, slides, results, tiles, operations, probes
+//! ```
+
+mod cases;
+mod error;
+mod guard;
+mod layers;
+mod login;
+mod operations;
+mod pages;
+mod probes;
+mod results;
+mod routes;
+mod scene;
+mod server;
+mod slides;
+mod tiles;
+mod user;
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use error::ApiError;
+use fimbria_net::{ServerTls, Throttle};
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
+
+use crate::config::Web;
+use crate::ledger::Time;
+use crate::node::{self, Desk, NodeError};
+
+/// For the ledger, the disk and the tiles. More requests than this wait their turn.
+const BLOCKING_THREADS: usize = 16;
+
+/// What every request can reach.
+struct App {
+    desk: Desk,
+    settings: Web,
+    started: Time,
+    sessions: login::Sessions,
+    views: user::Views,
+    refusals: Mutex<Throttle>,
+    results: scene::Results,
+    tilers: tiles::Tilers,
+}
+
+type Shared = axum::extract::State<Arc<App>>;
+
+impl App {
+    /// Runs what may wait for the ledger, the disk or a child process.
+    async fn blocking<T: Send + 'static>(
+        self: Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let ended = tokio::task::spawn_blocking(move || work(&self)).await;
+        ended
+            .map_err(|_| ApiError::internal("an internal error, which standard error describes"))?
+    }
+}
+
+/// A console that has its port and its certificate, but does not answer yet.
+pub struct Bound {
+    app: App,
+    socket: TcpListener,
+    tls: Option<ServerTls>,
+}
+
+impl Bound {
+    /// `None` if the configuration has no `[web]`.
+    pub fn new(desk: Desk) -> Result<Option<Self>, NodeError> {
+        let Some(settings) = desk.config().web.clone() else { return Ok(None) };
+        let (tls, address) = (node::console_tls(desk.config())?, settings.listen);
+        let socket =
+            TcpListener::bind(address).map_err(|cause| NodeError::Listen { address, cause })?;
+        let app = App {
+            desk,
+            settings,
+            started: Time::now(),
+            sessions: Default::default(),
+            views: Default::default(),
+            refusals: Default::default(),
+            results: Default::default(),
+            tilers: Default::default(),
+        };
+        Ok(Some(Self { app, socket, tls }))
+    }
+
+    pub fn start(self) -> Result<Console, NodeError> {
+        self.spawn().map_err(NodeError::Thread)
+    }
+
+    fn spawn(self) -> io::Result<Console> {
+        let Self { app, socket, tls } = self;
+        let (address, scheme) =
+            (socket.local_addr()?, if tls.is_some() { "https" } else { "http" });
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(1)
+            .max_blocking_threads(BLOCKING_THREADS)
+            .thread_name("console")
+            .enable_io()
+            .enable_time()
+            .build()?;
+        socket.set_nonblocking(true)?;
+        let socket = runtime.block_on(async { tokio::net::TcpListener::from_std(socket) })?;
+        runtime.spawn(server::serve(socket, tls, routes::router(Arc::new(app))));
+        tracing::info!(url = format!("{scheme}://{address}/"), "serving the console");
+        Ok(Console { address, runtime: Some(runtime) })
+    }
+}
+
+/// A console that is serving. Dropping it stops it.
+pub struct Console {
+    address: SocketAddr,
+    runtime: Option<Runtime>,
+}
+
+impl Console {
+    /// With the port that the system chose for port 0.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+}
+
+impl Drop for Console {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+        }
+    }
+}

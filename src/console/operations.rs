@@ -1,0 +1,200 @@
+//! The node as its operator sees it, and what they can ask of it. Nothing here names a patient.
+
+use std::collections::BTreeMap;
+
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::{Extension, Json};
+use fimbria_formats::dicom::Sha256;
+use fimbria_pipeline::runner::Step;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::error::ApiError;
+use super::user::User;
+use super::{App, Shared};
+use crate::config::Link;
+use crate::ledger::{self, Outage, SlideId, Time, Tx};
+use crate::node::ClusterView;
+use crate::node::requests::{self, Request};
+use crate::node::status::{SlideView, Status};
+use crate::node::worklist::{Gap, ListedSlide};
+
+const ROWS_OF_A_STATUS: u32 = 15;
+const FAILURES: u32 = 50;
+
+#[derive(Serialize)]
+pub struct Operations {
+    version: &'static str,
+    ae_title: String,
+    started: Time,
+    /// By status.
+    slides: BTreeMap<String, i64>,
+    /// The oldest of each status that the node will take further unasked.
+    under_way: Vec<Row>,
+    /// The newest.
+    failures: Vec<Row>,
+    failure_count: i64,
+    /// The newest.
+    skipped: Vec<Row>,
+    destinations: Vec<Destination>,
+    /// Null on one machine.
+    cluster: Option<ClusterView>,
+    disk: Disk,
+    bundles: Vec<Bundle>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    id: SlideId,
+    container_id: Option<String>,
+    received: Time,
+    status: Status,
+    gap: Option<Gap>,
+    reason: Option<String>,
+    progress: Option<Step>,
+}
+
+#[derive(Serialize)]
+pub struct Destination {
+    pub name: String,
+    /// Absent if results wait for it, but it has left the configuration.
+    address: Option<String>,
+    pub files_under_way: i64,
+    pub outage: Option<Outage>,
+}
+
+#[derive(Serialize)]
+pub struct Disk {
+    pub free_bytes: u64,
+    pub total_bytes: u64,
+    /// With less than this free, slides are refused.
+    pub min_free_bytes: u64,
+}
+
+#[derive(Serialize)]
+struct Bundle {
+    name: String,
+    version: String,
+    sha256: Sha256,
+}
+
+pub async fn show(State(app): Shared) -> Result<Json<Operations>, ApiError> {
+    app.blocking(|app| app.desk.read_listed(|tx| gather(app, tx)).map(Json)).await
+}
+
+fn gather(app: &App, tx: &Tx<'_>) -> Result<Operations, ApiError> {
+    let mut slides = BTreeMap::new();
+    for ((status, _), count) in tx.count_listed_slides()? {
+        *slides.entry(status).or_default() += count;
+    }
+    let mut under_way = Vec::new();
+    for status in [Status::Analysing, Status::Queued, Status::Delivering, Status::Waiting] {
+        under_way.extend(tx.oldest_with_status(&status.to_string(), ROWS_OF_A_STATUS)?);
+    }
+    let skipped = tx.newest_with_status(&Status::Unrouted.to_string(), ROWS_OF_A_STATUS)?;
+    let (failures, failure_count) = tx.failing_slides(FAILURES)?;
+    let bundle =
+        |sha256| tx.bundle_title(sha256).map(|(name, version)| Bundle { name, version, sha256 });
+    Ok(Operations {
+        version: env!("CARGO_PKG_VERSION"),
+        ae_title: app.desk.config().dicom.ae_title.as_str().into(),
+        started: app.started,
+        slides,
+        under_way: rows(app, tx, under_way)?,
+        failures: rows(app, tx, failures)?,
+        failure_count,
+        skipped: rows(app, tx, skipped)?,
+        destinations: destinations(app, tx)?,
+        cluster: app.desk.cluster(tx)?,
+        disk: disk(app)?,
+        bundles: app.desk.bundles_in_service().into_iter().map(bundle).collect::<Result<_, _>>()?,
+    })
+}
+
+fn rows(app: &App, tx: &Tx<'_>, ids: Vec<SlideId>) -> ledger::Result<Vec<Row>> {
+    let (progress, mut rows) = (app.desk.progress(), Vec::new());
+    for id in ids {
+        let Some(record) = tx.slide(id)? else { continue };
+        let view = SlideView::of(tx, record)?;
+        let ListedSlide { container_id, received, status, gap, .. } = ListedSlide::of(tx, &view)?;
+        let progress = progress.iter().find(|(slide, _)| *slide == id).map(|(_, it)| it.clone());
+        rows.push(Row { id, container_id, received, status, gap, reason: view.reason, progress });
+    }
+    Ok(rows)
+}
+
+pub fn destinations(app: &App, tx: &Tx<'_>) -> ledger::Result<Vec<Destination>> {
+    let config = app.desk.config();
+    let idle = config.destinations.iter().map(|destination| (destination.name.clone(), 0));
+    let backlog: BTreeMap<_, _> = idle.chain(tx.backlog()?).collect();
+    let describe = |(name, files_under_way): (String, i64)| {
+        let address = config.destination(&name).map(|destination| match &destination.link {
+            Link::Dimse { ae_title, address, .. } => {
+                format!("{} at {}", ae_title.as_str(), address.as_str())
+            }
+            Link::Stow { url, .. } => url.clone(),
+        });
+        Ok(Destination { outage: tx.outage(&name)?, name, address, files_under_way })
+    };
+    backlog.into_iter().map(describe).collect()
+}
+
+pub fn disk(app: &App) -> Result<Disk, ApiError> {
+    let folder = app.desk.folder();
+    Ok(Disk {
+        free_bytes: folder.free_bytes().map_err(ApiError::internal)?,
+        total_bytes: folder.total_bytes().map_err(ApiError::internal)?,
+        min_free_bytes: app.desk.config().storage.min_free_mb.saturating_mul(1_000_000),
+    })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Asked {
+    action: Action,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Action {
+    Retry,
+    Rerun,
+    Resend,
+    Dismiss,
+}
+
+pub async fn request(
+    State(app): Shared,
+    Extension(user): Extension<User>,
+    Path(id): Path<SlideId>,
+    Json(Asked { action }): Json<Asked>,
+) -> Result<Json<Value>, ApiError> {
+    let request = match action {
+        Action::Retry => Request::Retry,
+        Action::Rerun => Request::Rerun,
+        Action::Resend => Request::Resend { to: None },
+        Action::Dismiss => Request::Dismiss,
+    };
+    app.blocking(move |app| {
+        let config = app.desk.config();
+        let detail = app.desk.write(|tx| requests::apply(tx, config, id, &request, &user.name))?;
+        Ok(Json(json!({ "detail": detail })))
+    })
+    .await
+}
+
+pub async fn retry_destination(
+    State(app): Shared,
+    Extension(user): Extension<User>,
+    Path(name): Path<String>,
+) -> Result<Json<Value>, ApiError> {
+    app.blocking(move |app| {
+        app.desk.config().destination(&name).ok_or(ApiError::not_found("destination"))?;
+        match app.desk.write(|tx| requests::retry_destination(tx, &name, &user.name))? {
+            true => Ok(Json(json!({ "detail": "To be tried again now." }))),
+            false => Err(ApiError::new(StatusCode::CONFLICT, "The destination is not down.")),
+        }
+    })
+    .await
+}

@@ -1,0 +1,118 @@
+//! One slide: how it stands, and the size of its picture.
+
+use axum::extract::{Path, Query, State};
+use axum::{Extension, Json};
+use fimbria_pipeline::runner::Step;
+use serde::{Deserialize, Serialize};
+
+use super::Shared;
+use super::error::ApiError;
+use super::scene::Scene;
+use super::tiles::TILE_SIDE;
+use super::user::User;
+use crate::ledger::{CaseId, Entry, JobId, SlideId};
+use crate::node::status::{JobView, SlideView};
+use crate::node::worklist::ListedSlide;
+
+const LATEST_ENTRIES: usize = 200;
+
+#[derive(Serialize)]
+pub struct Shown {
+    #[serde(flatten)]
+    listed: ListedSlide,
+    case: Option<CaseId>,
+    series_uid: String,
+    reason: Option<String>,
+    /// Zero once its pixels are deleted.
+    spooled_bytes: i64,
+    instances: i64,
+    progress: Option<Step>,
+    jobs: Vec<Job>,
+    history: Vec<Entry>,
+}
+
+#[derive(Serialize)]
+struct Job {
+    #[serde(flatten)]
+    view: JobView,
+    /// Its results stay on the node.
+    trial: bool,
+    /// The number of objects on which a reader's decision stands.
+    reviewed: usize,
+}
+
+pub async fn show(
+    State(app): Shared,
+    Extension(user): Extension<User>,
+    Path(id): Path<SlideId>,
+) -> Result<Json<Shown>, ApiError> {
+    app.blocking(move |app| {
+        let progress = app.desk.progress().into_iter().find(|(slide, _)| *slide == id);
+        let shown = app.desk.read_listed(|tx| {
+            let view = SlideView::of(tx, tx.slide(id)?.ok_or(ApiError::not_found("slide"))?)?;
+            let listed = ListedSlide::of(tx, &view)?;
+            let mut jobs = Vec::new();
+            for view in view.jobs {
+                let trial = tx.task(tx.job(view.id)?.task)?.is_trial();
+                jobs.push(Job { trial, reviewed: tx.standing_reviews(view.id)?.len(), view });
+            }
+            let mut history = tx.entries_about(id)?;
+            history.drain(..history.len().saturating_sub(LATEST_ENTRIES));
+            Ok::<_, ApiError>(Shown {
+                listed,
+                case: tx.case_of(id)?,
+                series_uid: view.record.series_uid,
+                reason: view.reason,
+                spooled_bytes: view.spooled_bytes,
+                instances: view.instances,
+                progress: progress.map(|(_, step)| step),
+                jobs,
+                history,
+            })
+        })?;
+        user.views(app, id).map(|()| Json(shown))
+    })
+    .await
+}
+
+/// The result that the tissue is to lie under.
+#[derive(Deserialize)]
+pub struct Under {
+    pub result: Option<JobId>,
+}
+
+#[derive(Serialize)]
+pub struct Image {
+    columns: u32,
+    rows: u32,
+    spacing_um: f64,
+    tile_side: u32,
+    has_pixels: bool,
+    /// The finest spacing that can still be shown.
+    detail_um: f64,
+    /// Whether views of the whole slide come from a few samples, for want of a coarse level.
+    is_sampled: bool,
+}
+
+/// `null` if nothing of the tissue can be shown.
+pub async fn image(
+    State(app): Shared,
+    Extension(user): Extension<User>,
+    Path(id): Path<SlideId>,
+    Query(Under { result }): Query<Under>,
+) -> Result<Json<Option<Image>>, ApiError> {
+    let scene = app.blocking(move |app| Scene::of_slide(app, &user, id, result)).await?;
+    let grids: Vec<_> = scene.levels_with_pixels().map(|level| level.grid).collect();
+    let finest = grids.first().or(scene.overview.as_ref().map(|(_, grid)| grid));
+    let image = scene.pyramid.as_ref().zip(finest).map(|(pyramid, finest)| Image {
+        columns: pyramid.grid.columns,
+        rows: pyramid.grid.rows,
+        spacing_um: pyramid.grid.spacing_um.x,
+        tile_side: TILE_SIDE,
+        has_pixels: !grids.is_empty(),
+        detail_um: finest.spacing_um.x,
+        is_sampled: scene.overview.is_none()
+            && grids.last().is_some_and(|grid| grid.columns.max(grid.rows) > 64 * TILE_SIDE),
+    });
+    Ok(Json(image))
+}

@@ -1,0 +1,37 @@
+//! The wire: DIMSE, DICOMweb and syslog, each with TLS. Every call blocks.
+//!
+//! Whatever arrives goes to a [`Handler`]; whatever is sent comes back as an [`Outcome`].
+
+pub mod dicomweb;
+pub mod dimse;
+mod elements;
+mod handler;
+mod incoming;
+mod outcome;
+mod part10;
+mod status;
+pub mod stow;
+pub mod syslog;
+#[cfg(test)]
+mod tests;
+mod token;
+mod transport;
+
+pub use handler::{
+    Caller, CommitmentReport, Credentials, Denial, Handler, Offer, Reference, Refusal, Sink,
+};
+pub use incoming::Syntaxes;
+pub use outcome::{Outcome, SendError};
+pub use part10::head as part10_head;
+pub use status::{Failure, Status};
+pub use token::Token;
+pub use transport::{
+    ClientTls, ServerTls, Throttle, TlsError, TlsFiles, explain_tls, install_ring,
+};
+
+/// Runs each parser of bytes from the network over `bytes`, for fuzzers. It must never panic.
+#[doc(hidden)]
+pub fn parse_untrusted(bytes: &[u8]) {
+    let _ = part10::Meta::parse(bytes);
+    dimse::parse_untrusted(bytes);
+}

@@ -1,0 +1,111 @@
+//! Where tissue ends exactly at a frame's edge. No section does, so something is missing there.
+
+use fimbria_formats::geometry::Rect;
+use fimbria_formats::slide::{LevelReader, Rgb};
+
+use super::miniature::{Miniature, is_flat};
+use super::tissue;
+
+/// A shorter cut may be a speck that happens to lie there.
+const MIN_CUT_UM: f64 = 32.0;
+/// Stain is judged over this many pixels of an edge.
+const RUN_PX: u32 = 4;
+/// A writer's blank is brighter or darker than this, which glass is.
+const GLASS: std::ops::Range<u8> = 200..253;
+/// Left, right, up and down.
+const SIDES: [(i64, i64); 4] = [(-1, 0), (1, 0), (0, -1), (0, 1)];
+
+/// A line of a frame's last pixels, beyond which the matrix has no frame.
+#[derive(Clone, Copy)]
+pub struct OpenEdge {
+    line: Rect,
+    outward: (i64, i64),
+}
+
+impl OpenEdge {
+    pub fn all(reader: &LevelReader) -> impl Iterator<Item = Self> {
+        let sides = reader.frames().flat_map(|frame| SIDES.map(|outward| (frame, outward)));
+        sides.flat_map(|(frame, (x, y))| {
+            let outside = beside(frame, (x, y)).intersection(reader.level().grid.bounds());
+            let open = outside.map_or(Vec::new(), |line| left_of(line, reader.frames_in(line)));
+            open.into_iter().map(move |line| Self { line: moved(line, -x, -y), outward: (x, y) })
+        })
+    }
+
+    /// The pixel that lies so far beyond its middle.
+    pub fn beyond(self, distance_px: u32) -> Rect {
+        let Rect { x, y, width, height } = self.line;
+        let middle = Rect::new(x + i64::from(width / 2), y + i64::from(height / 2), 1, 1);
+        let distance = i64::from(distance_px);
+        moved(middle, self.outward.0 * distance, self.outward.1 * distance)
+    }
+
+    pub fn cuts_tissue(self, reader: &LevelReader) -> bool {
+        let grid = &reader.level().grid;
+        let cells = tissue::cells(&reader.read(grid, self.line).pixels, self.line, grid, RUN_PX);
+        let stained = cells.iter().filter(|cell| tissue::is_surely_stained(cell.mean));
+        let length_px: usize = stained.map(|cell| cell.rect.pixel_count()).sum();
+        length_px as f64 * grid.spacing_um.coarsest() >= MIN_CUT_UM
+    }
+}
+
+/// The frames of one white, grey or black against which tissue ends, as rectangles of the miniature.
+pub fn blank_frames(reader: &LevelReader, miniature: &Miniature) -> Vec<Rect> {
+    let colours = |rect: Rect| {
+        rect.intersection(miniature.grid.bounds()).map_or(Vec::new(), |rect| miniature.read(rect))
+    };
+    let is_blank = |colour: Rgb| !GLASS.contains(&colour[1]) && !tissue::is_surely_stained(colour);
+    let is_cut = |line: Rect| {
+        let stained =
+            colours(line).into_iter().flatten().filter(|it| tissue::is_surely_stained(*it));
+        4 * stained.count() >= line.pixel_count()
+    };
+    let cuts_tissue = |frame: &Rect| {
+        // The outermost cells lie partly in other frames.
+        let inside =
+            Rect::spanning(frame.x + 1..frame.right() - 1, frame.y + 1..frame.bottom() - 1);
+        let first = colours(Rect::new(inside.x, inside.y, 1, 1)).into_iter().flatten().next();
+        let Some(first) = first.filter(|first| inside.pixel_count() > 0 && is_blank(*first)) else {
+            return false;
+        };
+        // Some scanners make glass quite white, and a section may come close to it by chance.
+        let least = if first[1] >= GLASS.end { 2 } else { 1 };
+        SIDES.into_iter().filter(|side| is_cut(beside(*frame, *side))).count() >= least
+            && is_flat(colours(inside).into_iter().flatten())
+    };
+    let frames = reader.frames().map(|frame| reader.level().grid.cover(frame, &miniature.grid));
+    frames.filter(cuts_tissue).collect()
+}
+
+/// What is left of `rect` outside all the `holes`.
+pub fn left_of(rect: Rect, holes: impl IntoIterator<Item = Rect>) -> Vec<Rect> {
+    holes.into_iter().fold(vec![rect], |left, hole| {
+        left.into_iter().flat_map(|part| subtract(part, hole)).collect()
+    })
+}
+
+/// What is left of `rect` outside `hole`, in up to four pieces.
+fn subtract(rect: Rect, hole: Rect) -> Vec<Rect> {
+    let Some(hole) = rect.intersection(hole) else { return vec![rect] };
+    let pieces = [
+        Rect::spanning(rect.x..rect.right(), rect.y..hole.y),
+        Rect::spanning(rect.x..rect.right(), hole.bottom()..rect.bottom()),
+        Rect::spanning(rect.x..hole.x, hole.y..hole.bottom()),
+        Rect::spanning(hole.right()..rect.right(), hole.y..hole.bottom()),
+    ];
+    pieces.into_iter().filter(|piece| piece.pixel_count() > 0).collect()
+}
+
+/// The line of pixels just outside one side.
+fn beside(rect: Rect, (right, down): (i64, i64)) -> Rect {
+    let span = |start: i64, end: i64, outward: i64| match outward {
+        0 => start..end,
+        1 => end..end + 1,
+        _ => start - 1..start,
+    };
+    Rect::spanning(span(rect.x, rect.right(), right), span(rect.y, rect.bottom(), down))
+}
+
+fn moved(rect: Rect, right: i64, down: i64) -> Rect {
+    Rect { x: rect.x + right, y: rect.y + down, ..rect }
+}

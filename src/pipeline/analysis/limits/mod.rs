@@ -1,0 +1,152 @@
+//! Holds a slide to its bundle's limits. docs/bundles.md states the rules.
+
+mod patches;
+mod regions;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
+
+use fimbria_formats::bundle::{AreaLimit, Limits, Manifest, NoveltyLimit};
+use fimbria_formats::findings::{Block, Layer, LimitsReport, Object};
+pub use regions::Regions;
+
+use super::planes::Planes;
+use super::{Analysis, Sources};
+
+/// With this share of it outside, and no flag on the rest, a slide is outside as a whole.
+const WHOLE_SHARE: f64 = 0.8;
+
+/// Adds the limits' report to an analysis, and a gap for each limit that withholds the all-clear.
+/// `planes` has those of every stage.
+pub(super) fn apply(
+    sources: &Sources,
+    manifest: &Manifest,
+    planes: &[Planes],
+    scratch: &Path,
+    analysis: &mut Analysis,
+) -> io::Result<()> {
+    let Some(limits) = &manifest.limits else { return Ok(()) };
+    if limits.judges_regions() {
+        let gauged = sources.iter().find_map(|source| Some((source, source.gauge()?)));
+        let (source, gauge) = gauged.ok_or(io::Error::other("no stage measured the limits"))?;
+        let mut regions = Regions::new(*source.grid(), source.placement(), gauge.take_readings());
+        for (stage, planes) in manifest.stages.iter().zip(planes) {
+            let grid = sources.named(&stage.name).grid();
+            planes.novelty.iter().for_each(|plane| regions.add_novelty(plane, grid));
+        }
+        let outside = regions.outside(limits);
+        let (report, gaps) = weigh(&regions, &outside, limits, &analysis.objects);
+        if report.whole {
+            withdraw_flags(manifest, scratch, analysis)?;
+            // The first gap is the verdict's reason.
+            analysis.gaps.splice(0..0, gaps);
+        } else {
+            analysis.gaps.extend(gaps);
+        }
+        let outside = patches::of(&regions, outside, scratch)?;
+        analysis.limits = Some(LimitsReport { outside, ..report });
+    }
+    if let Some(AreaLimit { finding, area_um2: least }) = &limits.min_area {
+        let found = analysis.totals.get(finding).and_then(|total| total.area_um2).unwrap_or(0.0);
+        analysis.gaps.extend((found < *least).then(|| {
+            format!(
+                "Too little {finding} was found: {} µm², where the bundle needs {least} µm².",
+                found.floor()
+            )
+        }));
+    }
+    Ok(())
+}
+
+impl Regions {
+    /// The report, with no patches, and a sentence for each limit that withholds the all-clear.
+    pub fn judge(&self, limits: &Limits) -> (LimitsReport, Vec<String>) {
+        weigh(self, &self.outside(limits), limits, &[])
+    }
+}
+
+fn weigh(
+    regions: &Regions,
+    outside: &[BTreeSet<Block>; 3],
+    limits: &Limits,
+    objects: &[Object],
+) -> (LimitsReport, Vec<String>) {
+    let judged_mm2 = regions.area_mm2(regions.readings.keys().copied());
+    let [color_mm2, blurred_mm2, novel_mm2] =
+        outside.each_ref().map(|blocks| regions.area_mm2(blocks.iter().copied()));
+    // The glass in a region can hide nothing.
+    let spoilt_mm2 = regions.stained_mm2(outside[..2].iter().flatten());
+    let stained_mm2 = regions.stained_mm2(regions.readings.keys());
+    let allowed_mm2 = limits.max_outside_mm2.min(limits.max_outside_share * stained_mm2);
+    let is_excessive = spoilt_mm2 > allowed_mm2;
+    // Behind a gate, the network sees only some of the regions.
+    let seen_mm2 = regions.area_mm2(regions.novelty.keys().copied());
+    let novelty = limits.novelty.and_then(|it| regions.novelty_over(it.allowed_mm2(seen_mm2)));
+    let is_unknown = limits.novelty.zip(novelty).is_some_and(|(limit, own)| own > limit.max);
+
+    let flags = || objects.iter().filter(|object| object.flagged);
+    let all_lie_outside = |is_sound: &dyn Fn(Block) -> bool| {
+        !flags().flat_map(|object| regions.under(object)).any(is_sound)
+    };
+    let is_wholly_spoilt = is_excessive
+        && color_mm2 + blurred_mm2 >= WHOLE_SHARE * judged_mm2
+        && all_lie_outside(&|block| regions.is_sound(block, limits));
+    // A lesion is itself unlike most training tissue, so a large one may be what is novel.
+    let is_wholly_unknown = is_unknown
+        && novel_mm2 >= WHOLE_SHARE * judged_mm2
+        && flags().all(|object| object.area_um2 <= NoveltyLimit::LEAST_MM2 * 1e6)
+        && all_lie_outside(&|block| regions.is_familiar(block, limits));
+    let whole = is_wholly_spoilt || is_wholly_unknown;
+
+    let mut gaps = Vec::new();
+    if is_unknown && !is_wholly_spoilt {
+        let consequence = if whole { ", so what it found there means nothing" } else { "" };
+        gaps.push(format!(
+            "The bundle does not know this tissue{consequence}: {:.0} % of it is unlike what the bundle was trained on.",
+            100.0 * novel_mm2 / judged_mm2
+        ));
+    }
+    if regions.readings.is_empty() {
+        let gap =
+            "The tissue is too sparse, pale or blurred for its colour and sharpness to be judged.";
+        gaps.push(gap.into());
+    } else if is_wholly_spoilt {
+        gaps.push(format!(
+            "The slide as a whole lies outside the bundle's limits, so what was found on it means nothing: {}.",
+            faults([color_mm2, blurred_mm2], |mm2| format!("{:.0} % of it", 100.0 * mm2 / judged_mm2))
+        ));
+    } else if is_excessive {
+        gaps.push(format!(
+            "Tissue lies outside the bundle's limits: {}. Without the glass in it, that is {spoilt_mm2:.3} mm², and {allowed_mm2:.3} mm² is allowed.",
+            faults([color_mm2, blurred_mm2], |mm2| format!("{mm2:.3} mm²"))
+        ));
+    }
+    let outside_mm2 = regions.area_mm2(outside.iter().flatten().copied());
+    let (exceeded, outside) = (!gaps.is_empty(), Vec::new());
+    (LimitsReport { exceeded, whole, judged_mm2, outside_mm2, novelty, outside }, gaps)
+}
+
+/// The objects and their probabilities stay, but no viewer may show one as a lesion.
+fn withdraw_flags(manifest: &Manifest, scratch: &Path, analysis: &mut Analysis) -> io::Result<()> {
+    for object in analysis.objects.iter_mut().filter(|object| object.flagged) {
+        (object.flagged, object.outline_mm) = (false, Vec::new());
+    }
+    let flagging = analysis.layers.iter_mut();
+    for layers in flagging.filter(|layers| manifest.threshold_of(&layers.finding).is_some()) {
+        layers.mask = Layer::new(*layers.mask.grid(), scratch)?;
+    }
+    Ok(())
+}
+
+fn faults([color_mm2, blurred_mm2]: [f64; 2], amount: impl Fn(f64) -> String) -> String {
+    let parts = [
+        (color_mm2, "has another colour, as of another stain"),
+        (blurred_mm2, "is blurred or featureless, below the least sharpness"),
+    ];
+    let parts = parts.into_iter().filter(|(area_mm2, _)| *area_mm2 > 0.0);
+    parts
+        .map(|(area_mm2, what)| format!("{} {what}", amount(area_mm2)))
+        .collect::<Vec<_>>()
+        .join(", and ")
+}

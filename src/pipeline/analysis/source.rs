@@ -1,0 +1,289 @@
+//! A level's pixels on a stage's grid, block by block, with what was learned in reading them.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::num::NonZeroUsize;
+use std::sync::{Arc, OnceLock};
+
+use fimbria_formats::bundle::{FindingKind, Manifest, Stage};
+use fimbria_formats::findings::{BLOCK_PIXELS, Block, Overview};
+use fimbria_formats::geometry::{Grid, Placement, Rect, SpacingUm};
+use fimbria_formats::slide::{
+    Colour, Level, LevelReader, MAX_AREA_MM2, Rgb, Slide, Unusable, WHITE,
+};
+use lru::LruCache;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::colour_and_sharpness::Gauge;
+use super::enclosure::Enclosed;
+use super::miniature::Miniature;
+use super::overview;
+use super::tissue::{self, Cell, HALO_PX, Survey, Tissue};
+
+/// 48 KB each. Holds what one row of windows in a strip shares with the next.
+const CACHED_BLOCKS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+
+const GLASS_SAMPLE_PX: u32 = 8;
+
+/// The sources of a bundle's stages. Stages that want the same pixels share one.
+pub struct Sources {
+    distinct: Vec<Source>,
+    by_stage: HashMap<String, usize>,
+}
+
+impl Sources {
+    pub fn open(slide: &Slide, manifest: &Manifest) -> Result<Self, Unusable> {
+        slide.check_stain(&manifest.stains)?;
+        let mut sources = Self { distinct: Vec::new(), by_stage: HashMap::new() };
+        for stage in &manifest.stages {
+            let twin = (manifest.stages.iter())
+                .find(|other| (other.spacing_um, other.icc) == (stage.spacing_um, stage.icc))
+                .and_then(|twin| sources.by_stage.get(&twin.name).copied());
+            if twin.is_none() {
+                sources.distinct.push(Source::open(slide, stage, sources.distinct.is_empty())?);
+            }
+            sources.by_stage.insert(stage.name.clone(), twin.unwrap_or(sources.distinct.len() - 1));
+        }
+        for stage in manifest.stages.iter().filter(|it| manifest.measures_clear_spaces(it)) {
+            sources.distinct[sources.by_stage[&stage.name]].fill_holes()?;
+        }
+        for source in &mut sources.distinct {
+            let pixel_um2 = source.grid.spacing_um.pixel_area_um2();
+            source.least_tissue_pixels = (manifest.least_tissue_um2() / pixel_um2) as usize;
+        }
+        if let Some(stage) = manifest.gauged_stage() {
+            sources.distinct[sources.by_stage[&stage.name]].gauge = Gauge::for_bundle(manifest);
+        }
+        Ok(sources)
+    }
+
+    /// The level that the stage of that name reads.
+    pub fn level(&self, stage: &str) -> &Level {
+        self.named(stage).reader.level()
+    }
+
+    /// A sentence for each pair of stages whose layers are laid on each other, though their levels
+    /// start at different places.
+    pub(super) fn misfits(&self, manifest: &Manifest) -> Vec<String> {
+        let gates = (manifest.stages.iter())
+            .filter_map(|stage| Some((&stage.within.as_ref()?.stage, &stage.name)));
+        let densities = manifest.findings_of(FindingKind::Points).flat_map(|points| {
+            manifest.findings_of(FindingKind::Area).map(|area| (&area.stage, &points.stage))
+        });
+        let pairs = gates.chain(densities);
+        let apart =
+            pairs.filter(|(one, other)| !self.level(one).is_aligned_with(self.level(other)));
+        let sentence = |(one, other)| {
+            format!(
+                "The levels that stages {one:?} and {other:?} read differ in origin or orientation, so their answers don't lie on each other."
+            )
+        };
+        apart.map(sentence).collect()
+    }
+
+    pub(super) fn named(&self, stage: &str) -> &Source {
+        &self.distinct[self.by_stage[stage]]
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Source> {
+        self.distinct.iter()
+    }
+}
+
+pub(super) struct Source {
+    reader: LevelReader,
+    grid: Grid,
+    /// The blocks that frames touch or come near, and perhaps those they enclose. All others are white.
+    blocks: BTreeSet<Block>,
+    overview_grid: Option<Grid>,
+    gauge: Option<Gauge>,
+    least_tissue_pixels: usize,
+    cache: Mutex<LruCache<Block, Arc<OnceLock<Vec<Rgb>>>>>,
+    learned: Mutex<Learned>,
+}
+
+#[derive(Default)]
+struct Learned {
+    surveys: HashMap<Block, Survey>,
+    /// Of the surveyed blocks, for the miniature.
+    colours: HashMap<Block, Box<[Rgb]>>,
+    unreadable: BTreeSet<Block>,
+    /// Each reason with the place of its frame, to list them in an order that threads don't change.
+    faults: BTreeMap<String, (i64, i64)>,
+    overview: Option<Overview>,
+}
+
+impl Source {
+    fn open(slide: &Slide, stage: &Stage, with_overview: bool) -> Result<Self, Unusable> {
+        let reader = slide.open(stage.spacing_um, Colour::of_stage(stage.icc))?;
+        let level = reader.level().grid;
+        let grid = level.resampled(SpacingUm::square(stage.spacing_um));
+        let mut blocks = BTreeSet::new();
+        for frame in reader.frames() {
+            let near = level.cover(frame, &grid).grown(HALO_PX).intersection(grid.bounds());
+            blocks.extend(near.into_iter().flat_map(Block::touching));
+        }
+        let overview = with_overview.then(|| overview::blank(&grid));
+        Ok(Self {
+            reader,
+            grid,
+            blocks,
+            overview_grid: overview.as_ref().map(|overview| overview.grid),
+            gauge: None,
+            least_tissue_pixels: 0,
+            cache: Mutex::new(LruCache::new(CACHED_BLOCKS)),
+            learned: Mutex::new(Learned { overview, ..Learned::default() }),
+        })
+    }
+
+    /// A scanner leaves out the tiles of a lumen, which must measure the same as if it had them.
+    fn fill_holes(&mut self) -> Result<(), Unusable> {
+        let holes = Enclosed::by(&self.blocks);
+        let block_mm2 = BLOCK_PIXELS as f64 * self.grid.spacing_um.pixel_area_um2() / 1e6;
+        if holes.count() as f64 * block_mm2 > MAX_AREA_MM2 {
+            let clause =
+                format!("has frames that enclose over {MAX_AREA_MM2} mm², which is the limit");
+            return Err(Unusable::of(&self.reader.level().instances[0], clause));
+        }
+        self.blocks.extend(holes.blocks());
+        Ok(())
+    }
+
+    pub fn reader(&self) -> &LevelReader {
+        &self.reader
+    }
+
+    pub fn gauge(&self) -> Option<&Gauge> {
+        self.gauge.as_ref()
+    }
+
+    pub fn grid(&self) -> &Grid {
+        &self.grid
+    }
+
+    pub fn placement(&self) -> Placement {
+        self.reader.level().placement.resampled(self.grid.spacing_um)
+    }
+
+    pub fn blocks(&self) -> &BTreeSet<Block> {
+        &self.blocks
+    }
+
+    /// The pixels of `rect`, which may reach outside the slide.
+    pub fn read(&self, rect: Rect) -> Vec<Rgb> {
+        let mut pixels = vec![WHITE; rect.pixel_count()];
+        for block in Block::touching(rect).filter(|block| self.blocks.contains(block)) {
+            self.with_pixels(block, |source| block.rect().copy(source, rect, &mut pixels));
+        }
+        pixels
+    }
+
+    /// Whether there is tissue in the block or close to it. The block itself is always read.
+    pub fn has_tissue(&self, block: Block) -> bool {
+        let around = [(0, 0), (-1, -1), (0, -1), (1, -1), (-1, 0), (1, 0), (-1, 1), (0, 1), (1, 1)];
+        around.into_iter().any(|(right, down)| {
+            let other = Block { column: block.column + right, row: block.row + down };
+            self.blocks.contains(&other) && self.survey(other).reaches(-right, -down)
+        })
+    }
+
+    /// Gives back the caches' memory. The next pass starts at the top, where they hold nothing.
+    pub fn forget_pixels(&self) {
+        self.cache.lock().clear();
+        self.reader.forget_tiles();
+    }
+
+    pub fn is_unreadable(&self, block: Block) -> bool {
+        self.learned().unreadable.contains(&block)
+    }
+
+    /// Notes on the overview that a block got no answer.
+    pub fn mark_unanswered(&self, block: Block) {
+        self.learned().unreadable.insert(block);
+    }
+
+    /// Sentences on what is missing from the level, and on each frame that would not decode.
+    pub fn gaps(&self) -> Vec<String> {
+        let learned = self.learned();
+        let mut faults: Vec<_> = learned.faults.iter().collect();
+        faults.sort_by_key(|(_, place)| **place);
+        self.reader
+            .missing()
+            .iter()
+            .chain(faults.into_iter().map(|(reason, _)| reason))
+            .cloned()
+            .collect()
+    }
+
+    pub fn tissue(&self) -> Tissue {
+        let mut tissue = Tissue::default();
+        self.learned().surveys.values().for_each(|survey| tissue.add(survey.tissue));
+        tissue
+    }
+
+    /// The tint where the scan begins. Elsewhere, the white of padding and absent tiles would pass for glass.
+    pub fn glass_chroma(&self) -> u8 {
+        let Some(first) = self.reader.frames().min_by_key(|frame| (frame.y, frame.x)) else {
+            return 0;
+        };
+        let frame = self.reader.level().grid.cover(first, &self.grid);
+        let corner = Rect::new(frame.x + 1, frame.y + 1, GLASS_SAMPLE_PX, GLASS_SAMPLE_PX);
+        let cells = tissue::cells(&self.read(corner), corner, &self.grid, GLASS_SAMPLE_PX);
+        cells.iter().map(Cell::chroma).max().unwrap_or(0)
+    }
+
+    pub fn take_overview(&self) -> Option<Overview> {
+        self.learned().overview.take()
+    }
+
+    /// Of the blocks that have been surveyed. Those that are unreadable are gaps already.
+    pub fn take_miniature(&self) -> Miniature {
+        let (mut miniature, mut learned) =
+            (Miniature::new(&self.grid, &self.blocks), self.learned());
+        for (block, colours) in std::mem::take(&mut learned.colours) {
+            if !learned.unreadable.contains(&block) {
+                miniature.put(block, colours);
+            }
+        }
+        miniature
+    }
+
+    fn survey(&self, block: Block) -> Survey {
+        if let Some(survey) = self.learned().surveys.get(&block) {
+            return *survey;
+        }
+        let (survey, colours, shrunk) = self.with_pixels(block, |pixels| {
+            self.gauge.iter().for_each(|gauge| gauge.measure(pixels, block, &self.grid));
+            let shrunk =
+                self.overview_grid.map(|small| overview::shrink(pixels, block, &self.grid, &small));
+            let side = tissue::cell_side_px(&self.grid);
+            let cells = tissue::cells(pixels, block.rect(), &self.grid, side);
+            let colours = Miniature::colours_of(&cells, block, &self.grid);
+            (Survey::of_cells(&cells, block.rect(), self.least_tissue_pixels), colours, shrunk)
+        });
+        let mut learned = self.learned();
+        learned.surveys.insert(block, survey);
+        learned.colours.insert(block, colours);
+        if let (Some(overview), Some((rect, pixels))) = (&mut learned.overview, shrunk) {
+            overview::paint(overview, rect, &pixels);
+        }
+        survey
+    }
+
+    /// Every pixel passes through here, so no fault can go unrecorded.
+    fn with_pixels<T>(&self, block: Block, use_them: impl FnOnce(&[Rgb]) -> T) -> T {
+        let slot = self.cache.lock().get_or_insert(block, Arc::default).clone();
+        use_them(slot.get_or_init(|| {
+            let region = self.reader.read(&self.grid, block.rect());
+            for fault in region.faults {
+                let mut learned = self.learned();
+                learned.unreadable.insert(block);
+                learned.faults.insert(fault.reason, (fault.rect.y, fault.rect.x));
+            }
+            region.pixels
+        }))
+    }
+
+    fn learned(&self) -> MutexGuard<'_, Learned> {
+        self.learned.lock()
+    }
+}

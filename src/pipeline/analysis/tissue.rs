@@ -1,0 +1,192 @@
+//! Tells tissue from glass. This only saves work, so every doubt counts as tissue.
+//!
+//! Glass is bright, grey and flat. Colour is judged on the means of small cells, which noise and
+//! compression don't tint.
+
+use fimbria_formats::geometry::{Grid, Rect};
+use fimbria_formats::slide::Rgb;
+use multiversion::multiversion;
+
+use super::specks;
+
+const CELL_UM: f64 = 8.0;
+/// A block this near to tissue is analysed with it, so that no object loses its fringe.
+pub const HALO_PX: u32 = 16;
+/// A cell is tissue from this chroma on: its highest channel less its lowest.
+const STAINED_CHROMA: u8 = 7;
+/// Over a patch of four pixels by four, the tint that JPEG spreads averages to less than this.
+pub const PATCH_CHROMA: u8 = 10;
+/// Darker than any glass, yet not the black that some writers pad with.
+pub const DARK: std::ops::Range<u8> = 24..160;
+/// No scanner tints its glass this much.
+const CERTAIN_CHROMA: u8 = 16;
+/// Glass varies by less than this across a slide.
+const ABOVE_GLASS_CHROMA: u8 = 5;
+/// A cell with a channel below this is tissue.
+const DARK_CELL: u8 = 225;
+/// So is a cell that holds one pixel with a channel below this.
+const DARK_PIXEL: u8 = 200;
+/// So is a cell this much darker than the brightest of its block.
+const CONTRAST: u8 = 8;
+/// Brighter cells are the white that fills what was not scanned, which glass must not contrast with.
+const UNSCANNED: u8 = 253;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Cell {
+    pub rect: Rect,
+    pub mean: Rgb,
+    darkest_pixel: u8,
+}
+
+impl Cell {
+    pub fn chroma(&self) -> u8 {
+        chroma(self.mean)
+    }
+
+    pub fn is_stained(&self) -> bool {
+        self.chroma() >= STAINED_CHROMA
+    }
+
+    pub fn darkest_channel(&self) -> u8 {
+        self.mean[0].min(self.mean[1]).min(self.mean[2])
+    }
+}
+
+fn chroma([red, green, blue]: Rgb) -> u8 {
+    red.max(green).max(blue) - red.min(green).min(blue)
+}
+
+pub fn is_surely_stained(colour: Rgb) -> bool {
+    chroma(colour) >= CERTAIN_CHROMA
+}
+
+/// A power of two, so that cells share out a block.
+pub fn cell_side_px(grid: &Grid) -> u32 {
+    1_u32 << (CELL_UM / grid.spacing_um.coarsest()).log2().round().clamp(0.0, 5.0) as u32
+}
+
+/// The cells of `pixels`, an image of `rect` in `grid`, as far as they lie inside the grid.
+#[multiversion(targets("x86_64+avx2"))]
+pub fn cells(pixels: &[Rgb], rect: Rect, grid: &Grid, side: u32) -> Vec<Cell> {
+    let Some(scanned) = rect.intersection(grid.bounds()) else { return Vec::new() };
+    let side = i64::from(side);
+    let spans = |start: i64, end: i64| {
+        (start / side..=(end - 1) / side)
+            .map(move |at| (at * side).max(start)..((at + 1) * side).min(end))
+    };
+    let mut cells = Vec::new();
+    // Down the columns first, which is vector code. A side of at most 32 keeps the sums in 16 bits.
+    let mut sums = vec![[0_u16; 3]; scanned.width as usize];
+    let mut darkest = vec![[0_u8; 3]; scanned.width as usize];
+    for rows in spans(scanned.y, scanned.bottom()) {
+        sums.fill([0; 3]);
+        darkest.fill([u8::MAX; 3]);
+        for row in rect.rows_of(Rect::spanning(scanned.x..scanned.right(), rows.clone())) {
+            let columns = sums.as_flattened_mut().iter_mut().zip(darkest.as_flattened_mut());
+            for ((sum, darkest), &sample) in columns.zip(pixels[row].as_flattened()) {
+                (*sum, *darkest) = (*sum + u16::from(sample), sample.min(*darkest));
+            }
+        }
+        for columns in spans(scanned.x, scanned.right()) {
+            let within = (columns.start - scanned.x) as usize..(columns.end - scanned.x) as usize;
+            let rect = Rect::spanning(columns, rows.clone());
+            let darkest_pixel =
+                darkest[within.clone()].as_flattened().iter().fold(u8::MAX, |a, b| a.min(*b));
+            cells.push(Cell {
+                rect,
+                mean: mean_of(&sums[within], rect.pixel_count() as u32),
+                darkest_pixel,
+            });
+        }
+    }
+    cells
+}
+
+/// The rounded mean of `count` pixels, from the sums of their columns.
+#[inline]
+pub fn mean_of(columns: &[[u16; 3]], count: u32) -> Rgb {
+    let [mut red, mut green, mut blue] = [count / 2; 3];
+    for &[r, g, b] in columns {
+        (red, green, blue) = (red + u32::from(r), green + u32::from(g), blue + u32::from(b));
+    }
+    match count.is_power_of_two() {
+        true => [red, green, blue].map(|sum| (sum >> count.trailing_zeros()) as u8),
+        false => [red, green, blue].map(|sum| (sum / count) as u8),
+    }
+}
+
+/// What one block shows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Survey {
+    /// One bit for the block itself and each of its neighbours that its tissue's halo touches.
+    reach: u16,
+    pub tissue: Tissue,
+}
+
+impl Survey {
+    pub fn of(pixels: &[Rgb], block: Rect, grid: &Grid) -> Self {
+        Self::of_cells(&cells(pixels, block, grid, cell_side_px(grid)), block, 0)
+    }
+
+    /// A speck of fewer than `least_pixels` counts as glass.
+    pub fn of_cells(cells: &[Cell], block: Rect, least_pixels: usize) -> Self {
+        let scanned = cells.iter().map(Cell::darkest_channel).filter(|&value| value < UNSCANNED);
+        let darker_than = DARK_CELL.max(scanned.max().unwrap_or(0).saturating_sub(CONTRAST - 1));
+        let mut is_tissue = Vec::from_iter(cells.iter().map(|cell| {
+            cell.is_stained()
+                || cell.darkest_channel() < darker_than
+                || cell.darkest_pixel < DARK_PIXEL
+        }));
+        specks::unmark(cells, &mut is_tissue, least_pixels);
+        let mut survey = Self::default();
+        for (cell, is_tissue) in cells.iter().zip(is_tissue) {
+            let pixels = if is_tissue { cell.rect.pixel_count() as u64 } else { 0 };
+            survey.tissue.add(Tissue { pixels, greatest_chroma: cell.chroma() });
+            if is_tissue {
+                let near = cell.rect.grown(HALO_PX);
+                // One bit for each of the three blocks along an axis.
+                let along = |before: bool, after: bool, step: u32| {
+                    u16::from(before) | 1 << step | u16::from(after) << (2 * step)
+                };
+                survey.reach |= along(near.x < block.x, near.right() > block.right(), 1)
+                    * along(near.y < block.y, near.bottom() > block.bottom(), 3);
+            }
+        }
+        survey
+    }
+
+    /// Whether its tissue is near the block that lies so many to the right and down, -1 to 1.
+    pub fn reaches(&self, right: i64, down: i64) -> bool {
+        self.reach & Self::bit(right, down) != 0
+    }
+
+    fn bit(right: i64, down: i64) -> u16 {
+        1 << ((down + 1) * 3 + right + 1)
+    }
+}
+
+/// The tissue of a block, or of many.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tissue {
+    pixels: u64,
+    greatest_chroma: u8,
+}
+
+impl Tissue {
+    pub fn add(&mut self, other: Self) {
+        self.pixels += other.pixels;
+        self.greatest_chroma = self.greatest_chroma.max(other.greatest_chroma);
+    }
+
+    pub fn area_mm2(&self, grid: &Grid) -> f64 {
+        self.pixels as f64 * grid.spacing_um.pixel_area_um2() / 1e6
+    }
+
+    /// Whether anything is stained. Dim or evenly tinted glass is analysed, in case it is tissue,
+    /// but a slide with nothing else on it must not be cleared.
+    pub fn is_stained(&self, glass_chroma: u8) -> bool {
+        let least =
+            glass_chroma.saturating_add(ABOVE_GLASS_CHROMA).clamp(STAINED_CHROMA, CERTAIN_CHROMA);
+        self.greatest_chroma >= least
+    }
+}

@@ -1,0 +1,153 @@
+//! From RGB bytes to a network's input, and from its output to checked probabilities.
+
+use std::borrow::Cow;
+use std::num::NonZeroUsize;
+
+use fimbria_formats::bundle::{Activation, Stage};
+use multiversion::multiversion;
+
+use super::totals::LEAST_TOTAL;
+use super::{Answer, NetworkError};
+
+/// How far rounding, in float16 too, may carry a probability outside 0..1.
+const ROUNDING: f32 = 0.01;
+
+pub fn input_shape(stage: &Stage, batch: usize) -> [usize; 4] {
+    [batch, 3, stage.window as usize, stage.window as usize]
+}
+
+/// Checks the input sizes that a file states, `None` where one is free. Returns its batch size.
+pub fn fixed_batch(
+    stage: &Stage,
+    stated: &[Option<usize>],
+) -> Result<Option<NonZeroUsize>, String> {
+    let batch = stated.first().copied().flatten();
+    let wanted = input_shape(stage, batch.unwrap_or(1));
+    let fits =
+        stated.iter().zip(wanted).all(|(size, wanted)| size.is_none_or(|size| size == wanted));
+    // A file that states no shape at all is judged by what it returns.
+    if fits && [0, wanted.len()].contains(&stated.len()) {
+        return Ok(batch.and_then(NonZeroUsize::new));
+    }
+    let sizes: Vec<_> =
+        stated.iter().map(|size| size.map_or("?".into(), |size| size.to_string())).collect();
+    Err(format!("it takes {}, not N×3×{side}×{side}", sizes.join("×"), side = stage.window))
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub fn write_input(stage: &Stage, pixels: &[[u8; 3]], input: &mut [f32]) {
+    let (reds, rest) = input.split_at_mut(pixels.len());
+    let (greens, blues) = rest.split_at_mut(pixels.len());
+    // Dividing gives the very values that training saw; multiplying by 1/255 would not.
+    for (((red, green), blue), pixel) in reds.iter_mut().zip(greens).zip(blues).zip(pixels) {
+        *red = f32::from(pixel[0]) / 255.0;
+        *green = f32::from(pixel[1]) / 255.0;
+        *blue = f32::from(pixel[2]) / 255.0;
+    }
+    if stage.mean.is_some() || stage.std.is_some() {
+        let (mean, std) = (stage.mean.unwrap_or([0.0; 3]), stage.std.unwrap_or([1.0; 3]));
+        for ((plane, mean), std) in input.chunks_exact_mut(pixels.len()).zip(mean).zip(std) {
+            plane.iter_mut().for_each(|value| *value = (*value - mean) / std);
+        }
+    }
+}
+
+/// An answer for each of the batch's first `windows`.
+pub fn read_outputs(
+    stage: &Stage,
+    has_least_total: bool,
+    batch: usize,
+    shape: &[usize],
+    output: &[f32],
+    channels: &[usize],
+    windows: usize,
+) -> Vec<Answer> {
+    let expected = [batch, stage.channel_count(), stage.window as usize, stage.window as usize];
+    if shape != expected {
+        return vec![Err(NetworkError::Shape { expected, found: shape.to_vec() }); windows];
+    }
+    let each_window = output.chunks_exact(output.len() / batch).take(windows);
+    each_window.map(|output| read_output(stage, has_least_total, output, channels)).collect()
+}
+
+/// Whether the batch's first `windows` hold nothing but 0 in their classes.
+pub fn is_all_zero(stage: &Stage, output: &[f32], windows: usize) -> bool {
+    let plane = (stage.window as usize).pow(2);
+    let mut each_window = output.chunks(stage.channel_count() * plane).take(windows);
+    each_window.all(|all| all.iter().take(stage.classes.len() * plane).all(|value| *value == 0.0))
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn read_output(stage: &Stage, has_least_total: bool, output: &[f32], channels: &[usize]) -> Answer {
+    // The activation would make even chances of them.
+    if stage.activation.is_some() && is_all_zero(stage, output, 1) {
+        return Err(NetworkError::ZeroLogits);
+    }
+    let (side, margin, core) =
+        (stage.window as usize, stage.margin as usize, stage.core_px() as usize);
+    let probabilities = activate(stage.activation, output, side * side);
+    let mut kept = Vec::with_capacity(channels.len() * core * core);
+    let centre = |channel: usize| {
+        let rows =
+            probabilities[channel * side * side..].chunks_exact(side).skip(margin).take(core);
+        rows.map(|row| &row[margin..margin + core])
+    };
+    // Every class is checked: NaN in one that nobody asked for still means a broken network.
+    let invalid = |value: &f32| !((*value >= -ROUNDING) & (*value <= 1.0 + ROUNDING));
+    for class in 0..stage.channel_count() {
+        let is_kept = channels.contains(&class);
+        for row in centre(class) {
+            // Without an early exit this loop is vectorised.
+            if row.iter().fold(0_u32, |count, value| count + u32::from(invalid(value))) > 0 {
+                let value = row.iter().copied().find(invalid).unwrap_or(f32::NAN);
+                return Err(NetworkError::NotAProbability(value));
+            }
+            if is_kept {
+                let start = kept.len();
+                kept.extend_from_slice(row);
+                kept[start..].iter_mut().for_each(|value| *value = value.clamp(0.0, 1.0));
+            }
+        }
+    }
+    if has_least_total {
+        let mut totals = vec![0.0; core];
+        for y in margin..margin + core {
+            totals.fill(0.0);
+            for class in 0..stage.classes.len() {
+                let row = &probabilities[(class * side + y) * side + margin..];
+                totals.iter_mut().zip(row).for_each(|(total, value)| *total += value);
+            }
+            if totals.iter().fold(0_u32, |count, it| count + u32::from(*it < LEAST_TOTAL)) > 0 {
+                return Err(NetworkError::LowTotal(totals.into_iter().fold(1.0, f32::min)));
+            }
+        }
+    }
+    Ok(kept)
+}
+
+fn activate(activation: Option<Activation>, output: &[f32], plane: usize) -> Cow<'_, [f32]> {
+    match activation {
+        None => Cow::Borrowed(output),
+        Some(Activation::Sigmoid) => {
+            output.iter().map(|logit| 1.0 / (1.0 + (-logit).exp())).collect()
+        }
+        Some(Activation::Softmax) => {
+            let mut highest = vec![f32::NEG_INFINITY; plane];
+            for logits in output.chunks_exact(plane) {
+                highest.iter_mut().zip(logits).for_each(|(high, logit)| *high = high.max(*logit));
+            }
+            let mut powers = output.to_vec();
+            let mut sums = vec![0.0; plane];
+            for powers in powers.chunks_exact_mut(plane) {
+                for ((power, high), sum) in powers.iter_mut().zip(&highest).zip(&mut sums) {
+                    *power = (*power - high).exp();
+                    *sum += *power;
+                }
+            }
+            for powers in powers.chunks_exact_mut(plane) {
+                powers.iter_mut().zip(&sums).for_each(|(power, sum)| *power /= sum);
+            }
+            Cow::Owned(powers)
+        }
+    }
+}

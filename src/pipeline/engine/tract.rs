@@ -1,0 +1,72 @@
+//! The embedded engine, for a machine with no ONNX Runtime.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use fimbria_formats::bundle::{Bundle, Stage};
+use tract_onnx::prelude::*;
+use tract_onnx::tract_hir::infer::Factoid;
+use tract_onnx::tract_hir::internal::DimLike;
+
+use super::networks::{InputWriter, Network, Networks, OutputReader, Session, Sessions};
+use super::{Device, Engine, EngineError, Settings, tensors};
+
+/// The release line that Cargo.toml names. tract does not tell its version.
+const VERSION: &str = "0.23";
+
+pub fn load(bundle: &Bundle, settings: &Settings) -> Result<Engine, EngineError> {
+    let (mut networks, mut plans) = (Vec::new(), Vec::new());
+    for (stage, weights) in bundle.stages() {
+        let (plan, batch) = plan(&weights.onnx, stage, settings)
+            .map_err(|cause| EngineError::network(stage, cause))?;
+        networks.push(Network::new(stage, bundle.manifest(), batch, false));
+        plans.push(plan);
+    }
+    // A plan runs on one thread, so each thread has a lane.
+    let lane = |_| -> Sessions { plans.iter().map(|plan| Box::new(plan.clone()) as _).collect() };
+    let networks = Networks::new(networks, (0..settings.thread_count()).map(lane).collect());
+    Ok(Engine {
+        name: "tract",
+        version: VERSION.into(),
+        device: Device::Cpu,
+        networks,
+        advice: None,
+    })
+}
+
+/// The plan, and the batch size that it is made for.
+fn plan(
+    mut onnx: &[u8],
+    stage: &Stage,
+    settings: &Settings,
+) -> TractResult<(Arc<TypedSimplePlan>, usize)> {
+    // The shapes that a file states hold symbols, which would clash with a fixed input.
+    let reader = tract_onnx::onnx().with_ignore_output_shapes(true).with_ignore_value_info(true);
+    let model = reader.model_for_read(&mut onnx)?;
+    let stated = model.input_fact(0)?.shape.dims();
+    let stated: Vec<_> = stated.map(|size| size.concretize()?.to_usize().ok()).collect();
+    let fixed_batch = tensors::fixed_batch(stage, &stated).map_err(TractError::msg)?;
+    let batch = fixed_batch.or(settings.batch).map_or(1, NonZeroUsize::get);
+    let input = f32::fact(tensors::input_shape(stage, batch));
+    Ok((model.with_input_fact(0, input.into())?.into_optimized()?.into_runnable()?, batch))
+}
+
+impl Session for Arc<TypedSimplePlan> {
+    fn run(
+        &mut self,
+        shape: [usize; 4],
+        write: InputWriter<'_>,
+        read: OutputReader<'_>,
+    ) -> Result<(), String> {
+        let mut run = || -> TractResult<()> {
+            let mut input = vec![0.0_f32; shape.iter().product()];
+            write(&mut input);
+            let input = Tensor::from_shape(&shape, &input)?;
+            let outputs = TypedSimplePlan::run(self, tvec![input.into()])?;
+            let output = outputs.first().ok_or(TractError::msg("it has no output"))?;
+            read(output.shape(), output.try_as_plain_ram()?.as_slice()?);
+            Ok(())
+        };
+        run().map_err(|error| format!("{error:#}"))
+    }
+}

@@ -1,0 +1,49 @@
+//! Before an all-clear, makes sure that the lanes which saw the slide could have found something.
+
+use fimbria_formats::bundle::{Bundle, Stage};
+
+use super::trial::{self, WrongAnswer};
+use crate::engine::{Engine, Lane};
+
+/// Fails on a wrong known answer. Returns a sentence for each network that says nothing but 0,
+/// whatever it is shown.
+pub fn run(bundle: &Bundle, engine: &Engine) -> Result<Vec<String>, WrongAnswer> {
+    let stages = || bundle.manifest().stages.iter().enumerate();
+    let tried = engine.networks.on_each_lane(|lane| {
+        stages().try_for_each(|(index, _)| match lane.usage(index).has_run {
+            true => trial::check_lane(bundle, engine, lane, index).map(drop),
+            false => Ok(()),
+        })
+    });
+    tried.into_iter().collect::<Result<(), _>>()?;
+
+    let mute = engine.networks.on_each_lane(|lane| {
+        Vec::from_iter(stages().map(|(index, stage)| says_only_zero(lane, index, stage)))
+    });
+    let sentence = |(_, stage): (usize, &Stage)| {
+        format!(
+            "The network of stage {:?} returned only zeros, for the slide and for a window of many colours, so it can't find anything.",
+            stage.name
+        )
+    };
+    Ok(stages().filter(|(index, _)| mute.iter().any(|of| of[*index])).map(sentence).collect())
+}
+
+/// A class that is judged alone may rightly be 0 all over a clear slide.
+fn says_only_zero(lane: &mut Lane<'_>, index: usize, stage: &Stage) -> bool {
+    if lane.usage(index).is_all_zero() {
+        lane.run(index, &[&many_colours(stage)], &[]);
+    }
+    lane.usage(index).is_all_zero()
+}
+
+/// Fills the kept centre with squares of 8 levels of each of red, green and blue.
+fn many_colours(stage: &Stage) -> Vec<[u8; 3]> {
+    const ACROSS: u32 = 23;
+    let side = (stage.core_px() / ACROSS).max(1);
+    let colour = |x: u32, y: u32| {
+        let square = y / side % ACROSS * ACROSS + x / side % ACROSS;
+        [0, 3, 6].map(|shift| ((square >> shift & 7) * 255 / 7) as u8)
+    };
+    (0..stage.window).flat_map(|y| (0..stage.window).map(move |x| colour(x, y))).collect()
+}
