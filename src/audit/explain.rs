@@ -105,7 +105,7 @@ impl Explanation {
             (Some(Verdict::Measured), _) => ", not screened".into(),
             (_, score) => score.map(|score| format!(", score {score}")).unwrap_or_default(),
         };
-        row("Object", Some(format!("{} {}", self.kind.word(), self.sop_instance_uid)));
+        row("Object", Some(format!("{} {}", self.kind.into_str(), self.sop_instance_uid)));
         row("Series", self.description.clone());
         row("Study", Some(self.study_uid.clone()));
         row("Slide", self.container_id.clone());

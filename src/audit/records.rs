@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ledger::{Entry, EventKind, JobId, JobRecord, JobState, LedgerError, Tx};
+use fimbria_ledger::{Entry, LedgerError, Review, Tx};
+use fimbria_lifecycle::{AuditEvent, AuditKind, JobId, JobRecord, JobState};
 
 /// So many are named, and the rest counted.
 const MAX_NAMED: usize = 10;
 
 /// Clauses on why the ledger can't be trusted: a broken chain, and tables that say other than the
-/// log. They rest on how `analysed` and `reviewed` entries are worded, which is a released format.
+/// log.
 pub fn faults(tx: &Tx<'_>) -> Result<Vec<String>, LedgerError> {
     let mut faults = Vec::from_iter(tx.verify_audit(None)?.err().map(|it| it.to_string()));
     let mut unlogged = BTreeSet::from_iter(tx.finished_jobs()?.into_iter().map(|(job, _)| job));
@@ -17,8 +18,8 @@ pub fn faults(tx: &Tx<'_>) -> Result<Vec<String>, LedgerError> {
     let (mut doubled, mut has_regrouped) = (Vec::new(), false);
     tx.each_link(|link| {
         let event = &link.entry.event;
-        match (event.kind, job_of(&event.detail)) {
-            (EventKind::Analysed, Some(id)) => {
+        match (event.kind, event.job.or_else(|| job_of(&event.detail))) {
+            (AuditKind::Analysed, Some(id)) => {
                 unlogged.remove(&id);
                 match tx.find_job(id)? {
                     Some(job) if agrees(tx, &job, &link.entry)? => {
@@ -28,10 +29,10 @@ pub fn faults(tx: &Tx<'_>) -> Result<Vec<String>, LedgerError> {
                         .push(format!("job {id} is not as entry {} has it", link.entry.sequence)),
                 }
             }
-            (EventKind::Reviewed, Some(id)) => {
-                reviews.entry(id).or_default().push((event.detail.clone(), event.user.clone()));
+            (AuditKind::Reviewed, Some(id)) => {
+                reviews.entry(id).or_default().push(event.clone());
             }
-            (EventKind::BundleChanged, _) => {
+            (AuditKind::BundleChanged, _) => {
                 let title = event.detail.strip_suffix(" entered service.");
                 if let Some((title, sha256)) = title.zip(event.bundle_sha256) {
                     let (name, version) = tx.bundle_title(sha256)?;
@@ -40,7 +41,7 @@ pub fn faults(tx: &Tx<'_>) -> Result<Vec<String>, LedgerError> {
                     }
                 }
             }
-            (EventKind::Regrouped, _) => has_regrouped = true,
+            (AuditKind::Regrouped, _) => has_regrouped = true,
             _ => {}
         }
         Ok::<_, LedgerError>(())
@@ -53,10 +54,7 @@ pub fn faults(tx: &Tx<'_>) -> Result<Vec<String>, LedgerError> {
     for (id, logged) in reviews {
         let kept = tx.reviews_of(id)?;
         let is_same = kept.len() == logged.len()
-            && kept.iter().zip(&logged).all(|(review, (detail, user))| {
-                detail.ends_with(&format!(" {}: {}.", review.object, review.decision.word()))
-                    && user.as_ref() == Some(&review.reader)
-            });
+            && kept.iter().zip(&logged).all(|(review, event)| logs(event, review));
         if !is_same {
             faults.push(format!("the reviews of job {id} are not those in the log"));
         }
@@ -68,34 +66,43 @@ pub fn faults(tx: &Tx<'_>) -> Result<Vec<String>, LedgerError> {
     Ok(faults)
 }
 
-/// Of a sentence such as "Job 7 (first): suspicious."
+/// Entries from before ledger format 3 have no such field, and can never be rewritten. They say it in a
+/// sentence such as "Job 7 (first): suspicious."
 fn job_of(detail: &str) -> Option<JobId> {
     detail.strip_prefix("Job ")?.split([' ', ',']).next()?.parse().ok().map(JobId)
 }
 
+fn logs(event: &AuditEvent, review: &Review) -> bool {
+    let Review { object, decision, reader, .. } = review;
+    let is_same = match event.object.zip(event.decision) {
+        Some(logged) => logged == (*object, *decision),
+        None => event.detail.ends_with(&format!(" {object}: {}.", decision.into_str())),
+    };
+    is_same && event.user.as_ref() == Some(reader)
+}
+
 fn agrees(tx: &Tx<'_>, job: &JobRecord, analysed: &Entry) -> Result<bool, LedgerError> {
     let (Some(summary), event) = (&job.summary, &analysed.event) else { return Ok(false) };
-    let Some((_, ending)) = event.detail.split_once(&format!("): {}.", summary.verdict)) else {
-        return Ok(false);
+    let is_withheld = match event.verdict.zip(event.issued) {
+        Some((verdict, is_issued)) => (verdict == summary.verdict).then_some(!is_issued),
+        None => (event.detail.split_once(&format!("): {}.", summary.verdict)))
+            .map(|(_, ending)| ending.starts_with(" Not issued.")),
     };
+    let Some(is_withheld) = is_withheld else { return Ok(false) };
     let kept = summary.files.iter().flat_map(|file| &file.dicom).map(|it| &it.sop_instance_uid);
-    let is_withheld = ending.starts_with(" Not issued.");
     let has_its_state = match job.state {
         JobState::Withheld => is_withheld,
         JobState::Current | JobState::Doubled => !is_withheld,
         JobState::Superseded => {
-            let is_issued = |state| {
-                matches!(state, JobState::Current | JobState::Superseded | JobState::Doubled)
-            };
             let others = tx.jobs_of(job.task)?;
             !is_withheld
                 && others.iter().any(|it| {
                     it.id != job.id
-                        && is_issued(it.state)
+                        && it.state.is_issued()
                         && (it.id > job.id || it.finished >= job.finished)
                 })
         }
-        JobState::Queued | JobState::Running | JobState::Cancelled => false,
+        JobState::Queued | JobState::Running => false,
     };
     Ok(has_its_state
         && event.bundle_sha256 == Some(job.bundle_sha256)

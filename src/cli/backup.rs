@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args};
+use fimbria_lifecycle::Event;
 use rustix::fs::Mode;
 
 use super::Failure;
@@ -14,8 +15,9 @@ use super::output::{local_time, printable};
 use super::site::{ConfigFile, operator};
 use crate::audit::archive::authors::Authors;
 use crate::audit::archive::lost::Search;
-use crate::ledger::{Break, Event, EventKind, Harm, Holding, Ledger, LedgerError, Loss, Restore};
-use crate::node::recovery::{self, Recovered};
+use fimbria_ledger::{Break, Holding, Ledger, LedgerError, Loss, Restore};
+use fimbria_lifecycle::{AuditEvent, AuditKind};
+use fimbria_node::recovery::{self, Recovered};
 
 const SERIES_TO_SEND_AGAIN: &str = "send-again.txt";
 /// A source may have stored a slide well before the backup, and sent it after.
@@ -35,9 +37,10 @@ pub struct BackupArguments {
 pub fn back_up(arguments: BackupArguments) -> Result<ExitCode, Failure> {
     let BackupArguments { folder, file, verify } = arguments;
     let mut ledger = Ledger::visit(&file.load()?.data_dir)?;
-    let event = Event::new(EventKind::Exported, "A backup of the data folder was begun.");
+    let event = AuditEvent::new(AuditKind::Exported, "A backup of the data folder was begun.");
     // A full disk is a reason for a backup, and must not prevent one.
-    if let Err(error) = ledger.write(|tx| tx.audit(Event { user: Some(operator()), ..event })) {
+    if let Err(error) = ledger.write(|tx| tx.audit(AuditEvent { user: Some(operator()), ..event }))
+    {
         eprintln!("The audit log does not record this backup: {error}");
     }
     let copied = ledger.back_up(&std::path::absolute(&folder)?, verify)?;
@@ -88,7 +91,8 @@ pub fn restore(arguments: RestoreArguments) -> Result<ExitCode, Failure> {
     })?;
     if archive.is_none() && reports.is_empty() && !without_archive {
         return Err(Failure::usage(format!(
-            "the node may have sent reports that this backup lacks, dated {} or later. Name the \
+            "the node may have sent reports that this backup lacks, dated {} or later unless its clock was \
+             set back. Name the \
              archive's DICOMweb service with --url or --destination, or a folder of those reports \
              with --reports. If it has sent none, say --without-archive",
             local_time(since)
@@ -103,9 +107,10 @@ pub fn restore(arguments: RestoreArguments) -> Result<ExitCode, Failure> {
     reports.iter().try_for_each(|it| search.look_in(it)).map_err(|error| failure(&error))?;
     search.authors.require_certainty().map_err(|doubt| Failure::usage(printable(&doubt)))?;
 
+    let policy = config.policy();
     let lost = (!without_archive).then_some(search.found.as_slice());
     let Recovered { lost_reports, held, revoked_tokens } =
-        restore.ledger.write(|tx| recovery::recover(tx, lost, &operator()))?;
+        restore.ledger.write(|tx| recovery::recover(tx, &policy, lost, &operator()))?;
     let losses = restore.copy_files()?;
     let damaged = BTreeSet::from_iter(losses.iter().filter_map(|loss| match loss.holding {
         Holding::Instance(slide, _) => Some(slide),
@@ -115,7 +120,7 @@ pub fn restore(arguments: RestoreArguments) -> Result<ExitCode, Failure> {
         for slide in damaged {
             let instances = tx.instances_of(slide)?;
             search.series.extend(instances.iter().map(|it| it.header().series_uid.clone()));
-            recovery::lose_pixels(tx, slide)?;
+            tx.handle(slide, Event::PixelsLost, &policy).map(drop)?;
         }
         Ok::<_, LedgerError>(())
     })?;
@@ -156,19 +161,13 @@ fn report(losses: &[Loss], fault: Option<Break>) -> ExitCode {
     if let Some(fault) = &fault {
         eprintln!("The audit log is broken: {fault}.");
     }
-    for Loss { holding, path, harm } in losses {
+    for Loss { holding, path } in losses {
         let what = match holding {
             Holding::Instance(slide, _) => format!("An instance of slide {slide}"),
             Holding::Results(job, _) => format!("A result of job {job}"),
             Holding::Bundle(_) => "A bundle".into(),
         };
-        let harm = match harm {
-            Harm::LeftOut => "is missing or damaged, and was left out",
-            Harm::Differs => {
-                "differs from the copy, which stays. Put the sound one in the damaged one's place"
-            }
-        };
-        eprintln!("{what} {harm}: {}", path.display());
+        eprintln!("{what} is missing or damaged, and was left out: {}", path.display());
     }
     if losses.is_empty() && fault.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

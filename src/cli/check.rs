@@ -7,7 +7,7 @@ use clap::Args;
 use super::Failure;
 use super::output::{self, printable};
 use super::site::ConfigFile;
-use crate::node::checkup::{self, Check};
+use fimbria_node::checkup::{self, Check};
 
 #[derive(Args)]
 pub struct Arguments {

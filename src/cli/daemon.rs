@@ -11,7 +11,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::config::{Log, LogFormat, LogLevel};
+use fimbria_node::config::{Log, LogFormat, LogLevel};
 
 pub struct Daemon {
     is_loading: Arc<AtomicBool>,

@@ -42,6 +42,6 @@ pub fn to_stdout(
 }
 
 /// In the machine's time zone, to the second.
-pub fn local_time(time: crate::ledger::Time) -> String {
+pub fn local_time(time: fimbria_lifecycle::Time) -> String {
     time.0.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }

@@ -12,9 +12,10 @@ use fimbria_formats::spreadsheet::{self, Sheet};
 
 use super::Failure;
 use super::site::{ConfigFile, operator};
-use crate::ledger::{Event, EventKind, JobRecord, Ledger, LedgerError, SlideRecord, Tx};
-use crate::node::reviews::{self, ReviewError};
-use crate::node::stored::StoredResult;
+use fimbria_ledger::{Ledger, LedgerError, SlideRecord, Tx};
+use fimbria_lifecycle::{AuditEvent, AuditKind, JobRecord};
+use fimbria_node::reviews::{self, ReviewError};
+use fimbria_node::stored::StoredResult;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -76,8 +77,9 @@ pub fn run(Arguments { file, command }: Arguments) -> Result<ExitCode, Failure> 
         files += 1;
     }
     index.finish()?;
-    let event = Event::new(EventKind::Exported, format!("The hard examples of {files} results."));
-    ledger.write(|tx| tx.audit(Event { user: Some(operator()), ..event }))?;
+    let event =
+        AuditEvent::new(AuditKind::Exported, format!("The hard examples of {files} results."));
+    ledger.write(|tx| tx.audit(AuditEvent { user: Some(operator()), ..event }))?;
     print_line!("Wrote {files} GeoJSON files and {}", out.join(INDEX_FILE).display());
     Ok(ExitCode::SUCCESS)
 }
@@ -88,7 +90,7 @@ fn latest_reviewed(tx: &Tx<'_>) -> Result<Vec<(SlideRecord, JobRecord)>, LedgerE
     for id in tx.reviewed_jobs()? {
         let job = tx.job(id)?;
         if !tx.standing_reviews(id)?.is_empty()
-            && let Some(slide) = tx.slide(tx.task(job.task)?.slide)?
+            && let Some(slide) = tx.slide(tx.slide_of_task(job.task)?)?
         {
             latest.insert(job.task, (slide, job));
         }

@@ -8,7 +8,7 @@ use super::Failure;
 use super::daemon::Daemon;
 use super::site::ConfigFile;
 use crate::console;
-use crate::node::{NodeError, Prepared};
+use fimbria_node::{NodeError, Prepared};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -24,7 +24,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         _ => Failure::usage(error),
     };
     let prepared = Prepared::new(config).map_err(failure)?;
-    let console = console::Bound::new(prepared.desk()).map_err(failure)?;
+    let console = console::Bound::new(prepared.handle()).map_err(failure)?;
     if let Some(advice) = &prepared.advice {
         tracing::info!("{advice}");
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::Failure;
-use crate::config::Config;
+use fimbria_node::config::Config;
 
 const DEFAULT_CONFIG: &str = "fimbria.toml";
 /// Where the Debian package puts it. Only the service's user can see into that folder.

@@ -5,17 +5,22 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use fimbria_formats::findings::{Verdict, probability_text};
 use serde::Serialize;
+use strum::{EnumMessage, VariantArray};
 
 use super::output::{self, local_time, printable};
 use super::site::{ConfigFile, operator};
 use super::{Failure, audit};
-use crate::config::Config;
-use crate::ledger::{Entry, Ledger, LedgerError, SlideId};
-use crate::node::requests::{self, Request, RequestError};
-use crate::node::status::{JobView, SlideView, Status, Totals};
+use fimbria_ledger::{Entry, Ledger, LedgerError};
+use fimbria_lifecycle::Request;
+use fimbria_lifecycle::SlideId;
+use fimbria_lifecycle::Status;
+use fimbria_node::config::Config;
+use fimbria_node::requests::{self, RequestError};
+use fimbria_node::status::{JobView, MissingSlide, SlideView, Totals};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -35,7 +40,7 @@ enum Command {
         /// Only those whose container identifier, accession number or UID holds this text
         text: Option<String>,
         /// Only those with this status, or one of these
-        #[arg(long, value_enum, value_delimiter = ',')]
+        #[arg(long, value_parser = status_parser(), value_delimiter = ',')]
         status: Vec<Status>,
     },
     /// Show a slide's results, deliveries and history
@@ -43,7 +48,7 @@ enum Command {
         /// Its number in the list
         slide: i64,
     },
-    /// Count slides by status, files that wait for each destination, and what was discarded
+    /// Count slides by status, files that wait for each destination, and what was not kept
     Summary,
     /// Try again what has failed: routing, the analysis or a delivery
     Retry(Slides),
@@ -59,6 +64,14 @@ enum Command {
     },
     /// Give up what a slide is still owed, so that its pixels can expire
     Dismiss(Slides),
+}
+
+fn status_parser() -> impl TypedValueParser<Value = Status> {
+    let value = |it: &Status| {
+        PossibleValue::new(it.into_str()).help(it.get_documentation().unwrap_or_default())
+    };
+    PossibleValuesParser::new(Status::VARIANTS.iter().map(value))
+        .try_map(|word| word.parse::<Status>())
 }
 
 #[derive(Args)]
@@ -118,10 +131,10 @@ fn ask(
     {
         return Err(Failure::usage(format!("the configuration has no destination named {name:?}")));
     }
-    let user = operator();
+    let (user, policy) = (operator(), config.policy());
     let answers = ledger.write(|tx| {
         let answer = |number: &i64| {
-            Ok((*number, requests::apply(tx, config, SlideId(*number), request, &user)?))
+            Ok((*number, requests::apply(tx, &policy, SlideId(*number), request, &user)?))
         };
         numbers.iter().map(answer).collect::<Result<BTreeMap<_, _>, RequestError>>()
     })?;
@@ -143,7 +156,7 @@ fn print(
 }
 
 fn mentions(view: &SlideView, text: &str) -> bool {
-    let slide = &view.record;
+    let slide = &view.record.description;
     let names = slide.container_id.iter().chain(&slide.accession_number);
     names
         .chain([&slide.study_uid, &slide.series_uid])
@@ -157,7 +170,7 @@ fn list(out: &mut impl Write, views: &[SlideView]) -> io::Result<()> {
         [
             view.record.id.to_string(),
             local_time(view.record.received),
-            view.record.container_id.clone().unwrap_or("-".into()),
+            view.record.description.container_id.clone().unwrap_or("-".into()),
             view.status.to_string(),
             verdicts(view),
             view.reason.clone().unwrap_or_default(),
@@ -185,7 +198,7 @@ fn verdict(job: &JobView) -> String {
 }
 
 fn show(out: &mut impl Write, Shown { view, history }: &Shown) -> io::Result<()> {
-    let slide = &view.record;
+    let slide = &view.record.description;
     let pixels = match view.spooled_bytes {
         0 => "pixels deleted".into(),
         bytes => format!("{:.1} MB", bytes as f64 / 1e6),
@@ -194,7 +207,7 @@ fn show(out: &mut impl Write, Shown { view, history }: &Shown) -> io::Result<()>
         out,
         "",
         [
-            ("Slide", Some(slide.id.to_string())),
+            ("Slide", Some(view.record.id.to_string())),
             ("Container", slide.container_id.clone()),
             ("Accession", slide.accession_number.clone()),
             ("Study", Some(slide.study_uid.clone())),
@@ -205,8 +218,8 @@ fn show(out: &mut impl Write, Shown { view, history }: &Shown) -> io::Result<()>
         ],
     )?;
     for job in &view.jobs {
-        let cause = job.cause.word().replace('_', " ");
-        writeln!(out, "\nJob {} ({cause}): {}", job.id, job.state.word())?;
+        let cause = job.cause.into_str().replace('_', " ");
+        writeln!(out, "\nJob {} ({cause}): {}", job.id, job.state.into_str())?;
         facts(
             out,
             "  ",
@@ -223,7 +236,7 @@ fn show(out: &mut impl Write, Shown { view, history }: &Shown) -> io::Result<()>
         )?;
         let rows = job.deliveries.iter().map(|it| {
             let note = it.note.clone().unwrap_or_default();
-            [format!("  To {}", it.destination), it.file.clone(), it.state.word().into(), note]
+            [format!("  To {}", it.destination), it.file.clone(), it.state.into_str().into(), note]
         });
         output::table(out, &rows.collect::<Vec<_>>())?;
     }
@@ -246,7 +259,7 @@ fn summary(out: &mut impl Write, totals: &Totals) -> io::Result<()> {
     rows.extend(
         totals.slides.iter().map(|(status, count)| [format!("Slides {status}"), count.to_string()]),
     );
-    rows.extend(totals.hindrances.iter().map(|why| ["Cluster".into(), why.clone()]));
+    rows.extend(totals.wait_reasons.iter().map(|why| ["Cluster".into(), why.clone()]));
     for (name, destination) in &totals.destinations {
         let outage = (destination.outage.as_ref())
             .map(|outage| format!("; down since {}: {}", local_time(outage.since), outage.problem));
@@ -263,5 +276,13 @@ fn summary(out: &mut impl Write, totals: &Totals) -> io::Result<()> {
             .iter()
             .map(|(class, count)| ["Discarded".into(), format!("{count} of SOP class {class}")]),
     );
+    rows.extend(
+        totals.refused.iter().map(|(cause, count)| ["Refused".into(), format!("{count}: {cause}")]),
+    );
+    rows.extend(totals.missing.iter().map(|MissingSlide { description: it, reason, .. }| {
+        let (slide, case) =
+            (it.container_id.as_deref().unwrap_or("A slide"), it.accession_number.as_ref());
+        ["Missing".into(), format!("{slide} of case {}. {reason}", case.unwrap_or(&it.study_uid))]
+    }));
     output::table(out, &rows)
 }

@@ -7,8 +7,8 @@ use clap::{Args, Subcommand};
 use super::Failure;
 use super::output::{self, local_time, printable};
 use super::site::{ConfigFile, operator};
-use crate::ledger::{Ledger, LedgerError, Scope, TokenRecord};
-use crate::node::tokens;
+use fimbria_ledger::{Ledger, LedgerError, Scope, TokenRecord};
+use fimbria_node::tokens;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -59,7 +59,7 @@ pub fn run(Arguments { file, command }: Arguments) -> Result<ExitCode, Failure> 
             let mut rows = vec![["NAME", "OPENS", "MADE", "REVOKED"].map(String::from)];
             rows.extend(all.iter().map(|TokenRecord { name, scope, created, revoked }| {
                 let revoked = revoked.map(local_time).unwrap_or_default();
-                [name.clone(), scope.word().into(), local_time(*created), revoked]
+                [name.clone(), scope.into_str().into(), local_time(*created), revoked]
             }));
             output::to_stdout(|out| match json {
                 true => output::json(out, &all),

@@ -7,9 +7,9 @@ use clap::Args;
 
 use super::daemon::Daemon;
 use super::{Failure, check};
-use crate::config::{Name, WorkerConfig};
-use crate::node::checkup::Check;
-use crate::worker::Worker;
+use fimbria_node::checkup::Check;
+use fimbria_node::config::{Name, WorkerConfig};
+use fimbria_node::worker::Worker;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -15,8 +15,9 @@ use super::Shared;
 use super::error::ApiError;
 use super::results::download;
 use super::user::User;
-use crate::ledger::{self, CaseFilter, CaseId, CaseOrder, Event, EventKind, Tx};
-use crate::node::worklist::{Gap, ListedCase, ListedSlide, Patient, Shelf};
+use fimbria_ledger::{self as ledger, CaseFilter, CaseId, CaseOrder, Tx};
+use fimbria_lifecycle::{AuditEvent, AuditKind};
+use fimbria_node::worklist::{Category, Gap, ListedCase, ListedSlide, Patient};
 
 const USUAL_PAGE: u32 = 50;
 const LARGEST_PAGE: u32 = 200;
@@ -29,7 +30,7 @@ const SLIDES_OF_A_CASE: u32 = 2000;
 #[serde(default, deny_unknown_fields)]
 pub struct Search {
     text: String,
-    show: Shelf,
+    show: Category,
     days: Option<u16>,
     order: CaseOrder,
     offset: u32,
@@ -52,7 +53,7 @@ impl Search {
 #[derive(Serialize)]
 pub struct Worklist {
     /// Of the cases that match the text and the days.
-    counts: BTreeMap<Shelf, u32>,
+    counts: BTreeMap<Category, u32>,
     cases: Vec<Case>,
 }
 
@@ -84,20 +85,20 @@ pub async fn search(
 ) -> Result<Json<Worklist>, ApiError> {
     let find = move |tx: &Tx<'_>| {
         let filter = asked.filter(tx);
-        let counts = tx.count_cases::<{ Shelf::EACH.len() }>(&filter)?;
+        let counts = tx.count_cases::<{ Category::EACH.len() }>(&filter)?;
         let page = (asked.offset, asked.limit.unwrap_or(USUAL_PAGE).min(LARGEST_PAGE));
         let mut cases = Vec::new();
         for id in tx.find_cases(&filter, asked.show.bit(), asked.order, page)? {
             cases.extend(Case::of(tx, id, SLIDES_IN_A_ROW)?);
         }
-        Ok(Json(Worklist { counts: Shelf::EACH.into_iter().zip(counts).collect(), cases }))
+        Ok(Json(Worklist { counts: Category::EACH.into_iter().zip(counts).collect(), cases }))
     };
-    app.blocking(|app| app.desk.read_listed(find)).await
+    app.blocking(|app| app.node.read_listed(find)).await
 }
 
 pub async fn show(State(app): Shared, Path(id): Path<CaseId>) -> Result<Json<Case>, ApiError> {
     app.blocking(move |app| {
-        let case = app.desk.read_listed(|tx| Case::of(tx, id, SLIDES_OF_A_CASE))?;
+        let case = app.node.read_listed(|tx| Case::of(tx, id, SLIDES_OF_A_CASE))?;
         case.map(Json).ok_or(ApiError::not_found("case"))
     })
     .await
@@ -112,7 +113,7 @@ pub async fn export(
     app.blocking(move |app| {
         let mut bytes = Vec::new();
         let mut sheet = Sheet::begin(&mut bytes, &COLUMNS).map_err(ApiError::internal)?;
-        let count = app.desk.read_listed(|tx| {
+        let count = app.node.read_listed(|tx| {
             let ids =
                 tx.find_cases(&asked.filter(tx), asked.show.bit(), asked.order, (0, u32::MAX))?;
             for id in &ids {
@@ -122,14 +123,14 @@ pub async fn export(
             Ok::<_, ApiError>(ids.len())
         })?;
         let detail = format!("A worklist of {count} cases, with their patients.");
-        user.audit(app, Event::new(EventKind::Exported, detail))?;
+        user.audit(app, AuditEvent::new(AuditKind::Exported, detail))?;
         sheet.finish().map_err(ApiError::internal)?;
         Ok((download("worklist.csv"), bytes).into_response())
     })
     .await
 }
 
-const COLUMNS: [&str; 25] = [
+const COLUMNS: [&str; 26] = [
     "accession_number",
     "study_uid",
     "patient_name",
@@ -155,6 +156,7 @@ const COLUMNS: [&str; 25] = [
     "dismissed",
     "waiting",
     "skipped",
+    "missing",
 ];
 
 fn row(case: ListedCase) -> impl Iterator<Item = String> {
@@ -164,7 +166,7 @@ fn row(case: ListedCase) -> impl Iterator<Item = String> {
     let texts = [case.accession_number, Some(case.study_uid), name, id, issuer, birth_date]
         .map(|text| spreadsheet::text(&text.unwrap_or_default()).into_owned());
     let score = case.score.map(probability_text).unwrap_or_default();
-    let gaps = [NotAssessed, PartlyRead, Held, Failed, Dismissed, Waiting, Skipped]
+    let gaps = [NotAssessed, PartlyRead, Held, Failed, Dismissed, Waiting, Skipped, Missing]
         .map(|gap| case.gaps.get(&gap).copied().unwrap_or(0));
     let counts = [
         received,

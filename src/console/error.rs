@@ -7,9 +7,9 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
-use crate::ledger::LedgerError;
-use crate::node::requests::RequestError;
-use crate::node::reviews::ReviewError;
+use fimbria_ledger::LedgerError;
+use fimbria_node::requests::RequestError;
+use fimbria_node::reviews::ReviewError;
 
 #[derive(Debug)]
 pub struct ApiError(pub StatusCode, pub String);
@@ -47,7 +47,7 @@ impl From<RequestError> for ApiError {
         match error {
             RequestError::Ledger(error) => error.into(),
             RequestError::NoSuchSlide(_) => Self::not_found("slide"),
-            RequestError::Pointless(_, why) => {
+            RequestError::Refused(_, why) => {
                 Self(StatusCode::CONFLICT, format!("Not done: {why}."))
             }
         }

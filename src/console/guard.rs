@@ -15,8 +15,8 @@ use super::error::ApiError;
 use super::server::Link;
 use super::user::{self, Claim};
 use super::{App, Shared, pages};
-use crate::config::Web;
-use crate::ledger::Scope;
+use fimbria_ledger::Scope;
+use fimbria_node::config::Web;
 
 /// They say only whether the node is up.
 const PROBES: [&str; 2] = ["/healthz", "/readyz"];

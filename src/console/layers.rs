@@ -10,7 +10,7 @@ use fimbria_pipeline::results::colour;
 use fimbria_pipeline::runner::tiles::{Content, Mapping, PointGroup};
 use serde::{Deserialize, Serialize};
 
-use crate::node::stored::{CornerUm, Placed, StoredResult};
+use fimbria_node::stored::{CornerUm, Placed, StoredResult};
 
 /// Blue through teal to yellow. Lightness rises all the way, and no step needs red against green.
 const COLOUR_BLIND_STOPS: [Rgb; 3] = [[0, 60, 200], [0, 180, 190], [255, 235, 0]];

@@ -17,8 +17,9 @@ use super::error::ApiError;
 use super::server::Link;
 use super::user::{self, User};
 use super::{Shared, pages};
-use crate::ledger::{Event, EventKind, Scope, Time};
-use crate::node::tokens::{fingerprint, new_secret};
+use fimbria_ledger::Scope;
+use fimbria_lifecycle::{AuditEvent, AuditKind, Time};
+use fimbria_node::tokens::{fingerprint, new_secret};
 
 /// By the hash of their cookie: the token's hash, and when they end.
 #[derive(Default)]
@@ -26,7 +27,11 @@ pub struct Sessions(Mutex<HashMap<Sha256, (Sha256, Time)>>);
 
 impl Sessions {
     pub fn token_of(&self, session: Sha256) -> Option<Sha256> {
-        self.0.lock().get(&session).filter(|(_, end)| Time::now() < *end).map(|(token, _)| *token)
+        self.0
+            .lock()
+            .get(&session)
+            .filter(|(_, end)| fimbria_ledger::now() < *end)
+            .map(|(token, _)| *token)
     }
 }
 
@@ -69,7 +74,7 @@ pub async fn log_in(
     app.blocking(move |app| {
         let again = |why| (StatusCode::UNAUTHORIZED, pages::login(fields.next(), Some(why)));
         let token = fingerprint(&fields.token);
-        let Some(record) = app.desk.read(|tx| tx.token_in_force(token))? else {
+        let Some(record) = app.node.read(|tx| tx.token_in_force(token))? else {
             user::refused(app, link.peer)?;
             return Ok(again("This token is unknown, or has been revoked.").into_response());
         };
@@ -78,9 +83,9 @@ pub async fn log_in(
         }
         let user =
             User { name: record.name, scope: record.scope, address: link.peer, session: None };
-        user.audit(app, Event::new(EventKind::LoggedIn, "To the console."))?;
+        user.audit(app, AuditEvent::new(AuditKind::LoggedIn, "To the console."))?;
 
-        let (secret, now) = (new_secret().map_err(ApiError::internal)?, Time::now());
+        let (secret, now) = (new_secret().map_err(ApiError::internal)?, fimbria_ledger::now());
         let mut sessions = app.sessions.0.lock();
         sessions.retain(|_, (_, end)| now < *end);
         sessions.insert(fingerprint(&secret), (token, now.plus(app.settings.session)));

@@ -29,16 +29,16 @@ use fimbria_net::{ServerTls, Throttle};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::config::Web;
-use crate::ledger::Time;
-use crate::node::{self, Desk, NodeError};
+use fimbria_lifecycle::Time;
+use fimbria_node::config::Web;
+use fimbria_node::{self as node, NodeError, NodeHandle};
 
 /// For the ledger, the disk and the tiles. More requests than this wait their turn.
 const BLOCKING_THREADS: usize = 16;
 
 /// What every request can reach.
 struct App {
-    desk: Desk,
+    node: NodeHandle,
     settings: Web,
     started: Time,
     sessions: login::Sessions,
@@ -71,15 +71,15 @@ pub struct Bound {
 
 impl Bound {
     /// `None` if the configuration has no `[web]`.
-    pub fn new(desk: Desk) -> Result<Option<Self>, NodeError> {
-        let Some(settings) = desk.config().web.clone() else { return Ok(None) };
-        let (tls, address) = (node::console_tls(desk.config())?, settings.listen);
+    pub fn new(node: NodeHandle) -> Result<Option<Self>, NodeError> {
+        let Some(settings) = node.config().web.clone() else { return Ok(None) };
+        let (tls, address) = (node::console_tls(node.config())?, settings.listen);
         let socket =
             TcpListener::bind(address).map_err(|cause| NodeError::Listen { address, cause })?;
         let app = App {
-            desk,
+            node,
             settings,
-            started: Time::now(),
+            started: fimbria_ledger::now(),
             sessions: Default::default(),
             views: Default::default(),
             refusals: Default::default(),

@@ -13,12 +13,15 @@ use serde_json::{Value, json};
 use super::error::ApiError;
 use super::user::User;
 use super::{App, Shared};
-use crate::config::Link;
-use crate::ledger::{self, Outage, SlideId, Time, Tx};
-use crate::node::ClusterView;
-use crate::node::requests::{self, Request};
-use crate::node::status::{SlideView, Status};
-use crate::node::worklist::{Gap, ListedSlide};
+use fimbria_ledger::{self as ledger, Tx};
+use fimbria_lifecycle::Request;
+use fimbria_lifecycle::Status;
+use fimbria_lifecycle::{Outage, SlideId, Time};
+use fimbria_node::ClusterView;
+use fimbria_node::config::Link;
+use fimbria_node::requests::{self};
+use fimbria_node::status::SlideView;
+use fimbria_node::worklist::{Gap, ListedSlide};
 
 const ROWS_OF_A_STATUS: u32 = 15;
 const FAILURES: u32 = 50;
@@ -80,7 +83,7 @@ struct Bundle {
 }
 
 pub async fn show(State(app): Shared) -> Result<Json<Operations>, ApiError> {
-    app.blocking(|app| app.desk.read_listed(|tx| gather(app, tx)).map(Json)).await
+    app.blocking(|app| app.node.read_listed(|tx| gather(app, tx)).map(Json)).await
 }
 
 fn gather(app: &App, tx: &Tx<'_>) -> Result<Operations, ApiError> {
@@ -90,15 +93,15 @@ fn gather(app: &App, tx: &Tx<'_>) -> Result<Operations, ApiError> {
     }
     let mut under_way = Vec::new();
     for status in [Status::Analysing, Status::Queued, Status::Delivering, Status::Waiting] {
-        under_way.extend(tx.oldest_with_status(&status.to_string(), ROWS_OF_A_STATUS)?);
+        under_way.extend(tx.oldest_with_status(status, ROWS_OF_A_STATUS)?);
     }
-    let skipped = tx.newest_with_status(&Status::Unrouted.to_string(), ROWS_OF_A_STATUS)?;
+    let skipped = tx.newest_with_status(Status::Unrouted, ROWS_OF_A_STATUS)?;
     let (failures, failure_count) = tx.failing_slides(FAILURES)?;
     let bundle =
         |sha256| tx.bundle_title(sha256).map(|(name, version)| Bundle { name, version, sha256 });
     Ok(Operations {
         version: env!("CARGO_PKG_VERSION"),
-        ae_title: app.desk.config().dicom.ae_title.as_str().into(),
+        ae_title: app.node.config().dicom.ae_title.as_str().into(),
         started: app.started,
         slides,
         under_way: rows(app, tx, under_way)?,
@@ -106,14 +109,14 @@ fn gather(app: &App, tx: &Tx<'_>) -> Result<Operations, ApiError> {
         failure_count,
         skipped: rows(app, tx, skipped)?,
         destinations: destinations(app, tx)?,
-        cluster: app.desk.cluster(tx)?,
+        cluster: app.node.cluster(tx)?,
         disk: disk(app)?,
-        bundles: app.desk.bundles_in_service().into_iter().map(bundle).collect::<Result<_, _>>()?,
+        bundles: app.node.bundles_in_service().into_iter().map(bundle).collect::<Result<_, _>>()?,
     })
 }
 
 fn rows(app: &App, tx: &Tx<'_>, ids: Vec<SlideId>) -> ledger::Result<Vec<Row>> {
-    let (progress, mut rows) = (app.desk.progress(), Vec::new());
+    let (progress, mut rows) = (app.node.progress(), Vec::new());
     for id in ids {
         let Some(record) = tx.slide(id)? else { continue };
         let view = SlideView::of(tx, record)?;
@@ -125,7 +128,7 @@ fn rows(app: &App, tx: &Tx<'_>, ids: Vec<SlideId>) -> ledger::Result<Vec<Row>> {
 }
 
 pub fn destinations(app: &App, tx: &Tx<'_>) -> ledger::Result<Vec<Destination>> {
-    let config = app.desk.config();
+    let config = app.node.config();
     let idle = config.destinations.iter().map(|destination| (destination.name.clone(), 0));
     let backlog: BTreeMap<_, _> = idle.chain(tx.backlog()?).collect();
     let describe = |(name, files_under_way): (String, i64)| {
@@ -141,11 +144,11 @@ pub fn destinations(app: &App, tx: &Tx<'_>) -> ledger::Result<Vec<Destination>> 
 }
 
 pub fn disk(app: &App) -> Result<Disk, ApiError> {
-    let folder = app.desk.folder();
+    let folder = app.node.folder();
     Ok(Disk {
         free_bytes: folder.free_bytes().map_err(ApiError::internal)?,
         total_bytes: folder.total_bytes().map_err(ApiError::internal)?,
-        min_free_bytes: app.desk.config().storage.min_free_mb.saturating_mul(1_000_000),
+        min_free_bytes: app.node.config().storage.min_free_mb.saturating_mul(1_000_000),
     })
 }
 
@@ -177,8 +180,8 @@ pub async fn request(
         Action::Dismiss => Request::Dismiss,
     };
     app.blocking(move |app| {
-        let config = app.desk.config();
-        let detail = app.desk.write(|tx| requests::apply(tx, config, id, &request, &user.name))?;
+        let policy = app.node.policy();
+        let detail = app.node.write(|tx| requests::apply(tx, policy, id, &request, &user.name))?;
         Ok(Json(json!({ "detail": detail })))
     })
     .await
@@ -190,8 +193,8 @@ pub async fn retry_destination(
     Path(name): Path<String>,
 ) -> Result<Json<Value>, ApiError> {
     app.blocking(move |app| {
-        app.desk.config().destination(&name).ok_or(ApiError::not_found("destination"))?;
-        match app.desk.write(|tx| requests::retry_destination(tx, &name, &user.name))? {
+        app.node.config().destination(&name).ok_or(ApiError::not_found("destination"))?;
+        match app.node.write(|tx| requests::retry_destination(tx, &name, &user.name))? {
             true => Ok(Json(json!({ "detail": "To be tried again now." }))),
             false => Err(ApiError::new(StatusCode::CONFLICT, "The destination is not down.")),
         }

@@ -16,9 +16,9 @@ use prometheus_client::registry::Registry;
 
 use super::error::ApiError;
 use super::{App, Shared, operations};
-use crate::ledger::Tx;
-use crate::node::status::Status;
-use crate::node::{ClusterView, WorkerState, WorkerView};
+use fimbria_ledger::Tx;
+use fimbria_lifecycle::Status;
+use fimbria_node::{ClusterView, WorkerState, WorkerView};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -29,9 +29,9 @@ pub async fn health() -> &'static str {
 /// Whether a slide that came now would be taken. A destination that is down does not stop that.
 pub async fn readiness(State(app): Shared) -> (StatusCode, &'static str) {
     let hindrance = app.blocking(|app| {
-        app.desk.read(|tx| tx.audit_head())?;
+        app.node.read(|tx| tx.audit_head())?;
         let disk = operations::disk(app)?;
-        Ok(match app.desk.is_stopping() {
+        Ok(match app.node.is_stopping() {
             true => Some("stopping\n"),
             false => (disk.free_bytes < disk.min_free_bytes).then_some("the disk is full\n"),
         })
@@ -44,7 +44,7 @@ pub async fn readiness(State(app): Shared) -> (StatusCode, &'static str) {
 
 pub async fn metrics(State(app): Shared) -> Result<Response, ApiError> {
     app.blocking(|app| {
-        let registry = app.desk.read_listed(|tx| measure(app, tx))?;
+        let registry = app.node.read_listed(|tx| measure(app, tx))?;
         let mut text = String::new();
         encode(&mut text, &registry).map_err(ApiError::internal)?;
         Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response())
@@ -70,7 +70,7 @@ fn measure(app: &App, tx: &Tx<'_>) -> Result<Registry, ApiError> {
     gauges.one("failing_slides", "Slides that need an operator", tx.failing_slides(0)?.1);
 
     let mut oldest_s = 0;
-    for id in tx.oldest_with_status(&Status::Queued.to_string(), 1)? {
+    for id in tx.oldest_with_status(Status::Queued, 1)? {
         oldest_s = tx.slide(id)?.map_or(0, |slide| tx.now.since(slide.active).as_secs());
     }
     gauges.one("queue_wait_seconds", "How long the oldest queued slide has waited", oldest_s);
@@ -81,8 +81,8 @@ fn measure(app: &App, tx: &Tx<'_>) -> Result<Registry, ApiError> {
     let backlog = destinations.iter().map(|it| (it.name.clone(), it.files_under_way));
     gauges.by("destination", "destination_backlog_files", "Result files under way", backlog);
 
-    if let Some(cluster) = app.desk.cluster(tx)? {
-        let mut bundles = app.desk.bundles_in_service();
+    if let Some(cluster) = app.node.cluster(tx)? {
+        let mut bundles = app.node.bundles_in_service();
         bundles.extend(tx.bundles_of_unfinished_jobs()?);
         measure_cluster(&cluster, bundles, &mut gauges);
     }

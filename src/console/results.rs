@@ -17,9 +17,10 @@ use super::layers::{Entry, Layer, Palette};
 use super::scene::{Finished, Scene};
 use super::user::User;
 use super::{Shared, pages};
-use crate::ledger::{Decision, Event, EventKind, JobId, Review};
-use crate::node::reviews;
-use crate::node::stored::{CornerUm, Placed};
+use fimbria_ledger::Review;
+use fimbria_lifecycle::{AuditEvent, AuditKind, Decision, JobId};
+use fimbria_node::reviews;
+use fimbria_node::stored::{CornerUm, Placed};
 
 /// `result.json` has them all.
 const MAX_LISTED_OBJECTS: usize = 2000;
@@ -128,7 +129,7 @@ pub async fn reviews(
 ) -> Result<Json<Vec<Review>>, ApiError> {
     app.blocking(move |app| {
         Finished::open(app, &user, id)?;
-        Ok(Json(app.desk.read(|tx| tx.reviews_of(id))?))
+        Ok(Json(app.node.read(|tx| tx.reviews_of(id))?))
     })
     .await
 }
@@ -148,7 +149,7 @@ pub async fn review(
 ) -> Result<Json<Vec<Review>>, ApiError> {
     app.blocking(move |app| {
         let stored = Finished::open(app, &user, id)?.stored;
-        app.desk.write(|tx| {
+        app.node.write(|tx| {
             reviews::record(tx, (id, &stored), object, decision, &user.name)?;
             Ok(Json(tx.reviews_of(id)?))
         })
@@ -163,9 +164,9 @@ pub async fn hard_examples(
 ) -> Result<Response, ApiError> {
     app.blocking(move |app| {
         let Finished { slide, job, stored } = Finished::open(app, &user, id)?;
-        let features = app.desk.read(|tx| reviews::hard_examples(tx, &job, &stored))?;
+        let features = app.node.read(|tx| reviews::hard_examples(tx, &job, &stored))?;
         let detail = format!("Job {id}: the hard examples.");
-        user.audit(app, Event::about(slide, EventKind::Exported, detail))?;
+        user.audit(app, AuditEvent::about(slide, AuditKind::Exported, detail))?;
         let headers = download(&format!("slide-{slide}-job-{id}.geojson"));
         Ok((headers, reviews::feature_collection(&features).to_string()).into_response())
     })
@@ -197,7 +198,7 @@ pub async fn file(
         if !(inline && matches!(kind, Some(ResultKind::Overlay | ResultKind::CloseUp))) {
             user.audit(
                 app,
-                Event::about(slide, EventKind::Exported, format!("Job {id}: {name}.")),
+                AuditEvent::about(slide, AuditKind::Exported, format!("Job {id}: {name}.")),
             )?;
         }
         Ok((download(&format!("slide-{slide}-{name}")), length, file))

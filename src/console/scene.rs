@@ -15,8 +15,9 @@ use parking_lot::Mutex;
 use super::App;
 use super::error::ApiError;
 use super::user::User;
-use crate::ledger::{JobId, JobRecord, SlideId, Tx};
-use crate::node::stored::{self, Placed, StoredResult};
+use fimbria_ledger::Tx;
+use fimbria_lifecycle::{JobId, JobRecord, SlideId};
+use fimbria_node::stored::{self, Placed, StoredResult};
 
 const RESULTS_KEPT_READ: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 /// A slide may have hundreds of thousands of structures. The latest result is kept whatever it takes.
@@ -57,10 +58,10 @@ pub struct Finished {
 
 impl Finished {
     pub fn open(app: &App, user: &User, id: JobId) -> Result<Self, ApiError> {
-        let (slide, job) = app.desk.read(|tx| {
+        let (slide, job) = app.node.read(|tx| {
             let job = tx.find_job(id)?.filter(|job| job.summary.is_some());
             let job = job.ok_or(ApiError::not_found("result"))?;
-            Ok::<_, ApiError>((tx.task(job.task)?.slide, job))
+            Ok::<_, ApiError>((tx.slide_of_task(job.task)?, job))
         })?;
         user.views(app, slide)?;
         let stored = app.results.get(app, &job)?;
@@ -69,8 +70,8 @@ impl Finished {
 }
 
 fn read(app: &App, job: &JobRecord) -> Result<Arc<StoredResult>, ApiError> {
-    let manifest = app.desk.manifest(job.bundle_sha256).map_err(ApiError::internal)?;
-    let stored = StoredResult::read(app.desk.folder().results(job.uid_seed), manifest);
+    let manifest = app.node.manifest(job.bundle_sha256).map_err(ApiError::internal)?;
+    let stored = StoredResult::read(app.node.folder().results(job.uid_seed), manifest);
     let unreadable = |cause| ApiError::internal(format!("the results of job {}: {cause}", job.id));
     stored.map(Arc::new).map_err(unreadable)
 }
@@ -87,7 +88,7 @@ pub struct Scene {
 
 impl Scene {
     pub fn of_result(app: &App, finished: &Finished) -> Result<Self, ApiError> {
-        app.desk.read(|tx| Self::gather(tx, finished.slide, Some(finished)))
+        app.node.read(|tx| Self::gather(tx, finished.slide, Some(finished)))
     }
 
     pub fn of_slide(
@@ -97,7 +98,7 @@ impl Scene {
         result: Option<JobId>,
     ) -> Result<Self, ApiError> {
         let Some(job) = result else {
-            let scene = app.desk.read(|tx| Self::gather(tx, slide, None))?;
+            let scene = app.node.read(|tx| Self::gather(tx, slide, None))?;
             return user.views(app, slide).map(|()| scene);
         };
         let finished = Some(Finished::open(app, user, job)?).filter(|it| it.slide == slide);

@@ -10,9 +10,10 @@ use super::error::ApiError;
 use super::scene::Scene;
 use super::tiles::TILE_SIDE;
 use super::user::User;
-use crate::ledger::{CaseId, Entry, JobId, SlideId};
-use crate::node::status::{JobView, SlideView};
-use crate::node::worklist::ListedSlide;
+use fimbria_ledger::{CaseId, Entry};
+use fimbria_lifecycle::{JobId, SlideId};
+use fimbria_node::status::{JobView, SlideView};
+use fimbria_node::worklist::ListedSlide;
 
 const LATEST_ENTRIES: usize = 200;
 
@@ -47,8 +48,8 @@ pub async fn show(
     Path(id): Path<SlideId>,
 ) -> Result<Json<Shown>, ApiError> {
     app.blocking(move |app| {
-        let progress = app.desk.progress().into_iter().find(|(slide, _)| *slide == id);
-        let shown = app.desk.read_listed(|tx| {
+        let progress = app.node.progress().into_iter().find(|(slide, _)| *slide == id);
+        let shown = app.node.read_listed(|tx| {
             let view = SlideView::of(tx, tx.slide(id)?.ok_or(ApiError::not_found("slide"))?)?;
             let listed = ListedSlide::of(tx, &view)?;
             let mut jobs = Vec::new();

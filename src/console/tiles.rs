@@ -18,8 +18,8 @@ use super::scene::{Finished, Scene};
 use super::slides::Under;
 use super::user::User;
 use super::{App, Shared};
-use crate::ledger::{JobId, SlideId};
-use crate::node::stored::CornerUm;
+use fimbria_lifecycle::{JobId, SlideId};
+use fimbria_node::stored::CornerUm;
 
 pub const TILE_SIDE: u32 = 256;
 /// Enough to bring the largest matrix down to one pixel.

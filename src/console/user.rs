@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 use super::error::ApiError;
 use super::server::Link;
 use super::{App, login};
-use crate::config::Web;
-use crate::ledger::{Event, EventKind, Party, Scope, SlideId, TokenRecord};
-use crate::node::tokens::fingerprint;
+use fimbria_ledger::{Scope, TokenRecord};
+use fimbria_lifecycle::{AuditEvent, AuditKind, Party, SlideId};
+use fimbria_node::config::Web;
+use fimbria_node::tokens::fingerprint;
 
 const MAX_NAME_BYTES: usize = 256;
 /// A slide that stays open has hundreds of tiles and polls, and one entry in this time.
@@ -63,7 +64,7 @@ pub fn identify(app: &App, claim: Option<Claim>, link: Link) -> Result<Option<Us
         Some(Claim::Session(session)) => (app.sessions.token_of(session), Some(session)),
     };
     let Some(token) = token else { return Ok(None) };
-    let record = app.desk.read(|tx| tx.token_in_force(token))?;
+    let record = app.node.read(|tx| tx.token_in_force(token))?;
     if record.is_none() && session.is_none() {
         refused(app, address)?;
     }
@@ -78,9 +79,11 @@ pub fn refused(app: &App, address: IpAddr) -> Result<(), ApiError> {
         reason += &format!(" ({unrecorded} refusals before this were not recorded)");
     }
     tracing::warn!(%address, reason, "caller refused");
-    let event =
-        Event { peer: Some(party(address)), ..Event::new(EventKind::CallerRefused, reason) };
-    Ok(app.desk.write(|tx| tx.audit(event))?)
+    let event = AuditEvent {
+        peer: Some(party(address)),
+        ..AuditEvent::new(AuditKind::CallerRefused, reason)
+    };
+    Ok(app.node.write(|tx| tx.audit(event))?)
 }
 
 fn party(address: IpAddr) -> Party {
@@ -92,17 +95,17 @@ fn party(address: IpAddr) -> Party {
 pub struct Views(Mutex<HashMap<(String, SlideId), Instant>>);
 
 impl User {
-    pub fn audit(&self, app: &App, event: Event) -> Result<(), ApiError> {
+    pub fn audit(&self, app: &App, event: AuditEvent) -> Result<(), ApiError> {
         let event =
-            Event { user: Some(self.name.clone()), peer: Some(party(self.address)), ..event };
-        Ok(app.desk.write(|tx| tx.audit(event))?)
+            AuditEvent { user: Some(self.name.clone()), peer: Some(party(self.address)), ..event };
+        Ok(app.node.write(|tx| tx.audit(event))?)
     }
 
     /// Nothing of a slide is shown unless this succeeds.
     pub fn views(&self, app: &App, slide: SlideId) -> Result<(), ApiError> {
         let (mut recorded, key) = (app.views.0.lock(), (self.name.clone(), slide));
         if recorded.get(&key).is_none_or(|time| time.elapsed() >= VIEW_LASTS) {
-            self.audit(app, Event::about(slide, EventKind::Viewed, "In the console."))?;
+            self.audit(app, AuditEvent::about(slide, AuditKind::Viewed, "In the console."))?;
             recorded.retain(|_, time| time.elapsed() < VIEW_LASTS);
             recorded.insert(key, Instant::now());
         }

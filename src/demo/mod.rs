@@ -14,12 +14,13 @@ use fimbria_net::{self as net, SendError, dimse};
 use fimbria_pipeline::runner::Step;
 use tempfile::TempDir;
 
-use crate::config::{Config, Problem};
 use crate::console::{self, Console};
-use crate::ledger::{LedgerError, Scope};
-use crate::node::status::{JobView, SlideView, Status};
-use crate::node::tokens::{self, TokenError};
-use crate::node::{Node, NodeError, Prepared};
+use fimbria_ledger::{LedgerError, Scope};
+use fimbria_lifecycle::Status;
+use fimbria_node::config::{Config, Problem};
+use fimbria_node::status::{JobView, SlideView};
+use fimbria_node::tokens::{self, TokenError};
+use fimbria_node::{Node, NodeError, Prepared};
 
 const SAMPLE_SLIDE: [&[u8]; 5] = [
     include_bytes!("../../fixtures/sample-slide/level-0.dcm"),
@@ -116,7 +117,7 @@ pub fn run(
     let archive = archive::start(&archive_folder).map_err(DemoError::Archive)?;
     let config = Config::parse(&configuration(&archive, console_port), scratch.path())?;
     let prepared = Prepared::new(config)?;
-    let (desk, console) = (prepared.desk(), console::Bound::new(prepared.desk())?);
+    let (handle, console) = (prepared.handle(), console::Bound::new(prepared.handle())?);
     prepared.advice.iter().for_each(|advice| tell(News::Advice(advice)));
     let node = prepared.start()?;
     tell(News::Started { node: node.address(), archive: archive.address() });
@@ -127,7 +128,7 @@ pub fn run(
     let received = fs::read_dir(&archive_folder).map_err(at(&archive_folder))?.count();
     let mut trip = Trip { archive: archive_folder, received, slides, serving: None };
     if let Some(console) = console.map(console::Bound::start).transpose()? {
-        let token = desk.write(|tx| tokens::make(tx, "demo", Scope::Console, "demo"))?;
+        let token = handle.write(|tx| tokens::make(tx, "demo", Scope::Console, "demo"))?;
         let score = |view: &&SlideView| view.current().find_map(|job| job.score).unwrap_or(0.0);
         let best = views.iter().max_by(|a, b| score(a).total_cmp(&score(b)));
         let page = best.map(|view| format!("?next=/slides/{}", view.record.id)).unwrap_or_default();

@@ -14,7 +14,7 @@ use fimbria_formats::disk;
 use tempfile::{NamedTempFile, TempDir};
 use uuid::Uuid;
 
-use super::{LedgerError, Result};
+use crate::{LedgerError, Result};
 
 const LEDGER: &str = "ledger.sqlite";
 const LOCK: &str = "lock";
@@ -82,20 +82,20 @@ impl DataFolder {
         lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
-    pub(super) fn scratch(&self) -> PathBuf {
+    pub(crate) fn scratch(&self) -> PathBuf {
         self.0.join(SCRATCH)
     }
 
-    pub(super) fn ledger(&self) -> PathBuf {
+    pub(crate) fn ledger(&self) -> PathBuf {
         self.0.join(LEDGER)
     }
 
-    pub(super) fn has_ledger(&self) -> Result<bool> {
+    pub(crate) fn has_ledger(&self) -> Result<bool> {
         self.ledger().try_exists().map_err(at(&self.0))
     }
 
     /// Makes the folder and an empty ledger file if they are absent.
-    pub(super) fn lock(&self) -> Result<File> {
+    pub(crate) fn lock(&self) -> Result<File> {
         make_private_folder(&self.0)?;
         let lock = open_private(&self.0.join(LOCK))?;
         // A command that asks whether a node is running holds the lock for a moment.
@@ -116,19 +116,19 @@ impl DataFolder {
     }
 
     /// A new ledger names no file, so the sweep would take them all.
-    pub(super) fn require_empty(&self) -> Result<()> {
+    pub(crate) fn require_empty(&self) -> Result<()> {
         let is_used = |path: &PathBuf| fs::read_dir(path).is_ok_and(|mut all| all.next().is_some());
         let used = SUBFOLDERS.iter().map(|name| self.0.join(name)).find(is_used);
         used.map_or(Ok(()), |path| Err(LedgerError::Orphaned(path)))
     }
 
-    pub(super) fn make_subfolders(&self) -> Result<()> {
+    pub(crate) fn make_subfolders(&self) -> Result<()> {
         SUBFOLDERS.iter().try_for_each(|name| make_private_folder(&self.0.join(name)))?;
         sync(&self.0)
     }
 
     /// Empties the scratch folder, and removes spooled files that the ledger does not name.
-    pub(super) fn sweep(&self, is_named: impl Fn(Sha256) -> Result<bool>) -> Result<()> {
+    pub(crate) fn sweep(&self, is_named: impl Fn(Sha256) -> Result<bool>) -> Result<()> {
         for path in list(&self.0.join(SCRATCH))? {
             // The last node's analysis process may be writing here for a moment yet.
             let _ = fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path));
@@ -145,7 +145,7 @@ impl DataFolder {
     }
 
     /// For a backup or a restore: removes all else from the subfolders.
-    pub(super) fn keep_only(&self, places: &HashSet<PathBuf>) -> Result<()> {
+    pub(crate) fn keep_only(&self, places: &HashSet<PathBuf>) -> Result<()> {
         for name in SUBFOLDERS {
             for path in list(&self.0.join(name))?.iter().filter(|path| !places.contains(*path)) {
                 let remove = if path.is_dir() { fs::remove_dir_all } else { fs::remove_file };
@@ -155,7 +155,7 @@ impl DataFolder {
         Ok(())
     }
 
-    pub(super) fn remove_spooled(&self, file: Sha256) -> Result<()> {
+    pub(crate) fn remove_spooled(&self, file: Sha256) -> Result<()> {
         let path = self.spooled(file);
         match fs::remove_file(&path) {
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(at(&path)(cause)),
@@ -164,22 +164,22 @@ impl DataFolder {
     }
 }
 
-pub(super) fn make_private_folder(path: &Path) -> Result<()> {
+pub(crate) fn make_private_folder(path: &Path) -> Result<()> {
     disk::make_private_folder(path).map_err(at(path))
 }
 
-pub(super) fn open_private(path: &Path) -> Result<File> {
+pub(crate) fn open_private(path: &Path) -> Result<File> {
     OpenOptions::new().append(true).create(true).mode(0o600).open(path).map_err(at(path))
 }
 
-pub(super) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+pub(crate) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     disk::list(folder).map_err(at(folder))
 }
 
-pub(super) fn sync(folder: &Path) -> Result<()> {
+pub(crate) fn sync(folder: &Path) -> Result<()> {
     disk::sync(folder).map_err(at(folder))
 }
 
-pub(super) fn at(path: &Path) -> impl FnOnce(io::Error) -> LedgerError {
+pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> LedgerError {
     move |cause| LedgerError::File { path: path.into(), cause }
 }

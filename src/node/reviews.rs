@@ -6,9 +6,10 @@ use fimbria_formats::findings::Verdict;
 use fimbria_formats::geometry::ring;
 use serde_json::{Value, json};
 
-use super::stored::{self, CornerUm, StoredResult};
-use crate::ledger::{Decision, Event, EventKind, JobId, JobRecord, JobState, LedgerError};
-use crate::ledger::{Review, Tx};
+use crate::stored::{self, CornerUm, StoredResult};
+use fimbria_ledger::LedgerError;
+use fimbria_ledger::{Review, Tx};
+use fimbria_lifecycle::{AuditEvent, AuditKind, Decision, JobId, JobRecord, JobState};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReviewError {
@@ -45,10 +46,18 @@ pub fn record(
     let review =
         Review { object, flagged: found.flagged, decision, reader: reader.into(), time: tx.now };
     tx.add_review(job.id, &review)?;
-    let detail = format!("Job {}, {} {object}: {}.", job.id, found.finding, decision.word());
-    let event = Event::about(tx.task(job.task)?.slide, EventKind::Reviewed, detail);
+    let detail = format!("Job {}, {} {object}: {}.", job.id, found.finding, decision.into_str());
+    let event = AuditEvent::about(tx.slide_of_task(job.task)?, AuditKind::Reviewed, detail);
     let bundle_sha256 = Some(job.bundle_sha256);
-    Ok(tx.audit(Event { user: Some(reader.into()), bundle_sha256, ..event })?)
+    let (job, object, decision) = (Some(job.id), Some(object), Some(decision));
+    Ok(tx.audit(AuditEvent {
+        user: Some(reader.into()),
+        job,
+        object,
+        decision,
+        bundle_sha256,
+        ..event
+    })?)
 }
 
 /// The reviewed objects as QuPath's features, in pixels of the finest level that has come, which
@@ -60,7 +69,7 @@ pub fn hard_examples(
     job: &JobRecord,
     result: &Arc<StoredResult>,
 ) -> Result<Vec<Value>, ReviewError> {
-    let records = tx.instances_of(tx.task(job.task)?.slide)?;
+    let records = tx.instances_of(tx.slide_of_task(job.task)?)?;
     let base = stored::slide_of(tx, &records).and_then(|it| it.levels().first().cloned());
     let (Some(base), Some(placed)) = (base, result.placed(tx, job, &records)) else {
         return Err(ReviewError::NoLongerFits);

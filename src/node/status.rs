@@ -1,52 +1,19 @@
 //! How slides stand, as an operator sees it. These types are the `--json` output.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::path::PathBuf;
 
 use fimbria_formats::dicom::Sha256;
 use fimbria_formats::findings::Verdict;
+use fimbria_ledger::{MissingInstance, Result, SlideRecord, Tx};
+use fimbria_lifecycle::{
+    Cause, Delivery, DeliveryState, Description, JobId, JobRecord, JobState, Outage,
+    SlideIdentifiers, Status, Time,
+};
 use serde::{Deserialize, Serialize};
 
-use super::dispatch::Hindrances;
 use crate::config::Config;
-use crate::ledger::{Cause, Delivery, DeliveryState, JobId, JobRecord, JobState, Result};
-use crate::ledger::{Outage, SlideRecord, SlideState, Time, Tx};
-
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
-)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    /// For calm, or for a missing part
-    Waiting,
-    Queued,
-    Analysing,
-    Delivering,
-    /// Every result has reached every destination
-    Done,
-    /// A destination has refused a result
-    Refused,
-    /// It needs a correction or an operator
-    Held,
-    /// No route matches
-    Unrouted,
-    /// An operator has given it up
-    Dismissed,
-}
-
-impl Status {
-    /// Whether the node will take it further unasked.
-    pub fn is_moving(self) -> bool {
-        matches!(self, Self::Waiting | Self::Queued | Self::Analysing | Self::Delivering)
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
+use crate::schedule::WaitReasons;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct SlideView {
@@ -114,18 +81,15 @@ impl SlideView {
         }
         jobs.sort_by_key(|job| job.id);
         let (instances, spooled_bytes) = tx.holdings(record.id)?;
-        let reason = record.reason.clone();
-        let status = match record.state {
-            SlideState::Waiting => Status::Waiting,
-            SlideState::Held => Status::Held,
-            SlideState::Unrouted => Status::Unrouted,
-            SlideState::Dismissed => Status::Dismissed,
-            SlideState::Routed => Status::Done,
-        };
+        let (status, reason) = (record.status, record.reason.clone());
         let mut view = Self { record, status, reason, instances, spooled_bytes, jobs };
-        if status == Status::Done {
-            (view.status, view.reason) = view.progress(tx)?;
-        }
+        view.reason = match status {
+            Status::Analysing | Status::Queued => view.job_reason(tx)?,
+            Status::Delivering => view.delivery_reason(tx)?,
+            Status::Refused => view.refusal_reason(),
+            Status::Done => view.current().find_map(|job| job.reason.clone()),
+            _ => view.reason,
+        };
         Ok(view)
     }
 
@@ -139,44 +103,36 @@ impl SlideView {
         self.jobs.iter().filter(|job| job.state == JobState::Current)
     }
 
-    /// A refused overlay is a gap that the operator can see. A refused report is silence.
-    pub fn is_owed(&self) -> bool {
-        let is_silent =
-            self.deliveries().any(|it| it.is_report && it.state == DeliveryState::Refused);
-        self.status.is_moving()
-            || self.status == Status::Held
-            || (self.status == Status::Refused && is_silent)
-    }
-
     fn deliveries(&self) -> impl Iterator<Item = &Delivery> {
         self.current().flat_map(|job| &job.deliveries)
     }
 
-    fn progress(&self, tx: &Tx<'_>) -> Result<(Status, Option<String>)> {
-        for (state, status) in
-            [(JobState::Running, Status::Analysing), (JobState::Queued, Status::Queued)]
-        {
-            if let Some(job) = self.jobs.iter().find(|job| job.state == state) {
-                let hindrances = Hindrances::load(tx)?;
-                let hindrance =
-                    hindrances.get(job.bundle_sha256).filter(|_| status == Status::Queued);
-                let last_try = job.note.as_ref().map(|note| format!("At the last try, {note}."));
-                let reasons = hindrance.map(Into::into).into_iter().chain(last_try);
-                return Ok((status, reasons.reduce(|first: String, last| first + " " + &last)));
-            }
-        }
-        if let Some(delivery) = self.deliveries().find(|delivery| delivery.state.is_under_way()) {
-            let outage = tx.outage(&delivery.destination)?.map(|outage| outage.problem);
-            let is_stored = delivery.state == DeliveryState::Uncommitted;
-            let usual = if is_stored { "not yet committed" } else { "not yet sent" };
-            let why = outage.or(delivery.note.clone()).unwrap_or(usual.into());
-            return Ok((Status::Delivering, Some(format!("{}: {why}", delivery.destination))));
-        }
-        let refused: Vec<_> =
-            self.deliveries().filter(|it| it.state == DeliveryState::Refused).collect();
-        let Some(Delivery { destination, file, note, .. }) = refused.last() else {
-            return Ok((Status::Done, self.current().find_map(|job| job.reason.clone())));
+    fn job_reason(&self, tx: &Tx<'_>) -> Result<Option<String>> {
+        let state =
+            if self.status == Status::Queued { JobState::Queued } else { JobState::Running };
+        let Some(job) = self.jobs.iter().find(|job| job.state == state) else { return Ok(None) };
+        let wait_reasons = WaitReasons::load(tx)?;
+        let waits = wait_reasons.get(job.bundle_sha256).filter(|_| state == JobState::Queued);
+        let last_try = job.note.as_ref().map(|note| format!("At the last try, {note}."));
+        let reasons = waits.map(Into::into).into_iter().chain(last_try);
+        Ok(reasons.reduce(|first: String, last| first + " " + &last))
+    }
+
+    fn delivery_reason(&self, tx: &Tx<'_>) -> Result<Option<String>> {
+        let Some(delivery) = self.deliveries().find(|it| it.state.is_under_way()) else {
+            return Ok(None);
         };
+        let outage = tx.outage(&delivery.destination)?.map(|outage| outage.problem);
+        let is_stored = delivery.state == DeliveryState::Uncommitted;
+        let usual = if is_stored { "not yet committed" } else { "not yet sent" };
+        let why = outage.or(delivery.note.clone()).unwrap_or(usual.into());
+        Ok(Some(format!("{}: {why}", delivery.destination)))
+    }
+
+    fn refusal_reason(&self) -> Option<String> {
+        let refused =
+            Vec::from_iter(self.deliveries().filter(|it| it.state == DeliveryState::Refused));
+        let Delivery { destination, file, note, .. } = refused.last()?;
         let more = if refused.len() > 1 {
             format!(" ({} refusals in all)", refused.len())
         } else {
@@ -188,7 +144,40 @@ impl SlideView {
             "points.dcm" => ". If it takes no annotations, add \"no_points\" to its `results`",
             _ => "",
         };
-        Ok((Status::Refused, Some(format!("{destination} refused {file}{more}: {why}{advice}"))))
+        Some(format!("{destination} refused {file}{more}: {why}{advice}"))
+    }
+}
+
+/// A slide of which only a label, or only what was refused, has come.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MissingSlide {
+    #[serde(flatten)]
+    pub description: Description,
+    /// A sentence.
+    pub reason: String,
+    pub time: Time,
+}
+
+impl MissingSlide {
+    /// One for each slide that the instances are of. A refusal says more than a label.
+    pub fn among(instances: &[MissingInstance]) -> Vec<Self> {
+        let mut instances =
+            Vec::from_iter(instances.iter().map(|it| (SlideIdentifiers::of(&it.header), it)));
+        instances.sort_by_key(|(identifiers, _)| !identifiers.is_level);
+        let mut studies = BTreeMap::<_, Vec<(SlideIdentifiers, &MissingInstance)>>::new();
+        for (own, instance) in instances {
+            let slides = studies.entry(own.study_uid.clone()).or_default();
+            if !slides.iter().any(|(other, _)| other.are_of_one_slide(&own)) {
+                slides.push((own, instance));
+            }
+        }
+        let mut slides = Vec::from_iter(studies.into_values().flatten().map(|(_, it)| Self {
+            description: (&it.header).into(),
+            reason: it.reason.clone(),
+            time: it.time,
+        }));
+        slides.sort_by_key(|slide| slide.time);
+        slides
     }
 }
 
@@ -196,12 +185,17 @@ impl SlideView {
 #[derive(Debug, Serialize)]
 pub struct Totals {
     pub running: bool,
-    pub slides: BTreeMap<Status, u64>,
+    pub slides: BTreeMap<Status, i64>,
     pub destinations: BTreeMap<String, DestinationView>,
     /// Why a cluster's jobs wait, a sentence for each cause.
-    pub hindrances: BTreeSet<String>,
+    #[serde(rename = "hindrances")]
+    pub wait_reasons: BTreeSet<String>,
     /// What was no slide, by SOP Class UID. Labels and overviews count under the slides' class.
     pub discarded: BTreeMap<String, i64>,
+    /// Instances that were refused, by cause.
+    pub refused: BTreeMap<String, i64>,
+    /// Oldest first.
+    pub missing: Vec<MissingSlide>,
 }
 
 #[derive(Debug, Serialize)]
@@ -212,10 +206,6 @@ pub struct DestinationView {
 
 impl Totals {
     pub fn of(tx: &Tx<'_>, config: &Config) -> Result<Self> {
-        let mut slides = BTreeMap::new();
-        for record in tx.slides()? {
-            *slides.entry(SlideView::of(tx, record)?.status).or_default() += 1;
-        }
         let mut destinations = BTreeMap::new();
         let idle = config.destinations.iter().map(|destination| (destination.name.clone(), 0));
         for (name, files_under_way) in idle.chain(tx.backlog()?) {
@@ -224,10 +214,12 @@ impl Totals {
         }
         Ok(Self {
             running: tx.folder.is_in_use(),
-            slides,
+            slides: tx.count_slides()?,
             destinations,
-            hindrances: Hindrances::load(tx)?.sentences(),
+            wait_reasons: WaitReasons::load(tx)?.sentences(),
             discarded: tx.discarded()?,
+            refused: tx.refused()?,
+            missing: MissingSlide::among(&tx.missing_instances()?),
         })
     }
 }

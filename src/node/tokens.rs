@@ -2,7 +2,8 @@
 
 use fimbria_formats::dicom::Sha256;
 
-use crate::ledger::{Event, EventKind, LedgerError, Scope, Tx};
+use fimbria_ledger::{LedgerError, Scope, Tx};
+use fimbria_lifecycle::{AuditEvent, AuditKind};
 
 const MAX_NAME_CHARACTERS: usize = 64;
 
@@ -43,8 +44,11 @@ pub fn make(tx: &Tx<'_>, name: &str, scope: Scope, user: &str) -> Result<String,
     if !tx.add_token(fingerprint(&secret), name, scope)? {
         return Err(TokenError::Taken(name.into()));
     }
-    let detail = format!("For {name:?}, to open the {}.", scope.word());
-    tx.audit(Event { user: Some(user.into()), ..Event::new(EventKind::TokenMade, detail) })?;
+    let detail = format!("For {name:?}, to open the {}.", scope.into_str());
+    tx.audit(AuditEvent {
+        user: Some(user.into()),
+        ..AuditEvent::new(AuditKind::TokenMade, detail)
+    })?;
     Ok(secret)
 }
 
@@ -53,6 +57,6 @@ pub fn revoke(tx: &Tx<'_>, name: &str, user: &str) -> Result<(), TokenError> {
     if !tx.revoke_token(name)? {
         return Err(TokenError::Unknown(name.into()));
     }
-    let event = Event::new(EventKind::TokenRevoked, format!("That of {name:?}."));
-    Ok(tx.audit(Event { user: Some(user.into()), ..event })?)
+    let event = AuditEvent::new(AuditKind::TokenRevoked, format!("That of {name:?}."));
+    Ok(tx.audit(AuditEvent { user: Some(user.into()), ..event })?)
 }

@@ -38,6 +38,10 @@ impl Authors {
         false
     }
 
+    pub(super) fn is_own(&self, report: &Parameters) -> bool {
+        report.node.as_ref().is_some_and(|node| *node == self.name || self.own.contains(node))
+    }
+
     pub fn require_certainty(&self) -> Result<(), String> {
         if self.in_doubt.is_empty() {
             return Ok(());

@@ -9,8 +9,10 @@ use fimbria_formats::findings::{Reference, ResultKind, Verdict};
 use super::Scope;
 use crate::audit::parameters::BundleName;
 use crate::audit::stored::Kind;
-use crate::ledger::{Delivery, DeliveryState, EventKind, JobState, LedgerError};
-use crate::ledger::{Object, SlideId, Tx};
+use fimbria_ledger::LedgerError;
+use fimbria_ledger::Tx;
+use fimbria_lifecycle::{AuditKind, Delivery, DeliveryState, JobState};
+use fimbria_lifecycle::{Object, SlideId};
 
 const REFUSED: &str = "the archive refused it";
 const GIVEN_UP: &str = "it is current, but its delivery was dismissed or given up";
@@ -77,22 +79,22 @@ impl Log {
         let mut log = Self::default();
         tx.each_link(|link| {
             let (sequence, time, event) = (link.entry.sequence, link.entry.time, link.entry.event);
-            if event.kind == EventKind::Dismissed {
+            if event.kind == AuditKind::Dismissed {
                 log.dismissed.extend(event.slide);
             }
             for object in event.objects {
                 let uid = object.sop_instance_uid.clone();
                 match (event.kind, &event.peer) {
-                    (EventKind::Analysed, _) => {
+                    (AuditKind::Analysed, _) => {
                         log.made.insert(uid, (object, time.0, event.bundle_sha256));
                     }
-                    (EventKind::Delivered, Some(peer)) if !scope.is_here(&peer.name) => {
+                    (AuditKind::Delivered, Some(peer)) if !scope.is_here(&peer.name) => {
                         log.sent_elsewhere.entry(uid).or_default().insert(peer.name.clone());
                     }
-                    (EventKind::Delivered, _) if sequence <= sent_before => {
+                    (AuditKind::Delivered, _) if sequence <= sent_before => {
                         log.sent.insert(uid, (object, event.slide));
                     }
-                    (EventKind::Delivered, _) => drop(log.sent_since.insert(uid)),
+                    (AuditKind::Delivered, _) => drop(log.sent_since.insert(uid)),
                     _ => {}
                 }
             }

@@ -23,7 +23,7 @@ pub fn ours(archive: &Peer) -> Result<(BTreeMap<String, Listed>, Vec<String>), A
             Ok(listing) => listing,
         };
         doubts.extend(doubt.map(|why| {
-            format!("The archive's list of {} objects may be incomplete: {why}.", kind.word())
+            format!("The archive's list of {} objects may be incomplete: {why}.", kind.into_str())
         }));
         seen.extend(instances.iter().map(|listed| listed.sop_instance_uid.clone()));
         let ours = instances.into_iter().filter(may_be_ours);

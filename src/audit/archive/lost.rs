@@ -15,9 +15,10 @@ use super::authors::Authors;
 use super::{check, listing};
 use crate::audit::stored::Kind;
 use crate::audit::{ReadError, Stored, private_folder};
-use crate::ledger::{LedgerError, LostReport, Time, Tx};
+use fimbria_ledger::{LedgerError, Tx};
+use fimbria_lifecycle::{LostReport, Time};
 
-/// The node's clock may have been set back since the backup.
+/// Another node's clock may differ by this much.
 const CLOCK_MARGIN: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, thiserror::Error)]
@@ -44,7 +45,8 @@ pub struct Search {
 }
 
 impl Search {
-    /// The ledger has all of its reports that are older than `since`.
+    /// Of reports older than `since`, only those under this node's own name are taken: its clock may
+    /// have been set back, but the operator should not be asked about every node of years ago.
     pub fn new(tx: &Tx<'_>, since: Time, authors: Authors) -> Result<Self, LedgerError> {
         let mut known = HashSet::new();
         for (job, _) in tx.finished_jobs()? {
@@ -103,15 +105,15 @@ impl Search {
             read => read?,
         };
         let (Kind::Report, Some(verdict)) = (stored.kind, stored.verdict) else { return Ok(false) };
-        let created = Time(stored.parameters.created);
-        if created >= self.since
+        let is_recent = Time(stored.parameters.created) >= self.since;
+        if (is_recent || self.authors.is_own(&stored.parameters))
             && self.known.insert(stored.sop_instance_uid.clone())
             && self.authors.claim(&stored.parameters)
         {
             let series_uid = stored.root.text(tags::SERIES_INSTANCE_UID);
             self.series.extend(stored.sources().into_iter().filter_map(|it| it.series_uid));
             self.found.push(LostReport {
-                created,
+                cites: cited_reports(&stored),
                 verdict,
                 sources: stored.sources().into_iter().map(|it| it.sop_instance_uid).collect(),
                 bundle_sha256: stored.parameters.bundle.sha256,
@@ -126,4 +128,12 @@ impl Search {
         }
         Ok(true)
     }
+}
+
+fn cited_reports(report: &Stored) -> Vec<String> {
+    (report.root.items(tags::PREDECESSOR_DOCUMENTS_SEQUENCE).iter())
+        .flat_map(|study| study.items(tags::REFERENCED_SERIES_SEQUENCE))
+        .flat_map(|series| series.items(tags::REFERENCED_SOP_SEQUENCE))
+        .filter_map(|cited| cited.text(tags::REFERENCED_SOP_INSTANCE_UID).map(Into::into))
+        .collect()
 }

@@ -22,7 +22,8 @@ use serde::Serialize;
 use super::parameters::BundleName;
 use super::stored::Kind;
 use super::{Period, private_folder, records};
-use crate::ledger::{Ledger, LedgerError, SlideId};
+use fimbria_ledger::{Ledger, LedgerError};
+use fimbria_lifecycle::SlideId;
 
 const REQUESTS_AT_ONCE: usize = 4;
 /// After so many failures that are not about one instance, the archive is left in peace.

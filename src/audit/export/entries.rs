@@ -7,7 +7,7 @@ use fimbria_formats::spreadsheet::{Sheet, identifier};
 
 use super::{ExportError, Form, heading};
 use crate::audit::Period;
-use crate::ledger::{Break, Entry, Head, Link, Tx};
+use fimbria_ledger::{Break, Entry, Head, Link, Tx};
 
 const COLUMNS: [&str; 13] = [
     "sequence",
@@ -73,7 +73,7 @@ fn cells(link: Link, period: &Period) -> [String; COLUMNS.len()] {
     [
         sequence.to_string(),
         period.local(time.0),
-        event.kind.word().into(),
+        event.kind.into_str().into(),
         event.slide.map(|slide| slide.to_string()).unwrap_or_default(),
         free(event.user.as_deref()),
         free(peer.map(|peer| peer.name.as_str())),

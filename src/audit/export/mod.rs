@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 pub use shares::shares;
 
 use super::Period;
-use crate::ledger::LedgerError;
+use fimbria_ledger::LedgerError;
 
 const FORMAT: u32 = 1;
 

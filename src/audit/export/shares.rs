@@ -9,7 +9,8 @@ use serde_json::{Map, Value, json};
 
 use super::{ExportError, Form, heading};
 use crate::audit::{Period, records};
-use crate::ledger::{LedgerError, ReviewTally, Summary, Tx};
+use fimbria_ledger::{LedgerError, ReviewTally, Tx};
+use fimbria_lifecycle::Summary;
 
 /// The slide does not say, or it came before the node kept that.
 const UNKNOWN_SCANNER: &str = "unknown";

@@ -12,7 +12,8 @@ use serde::Serialize;
 use super::{Means, ReproduceError};
 use crate::audit::stored::Source;
 use crate::audit::{Stored, heritage};
-use crate::ledger::{InstanceRecord, LedgerError, Tx};
+use fimbria_ledger::{LedgerError, Tx};
+use fimbria_lifecycle::InstanceRecord;
 
 const FOLDER: &str = "the paths given";
 const SPOOL: &str = "the node's spool";
@@ -56,7 +57,7 @@ impl Known {
         }
         let job = tx.job_of_result(&result.sop_instance_uid)?.map(|id| tx.job(id)).transpose()?;
         if let Some(job) = &job {
-            let all = tx.instances_of(tx.task(job.task)?.slide)?;
+            let all = tx.instances_of(tx.slide_of_task(job.task)?)?;
             records.extend(all.into_iter().filter(|record| job.inputs.contains_key(&record.id)));
         }
         let entry = |record: InstanceRecord| {

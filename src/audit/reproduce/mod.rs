@@ -27,7 +27,7 @@ use serde::Serialize;
 use super::parameters::{BundleName, Engine};
 use super::stored::{Kind, sentence};
 use super::{ReadError, Stored, heritage, private_folder};
-use crate::ledger::{Ledger, LedgerError};
+use fimbria_ledger::{Ledger, LedgerError};
 
 /// Where to look, and how to run.
 pub struct Means<'a> {

@@ -14,7 +14,7 @@ use crate::audit::archive::{
 use crate::cli::Failure;
 use crate::cli::output::{self, printable};
 use crate::cli::site::ConfigFile;
-use crate::ledger::Ledger;
+use fimbria_ledger::Ledger;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -83,7 +83,7 @@ fn print(out: &mut impl Write, audit: &Audit, scope: &Scope<'_>) -> io::Result<(
     if scope.period.is_bounded() {
         writeln!(out, "Only results made {} were looked at.", scope.period)?;
     }
-    let counts = audit.counts.iter().map(|(state, count)| format!("{count} {}", state.word()));
+    let counts = audit.counts.iter().map(|(state, count)| format!("{count} {}", state.into_str()));
     let conclusion = match audit.conclusion {
         Conclusion::InOrder => "All is in order",
         Conclusion::Faults => "The archive and the ledger disagree",
@@ -97,11 +97,11 @@ fn row(checked: &Checked) -> [String; 6] {
     let superseded = if checked.current == Some(false) { " (not current)" } else { "" };
     let detail = checked.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
     [
-        checked.state.word().into(),
+        checked.state.into_str().into(),
         or_dash(checked.slide.map(|slide| slide.to_string())),
         or_dash(checked.bundle.as_ref().map(ToString::to_string)),
         or_dash(checked.verdict.map(|verdict| format!("{verdict}{superseded}"))),
-        or_dash(checked.kind.map(|kind| kind.word().into())),
+        or_dash(checked.kind.map(|kind| kind.into_str().into())),
         format!("{}{detail}", checked.sop_instance_uid),
     ]
 }

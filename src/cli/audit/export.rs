@@ -8,7 +8,7 @@ use clap::Args;
 use super::span::Span;
 use crate::audit::export::{self, ExportError, Form};
 use crate::cli::Failure;
-use crate::ledger::Ledger;
+use fimbria_ledger::Ledger;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -18,7 +18,7 @@ pub(super) use service::Service;
 use super::Failure;
 use super::output::{self, local_time, printable};
 use super::site::ConfigFile;
-use crate::ledger::{Entry, Head, Ledger};
+use fimbria_ledger::{Entry, Head, Ledger};
 
 /// The exit code of a check that found no fault, but could not see everything.
 const UNSEEN: u8 = 3;
@@ -118,7 +118,7 @@ fn log(out: &mut impl Write, ledger: &mut Ledger, mut after: i64, json: bool) ->
 }
 
 pub fn line(Entry { sequence, time, event }: &Entry) -> String {
-    let mut text = format!("{sequence:>6}  {}  {}", local_time(*time), event.kind.word());
+    let mut text = format!("{sequence:>6}  {}  {}", local_time(*time), event.kind.into_str());
     let parts = [
         event.slide.map(|slide| format!(", slide {slide}")),
         event.peer.as_ref().map(|peer| format!(", {}", peer.name)),

@@ -12,8 +12,8 @@ use super::{UNSEEN, explain, unseen, with_progress};
 use crate::audit::reproduce::{self, Conclusion, Means, Proof, Reproduction, Run};
 use crate::cli::site::ConfigFile;
 use crate::cli::{Failure, input, output};
-use crate::config::Link;
-use crate::ledger::{Ledger, LedgerError};
+use fimbria_ledger::{Ledger, LedgerError};
+use fimbria_node::config::Link;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -77,7 +77,7 @@ fn print(out: &mut impl Write, done: &Reproduction) -> io::Result<()> {
         format!("{software}, {engine}{}", verdict.map(|it| format!(": {it}")).unwrap_or_default())
     };
     let mut rows = vec![
-        ("Object", format!("{} {}", done.kind.word(), done.sop_instance_uid)),
+        ("Object", format!("{} {}", done.kind.into_str(), done.sop_instance_uid)),
         ("Bundle", format!("{}, from {}: the same hash", done.bundle, done.bundle_location)),
     ];
     rows.extend(done.sources.iter().map(|source| {

@@ -7,7 +7,7 @@ use fimbria_net::Token;
 use fimbria_net::dicomweb::Peer;
 
 use crate::cli::Failure;
-use crate::config::{self, Config, Destination, Link};
+use fimbria_node::config::{self, Config, Destination, Link};
 
 #[derive(Args)]
 #[command(next_help_heading = "The archive")]

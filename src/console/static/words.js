@@ -7,6 +7,7 @@ const GAPS = {
   held: ["gap", "held"],
   failed: ["gap", "analysis failed"],
   dismissed: ["gap", "dismissed"],
+  missing: ["gap", "missing"],
   waiting: ["waiting", "waiting"],
   skipped: ["skipped", "skipped"],
 };
@@ -46,6 +47,8 @@ export function caveats({ gaps, measured, also_measured, rescans, refused, has_n
     has_namesake && chip("gap", "another case has this number or study"),
   ];
 }
+
+export const missingSlide = ({ container_id, reason }) => `${container_id ?? "A slide"} is missing. ${reason}`;
 
 export const caseName = (it) => it.accession_number ?? `Study …${it.study_uid.slice(-10)}`;
 

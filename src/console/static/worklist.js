@@ -32,7 +32,8 @@ export function neighbour(caseId, step) {
   return found && addressOf(found);
 }
 
-const addressOf = (it) => `/slides/${it.slides[0].id}`;
+/** A case whose only slides are missing has no page. */
+const addressOf = (it) => it.slides[0] && `/slides/${it.slides[0].id}`;
 
 export function worklistPage({ root, signal, go }) {
   const [tabs, list, foot] = [h("div.tabs", { role: "group", "aria-label": "Show" }), h("div.sheet"), h("footer.foot")];
@@ -87,7 +88,7 @@ export function worklistPage({ root, signal, go }) {
       h("tbody", cases.map((it) => {
         const onclick = (event) => {
           select(it.id);
-          if (!event.target.closest("a") && getSelection().isCollapsed) go(addressOf(it));
+          if (!event.target.closest("a") && getSelection().isCollapsed && addressOf(it)) go(addressOf(it));
         };
         return h("tr", { "data-id": it.id, onclick, onfocusin: () => select(it.id) }, cells(it));
       })));
@@ -148,11 +149,11 @@ function cells(it) {
   // A low score would speak for slides that it knows nothing of.
   const isScored = it.score != null && (it.flagged > 0 || (Object.keys(it.gaps).length === 0 && !it.measured));
   return [
-    h("td", h("a", { href: addressOf(it), "data-key": `case-${it.id}` }, foreign(words.caseName(it)))),
+    h("td", h("a", { href: addressOf(it), tabindex: 0, "data-key": `case-${it.id}` }, foreign(words.caseName(it)))),
     h("td", h("div.cut", foreign(words.patientName(it.patient))), h("div.cut.quiet", foreign(words.patientDetails(it.patient)))),
     h("td",
       h("div.line", h("span.tally", words.tally(it)), words.caveats(it)),
-      h("div.marks", { "aria-hidden": "true" }, marks, more > 0 && `+${more}`)),
+      h("div.marks", { "aria-hidden": "true" }, marks, it.missing.map(missingMark), more > 0 && `+${more}`)),
     h("td", isScored && h(it.flagged ? "span.score.alarm" : "span.score.quiet", words.score(it.score))),
     h("td", h("div.line",
       it.to_review > 0 && chip("flagged", `${it.to_review} to review`),
@@ -161,6 +162,8 @@ function cells(it) {
     h("td.quiet", words.time(it.last_received)),
   ];
 }
+
+const missingMark = (slide) => Object.assign(h("i.mark.gap"), { title: words.missingSlide(slide) });
 
 function nothing(counts) {
   if (counts.all) return empty(`No case under “${SHELVES[search.show]}”`, `“All” has ${words.count(counts.all, "case")}.`);

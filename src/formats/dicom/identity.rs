@@ -120,6 +120,14 @@ impl Identity {
         self.elements.iter().map(|Encoded(tag, bytes)| (*tag, bytes.clone())).collect()
     }
 
+    /// The tags of the attributes that only one of the two has, or in which they differ. Some come twice.
+    pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = Tag> {
+        let only_in = |one: &'a Self, two: &'a Self| {
+            one.elements.iter().filter(|it| !two.elements.contains(it))
+        };
+        only_in(self, other).chain(only_in(other, self)).map(|element| element.0)
+    }
+
     /// Whether `elements` declares UTF-8. If not, only ASCII is safe beside them.
     pub fn is_utf8(&self) -> bool {
         self.elements.first() == Some(&utf8_declaration())

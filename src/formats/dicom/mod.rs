@@ -2,7 +2,6 @@
 
 mod charset;
 mod code;
-mod column;
 pub mod content;
 mod dataset;
 mod digest;

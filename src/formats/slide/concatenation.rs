@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::acquisition::are_rescans;
-use super::{Header, Instance, Unusable, Wholeness};
+use super::{Header, Instance, Role, Unusable, Wholeness};
 
 /// The parts of each matrix, in the order of their frames. None is empty.
 pub(super) fn join_parts(instances: Vec<Instance>) -> Vec<Vec<Instance>> {
@@ -36,6 +36,16 @@ pub(super) fn join_parts(instances: Vec<Instance>) -> Vec<Vec<Instance>> {
         matrices.push(parts);
     }
     matrices
+}
+
+/// Whether two levels' headers alone suggest it. Only all the parts together can prove it.
+pub fn are_parts_of_one_matrix(a: &Header, b: &Header) -> bool {
+    (a.role, b.role) == (Role::Volume, Role::Volume)
+        && a.study_uid == b.study_uid
+        && match (&a.image.concatenation.uid, &b.image.concatenation.uid) {
+            (None, None) => share_a_sparse_matrix(a, b) && !are_rescans(a, b),
+            (first, second) => first == second && a.series_uid == b.series_uid,
+        }
 }
 
 fn share_a_sparse_matrix(a: &Header, b: &Header) -> bool {

@@ -144,16 +144,41 @@ impl Header {
         }
 
         let dataset = &file.dataset;
+        let header = Self::of(file, sop_class_uid, &first_frame);
+        if header.identity.byte_count() > MAX_IDENTITY_BYTES {
+            return Err(HeaderError::unreadable(format_args!(
+                "its patient, study and specimen take {} bytes, over the limit of {MAX_IDENTITY_BYTES}",
+                header.identity.byte_count()
+            )));
+        }
+        Ok(Self {
+            sop_instance_uid: uid(dataset, tags::SOP_INSTANCE_UID, "SOP Instance UID")?,
+            series_uid: uid(dataset, tags::SERIES_INSTANCE_UID, "Series Instance UID")?,
+            study_uid: uid(dataset, tags::STUDY_INSTANCE_UID, "Study Instance UID")?,
+            ..header
+        })
+    }
+
+    /// As much as a file that is cut or damaged says before its fault, if that names its study.
+    pub fn read_remains(path: &Path) -> Option<Self> {
+        let mut file = DicomFile::open(path).ok()?;
+        let _ = file.read_before(tags::PER_FRAME_FUNCTIONAL_GROUPS_SEQUENCE);
+        let stated = |tag| uid(&file.dataset, tag, "").ok();
+        let header = Self {
+            sop_instance_uid: stated(tags::SOP_INSTANCE_UID).unwrap_or_default(),
+            series_uid: stated(tags::SERIES_INSTANCE_UID).unwrap_or_default(),
+            study_uid: stated(tags::STUDY_INSTANCE_UID)?,
+            ..Self::of(&file, String::new(), &DataSet::default())
+        };
+        Some(header).filter(|it| it.identity.byte_count() <= MAX_IDENTITY_BYTES)
+    }
+
+    /// Without its UIDs, which must be checked.
+    fn of(file: &DicomFile, sop_class_uid: String, first_frame: &DataSet) -> Self {
+        let dataset = &file.dataset;
         let character_set = dataset.character_set().unwrap_or_default();
         let text = |tag| dataset.text(tag, &character_set);
         let specimens = dataset.items(tags::SPECIMEN_DESCRIPTION_SEQUENCE);
-        let identity = Identity::of(dataset);
-        if identity.byte_count() > MAX_IDENTITY_BYTES {
-            return Err(HeaderError::unreadable(format_args!(
-                "its patient, study and specimen take {} bytes, over the limit of {MAX_IDENTITY_BYTES}",
-                identity.byte_count()
-            )));
-        }
         let structures = specimens.iter().chain([dataset]);
         let mut organs: Vec<Code> = structures
             .flat_map(|item| item.codes(tags::PRIMARY_ANATOMIC_STRUCTURE_SEQUENCE, &character_set))
@@ -164,11 +189,8 @@ impl Header {
             [tags::MANUFACTURER, tags::MANUFACTURER_MODEL_NAME, tags::DEVICE_SERIAL_NUMBER];
         let scanner =
             scanner.into_iter().filter_map(text).reduce(|one, next| format!("{one}, {next}"));
-        Ok(Self {
+        Self {
             sop_class_uid,
-            sop_instance_uid: uid(dataset, tags::SOP_INSTANCE_UID, "SOP Instance UID")?,
-            series_uid: uid(dataset, tags::SERIES_INSTANCE_UID, "Series Instance UID")?,
-            study_uid: uid(dataset, tags::STUDY_INSTANCE_UID, "Study Instance UID")?,
             transfer_syntax_uid: file.transfer_syntax_uid(),
             frame_of_reference_uid: dataset.ascii(tags::FRAME_OF_REFERENCE_UID),
             container_id: text(tags::CONTAINER_IDENTIFIER),
@@ -178,9 +200,10 @@ impl Header {
             role: Role::of(dataset),
             stains: stains(specimens, &character_set),
             organs,
-            identity,
-            image: Image::of(dataset, &first_frame),
-        })
+            identity: Identity::of(dataset),
+            image: Image::of(dataset, first_frame),
+            ..Self::default()
+        }
     }
 }
 

@@ -9,6 +9,7 @@ mod group;
 mod header;
 mod icc;
 mod image;
+mod layout;
 mod level;
 mod part;
 mod patient;
@@ -20,10 +21,12 @@ mod stain;
 mod tests;
 mod thumbnail;
 mod views;
+pub mod vouching;
 
 use std::fmt::Display;
 
 pub use codec::{Space, TRANSFER_SYNTAXES};
+pub use concatenation::are_parts_of_one_matrix;
 pub use frames::MAX_AREA_MM2;
 pub use header::{Header, HeaderError, Instance, Role};
 pub use image::{Concatenation, Image, OpticalPath};
@@ -32,6 +35,8 @@ pub use patient::patients_agree;
 pub use reader::{Colour, Fault, LevelReader, Region};
 pub use scan::{Scan, scan};
 pub use stain::stains_fit;
+
+pub const READS_JPEG_LS: bool = cfg!(feature = "jpeg-ls");
 
 pub type Rgb = [u8; 3];
 pub const WHITE: Rgb = [255; 3];

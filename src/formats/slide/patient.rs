@@ -15,7 +15,13 @@ const TELLING: [Tag; 3] =
 /// Whether no two of the levels among them state different IDs, issuers, names or dates of birth.
 pub fn patients_agree<'a>(headers: impl IntoIterator<Item = &'a Header>) -> bool {
     let mut stated = BTreeSet::new();
-    for header in headers.into_iter().filter(|header| header.role == Role::Volume) {
+    let mut levels =
+        Vec::from_iter(headers.into_iter().filter(|header| header.role == Role::Volume));
+    levels.dedup_by(|a, b| a.patient_id == b.patient_id && a.identity == b.identity);
+    if levels.len() < 2 {
+        return true;
+    }
+    for header in levels {
         stated.extend(header.patient_id.clone().map(|id| (tags::PATIENT_ID, id)));
         let elements = header.identity.elements().into_iter();
         let telling = elements.filter(|(tag, _)| TELLING.contains(tag));

@@ -10,8 +10,8 @@ use uuid::Uuid;
 use super::Finding;
 use crate::cluster::{self, Link, Presence, Store, StoreError};
 use crate::config::Config;
-use crate::ledger::{Ledger, Result, Tx};
-use crate::node::dispatch::Homes;
+use crate::schedule::StorePrefixes;
+use fimbria_ledger::{Ledger, Result, Tx};
 
 #[derive(Default)]
 pub struct Pool {
@@ -33,14 +33,15 @@ impl Pool {
                 return Some(Self::default());
             }
         };
-        let homes = Ledger::visit(&config.data_dir).and_then(|mut it| it.read(Homes::load));
-        let homes = homes.unwrap_or_default();
-        for warning in homes.warnings(link.as_ref().map(|it| &it.store)) {
+        let prefixes =
+            Ledger::visit(&config.data_dir).and_then(|mut it| it.read(StorePrefixes::load));
+        let prefixes = prefixes.unwrap_or_default();
+        for warning in prefixes.warnings(link.as_ref().map(|it| &it.store)) {
             check("former store".into(), Err(warning));
         }
         let Link { broker, store } = link?;
         check("broker".into(), broker.probe().map_err(|error| error.to_string()));
-        let id = probe(&store, &homes);
+        let id = probe(&store, &prefixes);
         let finding = match &id {
             Ok(Some(id)) => Ok(format!("{} takes files, and its marker is {id}", store.address())),
             Ok(None) => Ok(format!(
@@ -102,7 +103,7 @@ impl Pool {
 }
 
 /// The marker may be missing only where the node is yet to make it.
-fn probe(store: &Store, homes: &Homes) -> Result<Option<Uuid>, StoreError> {
-    let store = if homes.has_used(store) { store } else { &store.marked_or_not() };
+fn probe(store: &Store, prefixes: &StorePrefixes) -> Result<Option<Uuid>, StoreError> {
+    let store = if prefixes.has_used(store) { store } else { &store.marked_or_not() };
     store.probe().and_then(|()| store.id())
 }

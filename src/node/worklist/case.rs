@@ -5,14 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use fimbria_formats::findings::Verdict;
 use serde::{Deserialize, Serialize};
 
-use super::slide::{Gap, ListedSlide, Patient};
-use crate::ledger::{CaseId, CaseRow, Result, Time, Tx};
-use crate::node::status::Status;
+use fimbria_ledger::{CaseId, CaseRow, MissingInstance, Result, Tx};
+use fimbria_lifecycle::{Status, Time};
 
-/// The worklist's filters. A case lies on each shelf that it fits.
+use super::case_name::{CaseName, Patient};
+use super::slide::{Gap, ListedSlide, RANK_OF_A_GAP};
+use crate::status::MissingSlide;
+
+/// The worklist's filters. A case is in each that it fits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Shelf {
+pub enum Category {
     #[default]
     All,
     /// A flagged slide waits for a reader.
@@ -25,7 +28,7 @@ pub enum Shelf {
     NoneFlagged,
 }
 
-impl Shelf {
+impl Category {
     pub const EACH: [Self; 5] =
         [Self::All, Self::ToReview, Self::Flagged, Self::Incomplete, Self::NoneFlagged];
 
@@ -56,9 +59,10 @@ pub struct ListedCase {
     /// By a bundle that flags nothing, and so has not screened them.
     pub measured: usize,
     /// By such a bundle, beside what another says of them.
-    #[serde(default)]
     pub also_measured: usize,
     pub gaps: BTreeMap<Gap, usize>,
+    /// Those that `gaps` counts as missing.
+    pub missing: Vec<MissingSlide>,
     /// Further scans of a container.
     pub rescans: usize,
     /// A destination has refused a result.
@@ -68,10 +72,18 @@ pub struct ListedCase {
 }
 
 impl ListedCase {
-    pub(super) fn of(id: CaseId, slides: &[ListedSlide], has_namesake: bool) -> Option<Self> {
-        let first = slides.iter().min_by_key(|slide| slide.id)?;
+    pub(super) fn of(
+        id: CaseId,
+        slides: &[ListedSlide],
+        missing: &[MissingInstance],
+        has_namesake: bool,
+    ) -> Option<Self> {
+        let first = slides.iter().min_by_key(|slide| slide.id).map(ListedSlide::case_name);
+        let name = first.or_else(|| Some(CaseName::of(&missing.first()?.header)))?;
+        let missing = MissingSlide::among(missing);
         let count = |holds: fn(&ListedSlide) -> bool| slides.iter().filter(|it| holds(it)).count();
-        let mut gaps = BTreeMap::new();
+        let mut gaps =
+            BTreeMap::from_iter((!missing.is_empty()).then_some((Gap::Missing, missing.len())));
         slides.iter().filter_map(|it| it.gap).for_each(|gap| *gaps.entry(gap).or_default() += 1);
         // Converters write "Unknown" where they know no container.
         let containers = slides.iter().filter_map(|slide| slide.container_id.as_ref());
@@ -80,10 +92,14 @@ impl ListedCase {
         let scored = slides.iter().filter(|slide| slide.is_flagged() == is_flagged);
         Some(Self {
             id,
-            accession_number: first.accession_number.clone(),
-            study_uid: first.study_uid.clone(),
-            patient: first.patient.clone(),
-            last_received: slides.iter().map(|slide| slide.received).max()?,
+            accession_number: name.accession_number,
+            study_uid: name.study_uid,
+            patient: name.patient,
+            last_received: slides
+                .iter()
+                .map(|slide| slide.received)
+                .chain(missing.iter().map(|it| it.time))
+                .max()?,
             score: scored.filter_map(|slide| slide.score).reduce(f64::max),
             received: slides.len(),
             flagged: count(ListedSlide::is_flagged),
@@ -95,19 +111,23 @@ impl ListedCase {
             has_namesake,
             not_flagged: count(|it| it.gap.is_none() && it.verdict == Some(Verdict::NotSuspicious)),
             gaps,
+            missing,
             rescans: containers.clone().count() - containers.collect::<BTreeSet<_>>().len(),
             refused: count(|slide| slide.status == Status::Refused),
         })
     }
 
-    pub(super) fn lies_on(&self, shelf: Shelf) -> bool {
-        match shelf {
-            Shelf::All => true,
-            Shelf::ToReview => self.to_review > 0,
-            Shelf::Flagged => self.flagged + self.confirmed > 0,
-            Shelf::Incomplete => !self.gaps.is_empty(),
-            Shelf::NoneFlagged => {
-                self.not_flagged == self.received && self.confirmed == 0 && !self.has_namesake
+    pub(super) fn is_in(&self, category: Category) -> bool {
+        match category {
+            Category::All => true,
+            Category::ToReview => self.to_review > 0,
+            Category::Flagged => self.flagged + self.confirmed > 0,
+            Category::Incomplete => !self.gaps.is_empty(),
+            Category::NoneFlagged => {
+                self.not_flagged == self.received
+                    && self.gaps.is_empty()
+                    && self.confirmed == 0
+                    && !self.has_namesake
             }
         }
     }
@@ -115,20 +135,30 @@ impl ListedCase {
 
 pub(super) fn store(tx: &Tx<'_>, id: CaseId, slides: &[ListedSlide]) -> Result<()> {
     let has_namesake = !tx.namesakes(id)?.is_empty();
-    let Some(case) = ListedCase::of(id, slides, has_namesake) else { return tx.unlist_case(id) };
-    let mut names = BTreeSet::new();
+    let missing = tx.missing_instances_of(id)?;
+    let Some(case) = ListedCase::of(id, slides, &missing, has_namesake) else {
+        return tx.unlist_case(id);
+    };
+    let of_missing = case.missing.iter().flat_map(|it| &it.description.container_id);
+    let own = [&case.accession_number, &case.patient.name, &case.patient.id].into_iter().flatten();
+    let mut names = BTreeSet::from_iter(own.chain(of_missing).map(String::as_str));
     for slide in slides {
         // A study UID's digits would match any number that is searched for.
         let is_shown = |key: &&String| **key != slide.study_uid || slide.accession_number.is_none();
         let keys = slide.keys.iter().filter(is_shown);
         names.extend(keys.chain(&slide.names).chain(&slide.container_id).map(String::as_str));
     }
-    let shelves = Shelf::EACH.into_iter().filter(|shelf| case.lies_on(*shelf));
+    let categories = Category::EACH.into_iter().filter(|category| case.is_in(*category));
     let row = CaseRow {
-        rank: slides.iter().map(ListedSlide::rank).min().unwrap_or_default(),
+        rank: slides
+            .iter()
+            .map(ListedSlide::rank)
+            .chain(missing.first().map(|_| RANK_OF_A_GAP))
+            .min()
+            .unwrap_or_default(),
         score: case.score,
         received: slides.iter().map(|slide| slide.updated).fold(case.last_received, Time::max),
-        shelves: shelves.map(Shelf::bit).sum(),
+        categories: categories.map(Category::bit).sum(),
         search: &Vec::from_iter(names).join(" ").to_lowercase(),
         summary: &case,
     };

@@ -2,6 +2,7 @@
 //! one sweep of a narrow table.
 
 mod case;
+mod case_name;
 mod slide;
 #[cfg(test)]
 mod tests;
@@ -9,23 +10,27 @@ mod tests;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-pub use case::{ListedCase, Shelf};
+pub use case::{Category, ListedCase};
+pub use case_name::Patient;
+use case_name::{CaseName, keys};
 use parking_lot::Mutex;
-pub use slide::{Gap, ListedSlide, Patient};
+pub use slide::{Gap, ListedSlide};
 
-use super::shared::{Next, Shared};
-use super::status::SlideView;
-use crate::ledger::{Result, Tx};
+use fimbria_ledger::{Result, Tx};
+
+use crate::ledger_handle::LedgerHandle;
+use crate::status::SlideView;
+use crate::threads::{Next, Signals};
 
 /// Raise it when the rows come to hold or mean something else, and the node derives them afresh.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const VERSION_MEMO: &str = "worklist_version";
 /// Receiving waits while a batch is listed.
 const BATCH: u32 = 250;
 const PAUSE_BETWEEN_BATCHES: Duration = Duration::from_millis(2);
 const INTERVAL: Duration = Duration::from_secs(5);
 
-pub(super) fn adopt(tx: &Tx<'_>) -> Result<()> {
+pub(crate) fn adopt(tx: &Tx<'_>) -> Result<()> {
     if tx.memo(VERSION_MEMO)? != Some(VERSION) {
         tx.mark_all_slides_changed()?;
         tx.set_memo(VERSION_MEMO, &VERSION)?;
@@ -34,18 +39,18 @@ pub(super) fn adopt(tx: &Tx<'_>) -> Result<()> {
 }
 
 /// Keeps the rows nearly current, so that the first reader of the day does not wait.
-pub(super) fn turn(shared: &Shared) -> Result<Next> {
-    if shared.read(|tx| tx.has_changed_slides())? {
-        catch_up(shared)?;
+pub(crate) fn turn(ledger: &LedgerHandle, signals: &Signals) -> Result<Next> {
+    if ledger.read(|tx| tx.has_unlisted_changes())? {
+        catch_up(ledger, signals)?;
     }
     Ok(Next::After(INTERVAL))
 }
 
-pub(super) fn catch_up(shared: &Shared) -> Result<()> {
+pub(crate) fn catch_up(ledger: &LedgerHandle, signals: &Signals) -> Result<()> {
     // One at a time, or another would take the ledger in each pause that is meant for receiving.
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();
-    while shared.ledger().write(list_batch)? && !shared.is_stopping() {
+    while ledger.write_quietly(list_batch)? && !signals.is_stopping() {
         std::thread::sleep(PAUSE_BETWEEN_BATCHES);
     }
     Ok(())
@@ -53,7 +58,12 @@ pub(super) fn catch_up(shared: &Shared) -> Result<()> {
 
 /// Returns whether slides are left.
 fn list_batch(tx: &Tx<'_>) -> Result<bool> {
-    let mut cases = BTreeSet::new();
+    let mut cases = BTreeSet::from_iter(tx.take_changed_cases()?);
+    for missing in tx.unlisted_missing_instances()? {
+        let case = CaseName::of(&missing.header).case(tx)?;
+        tx.list_missing_instance(&missing, case)?;
+        cases.insert(case);
+    }
     for id in tx.take_changed_slides(BATCH)? {
         cases.extend(tx.case_of(id)?);
         let Some(record) = tx.slide(id)? else {
@@ -61,7 +71,7 @@ fn list_batch(tx: &Tx<'_>) -> Result<bool> {
             continue;
         };
         let slide = ListedSlide::of(tx, &SlideView::of(tx, record)?)?;
-        let case = tx.case_for(slide.case_number(), &slide.patient_key())?;
+        let case = slide.case_name().case(tx)?;
         slide.store(tx, case)?;
         cases.insert(case);
     }
@@ -69,11 +79,16 @@ fn list_batch(tx: &Tx<'_>) -> Result<bool> {
     for id in cases.clone() {
         let slides: Vec<ListedSlide> = tx.listed_slides(id, u32::MAX)?;
         cases.extend(tx.namesakes(id)?);
-        tx.set_case_keys(id, &slides.iter().flat_map(|slide| &slide.keys).collect())?;
+        let missing = tx.missing_instances_of(id)?;
+        let of_missing = missing.iter().flat_map(|it| keys(&it.header));
+        tx.set_case_keys(
+            id,
+            &slides.iter().flat_map(|slide| &slide.keys).chain(of_missing).collect(),
+        )?;
         cases.extend(tx.namesakes(id)?);
     }
     for id in cases {
         case::store(tx, id, &tx.listed_slides(id, u32::MAX)?)?;
     }
-    tx.has_changed_slides()
+    tx.has_unlisted_changes()
 }

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use dicom_dictionary_std::tags;
-use fimbria_formats::dicom::Sha256;
 use fimbria_formats::findings::Verdict;
-use fimbria_formats::slide::Header;
+use fimbria_ledger::{CaseId, Result, SlideRow, Tx};
+use fimbria_lifecycle::{
+    Cause, Decision, JobId, JobRecord, JobState, SlideId, Status, Summary, Time,
+};
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{CaseId, JobId, JobRecord, JobState, Result, SlideId, SlideRow};
-use crate::ledger::{Cause, Decision, Summary, Time, Tx};
-use crate::node::grouping::is_level;
-use crate::node::status::{SlideView, Status};
+use super::case_name::{self, CaseName, Patient};
+use crate::status::SlideView;
+
+pub(super) const RANK_OF_A_GAP: u8 = 1;
 
 /// Why not all of a slide has been analysed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -24,31 +25,12 @@ pub enum Gap {
     /// Its analysis has failed, and will be tried again.
     Failed,
     Dismissed,
+    /// Only its label, or only what was refused, has come. Only a case has this gap.
+    Missing,
     /// It is arriving, queued or being analysed.
     Waiting,
     /// No route takes it, as with another stain.
     Skipped,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Patient {
-    /// As DICOM has it: `Family^Given`.
-    pub name: Option<String>,
-    pub id: Option<String>,
-    pub issuer: Option<String>,
-    pub birth_date: Option<String>,
-}
-
-impl Patient {
-    fn of(header: &Header) -> Self {
-        let text = |tag| header.identity.text(tag);
-        Self {
-            name: text(tags::PATIENT_NAME),
-            id: header.patient_id.clone(),
-            issuer: text(tags::ISSUER_OF_PATIENT_ID),
-            birth_date: text(tags::PATIENT_BIRTH_DATE),
-        }
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,7 +56,6 @@ pub struct ListedSlide {
     pub score: Option<f64>,
     pub flagged_objects: usize,
     /// Whether one of its current results is of a bundle that only measures, whatever `verdict` is.
-    #[serde(default)]
     pub has_measurements: bool,
     /// Objects that a reader has confirmed, flagged or not. A measured structure is none.
     pub confirmed: usize,
@@ -92,15 +73,15 @@ pub struct ListedSlide {
 impl ListedSlide {
     pub fn of(tx: &Tx<'_>, view: &SlideView) -> Result<Self> {
         let instances = tx.instances_of(view.record.id)?;
-        let speaker = instances.iter().find(|it| is_level(it)).or(instances.first());
-        let header = speaker.map(|it| it.header().clone()).unwrap_or_default();
+        let representative = instances.iter().find(|it| it.is_level()).or(instances.first());
+        let header = representative.map(|it| it.header().clone()).unwrap_or_default();
         // Until a correction has reached them all, its instances may name several cases.
         let (mut keys, mut names) = (BTreeSet::new(), BTreeSet::new());
         for header in
-            instances.iter().filter(|it| is_level(it)).chain(speaker).map(|it| it.header())
+            instances.iter().filter(|it| it.is_level()).chain(representative).map(|it| it.header())
         {
             let Patient { name, id, .. } = Patient::of(header);
-            keys.extend(header.accession_number.iter().chain([&header.study_uid]).cloned());
+            keys.extend(case_name::keys(header).cloned());
             names.extend(name.into_iter().chain(id));
         }
 
@@ -180,21 +161,13 @@ impl ListedSlide {
             (_, Some(Gap::Skipped)) => 3,
             (Some(Verdict::Measured), None) => 4,
             (Some(Verdict::NotSuspicious), None) => 5,
-            _ => 1,
+            _ => RANK_OF_A_GAP,
         }
     }
 
-    pub fn case_number(&self) -> &str {
-        self.accession_number.as_deref().unwrap_or(&self.study_uid)
-    }
-
-    /// Equal only where nothing suggests two patients. Without an ID, only a study shows one.
-    pub(super) fn patient_key(&self) -> String {
-        let Patient { name, id, issuer, birth_date } = &self.patient;
-        let name = name.as_ref().map(|name| name.trim_matches([' ', '^', '=']).to_lowercase());
-        let study = id.is_none().then_some(&self.study_uid);
-        let telling = serde_json::json!([id, issuer, name, birth_date, study]);
-        Sha256::of(telling.to_string().as_bytes()).to_string()
+    pub(super) fn case_name(&self) -> CaseName {
+        let (accession_number, study_uid) = (self.accession_number.clone(), self.study_uid.clone());
+        CaseName { accession_number, study_uid, patient: self.patient.clone() }
     }
 
     pub(super) fn store(&self, tx: &Tx<'_>, case: CaseId) -> Result<()> {
@@ -202,7 +175,7 @@ impl ListedSlide {
             case,
             rank: self.rank(),
             score: self.score,
-            status: &self.status.to_string(),
+            status: self.status,
             verdict: self.verdict.map(Verdict::word),
             failing: self.failing,
             summary: self,

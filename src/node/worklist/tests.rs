@@ -1,10 +1,10 @@
-use clap::ValueEnum;
 use fimbria_formats::findings::Verdict;
+use strum::VariantArray;
 
 use super::slide::gap;
 use super::*;
-use crate::ledger::{CaseId, SlideId, Summary, Time};
-use crate::node::status::Status;
+use fimbria_ledger::CaseId;
+use fimbria_lifecycle::{SlideId, Status, Summary, Time};
 
 fn summary(verdict: Verdict) -> Summary {
     Summary {
@@ -26,7 +26,7 @@ fn slide(verdict: Option<Verdict>, gap: Option<Gap>) -> ListedSlide {
         study_uid: "1.2".into(),
         patient: Patient::default(),
         stains: Vec::new(),
-        received: Time::now(),
+        received: Time::default(),
         status: Status::Done,
         result: None,
         verdict,
@@ -39,7 +39,7 @@ fn slide(verdict: Option<Verdict>, gap: Option<Gap>) -> ListedSlide {
         later_result: None,
         keys: BTreeSet::new(),
         names: BTreeSet::new(),
-        updated: Time::now(),
+        updated: Time::default(),
         gap,
         failing: false,
     }
@@ -49,15 +49,15 @@ fn slide(verdict: Option<Verdict>, gap: Option<Gap>) -> ListedSlide {
 fn only_a_finished_analysis_of_every_slide_puts_a_case_among_those_with_none_flagged() {
     let clear = slide(Some(Verdict::NotSuspicious), None);
 
-    for status in Status::value_variants() {
+    for status in Status::VARIANTS {
         for verdict in Verdict::EACH.map(Some).into_iter().chain([None]) {
             let results = Vec::from_iter(verdict.map(summary));
             let other = slide(verdict, gap(*status, false, &results));
             let is_over = matches!(status, Status::Delivering | Status::Done | Status::Refused);
             let expected = is_over && verdict == Some(Verdict::NotSuspicious);
             assert_eq!(other.rank() < clear.rank(), !expected, "{status} {verdict:?}");
-            let case = ListedCase::of(CaseId(1), &[clear.clone(), other], false).unwrap();
-            assert_eq!(case.lies_on(Shelf::NoneFlagged), expected, "{status} {verdict:?}");
+            let case = ListedCase::of(CaseId(1), &[clear.clone(), other], &[], false).unwrap();
+            assert_eq!(case.is_in(Category::NoneFlagged), expected, "{status} {verdict:?}");
         }
     }
 }
@@ -68,7 +68,7 @@ fn whatever_suggests_another_patient_makes_another_case() {
         let stated = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
         let [name, id, issuer, birth_date] = [name, id, issuer, birth_date].map(stated);
         let patient = Patient { name, id, issuer, birth_date };
-        ListedSlide { patient, study_uid: study_uid.into(), ..slide(None, None) }.patient_key()
+        CaseName { patient, study_uid: study_uid.into(), accession_number: None }.patient_key()
     };
     let own = ["Synthetic^One", "1", "LAB", "19700101"];
     assert_eq!(key(own, "1.2"), key(["SYNTHETIC^ONE^^", "1", "LAB", "19700101"], "1.3"));

@@ -1,0 +1,29 @@
+//! Questions that an audit asks of the whole ledger.
+
+use fimbria_lifecycle::{JobId, SlideId};
+
+use crate::columns::{only, pair};
+use crate::{Result, Tx};
+
+impl Tx<'_> {
+    /// Each job that wrote results, issued or not, oldest first.
+    pub fn finished_jobs(&self) -> Result<Vec<(JobId, SlideId)>> {
+        let sql = "SELECT job.id, slide_id FROM job JOIN task ON task.id = task_id
+                   WHERE summary IS NOT NULL ORDER BY job.id";
+        self.rows(sql, &[], pair)
+    }
+
+    /// The job that wrote the result with this SOP Instance UID.
+    pub fn job_of_result(&self, sop_instance_uid: &str) -> Result<Option<JobId>> {
+        let sql = "SELECT job.id FROM job, json_each(summary, '$.files')
+                   WHERE instr(summary, ?1) AND value ->> 'sop_instance_uid' = ?1";
+        self.row(sql, &[&sop_instance_uid], only)
+    }
+
+    /// As the first of the slide's instances that names one states it.
+    pub fn scanner_of(&self, slide: SlideId) -> Result<Option<String>> {
+        let sql = "SELECT header ->> 'scanner' AS scanner FROM instance
+                   WHERE slide_id = ? AND scanner IS NOT NULL ORDER BY id LIMIT 1";
+        self.row(sql, &[&slide], only)
+    }
+}

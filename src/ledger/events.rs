@@ -1,0 +1,190 @@
+//! The only way to change a slide: load it, let the life cycle handle an event, and save the result
+//! with its audit entries.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use fimbria_formats::slide::Role;
+use fimbria_lifecycle::{Action, Arrival, Batch, Context, Description, Event, JobId, LostReport};
+use fimbria_lifecycle::{
+    Neighbours, Numbering, Policy, Refusal, Routes, Service, SlideId, link_keys,
+};
+use uuid::Uuid;
+
+use crate::columns::{Columns, only, pair};
+use crate::{Result, Tx};
+
+/// A thumbnail is compared with no more slides that share only its container. All slides of a study
+/// may, and its own is among the latest.
+const NEIGHBOURS_BY_CONTAINER: u32 = 8;
+
+/// The actions that an event has led to, or why it has changed nothing.
+pub type Handled = Result<Vec<Action>, Refusal>;
+
+impl Tx<'_> {
+    /// Does nothing if there is no such slide.
+    pub fn handle(&self, slide: SlideId, event: Event<'_>, policy: &Policy) -> Result<Handled> {
+        self.change([slide].into(), policy, |neighbours, cx| match neighbours.0.first_mut() {
+            Some(slide) => slide.handle(event, cx),
+            None => Ok(()),
+        })
+    }
+
+    /// For the slide that has the job now. Does nothing if the job was called off.
+    pub fn handle_for_job(
+        &self,
+        job: JobId,
+        event: Event<'_>,
+        policy: &Policy,
+    ) -> Result<Vec<Action>> {
+        let Some(slide) = self.slide_of_job(job)? else { return Ok(Vec::new()) };
+        Ok(self.handle(slide, event, policy)?.unwrap_or_default())
+    }
+
+    pub fn receive(&self, arrival: &Arrival, policy: &Policy) -> Result<Handled> {
+        let header = &arrival.received.details.header;
+        let known = self.slide_of_instance(&header.sop_instance_uid)?;
+        let slides = match known {
+            Some(slide) => [slide].into(),
+            None => {
+                let mut near =
+                    self.slides_by_container(&header.into(), header.role == Role::Volume)?;
+                for key in link_keys([header]) {
+                    near.extend(self.rows(
+                        "SELECT slide_id FROM slide_key WHERE key = ?",
+                        &[&key],
+                        only::<SlideId>,
+                    )?);
+                }
+                self.with_linked_slides(near)?
+            }
+        };
+        let handled = self
+            .change(slides, policy, |neighbours, cx| neighbours.receive(arrival, cx).map(drop))?;
+        if handled.as_ref().is_ok_and(|actions| actions.contains(&Action::KeepFile)) {
+            self.note_found(header, known.is_none())?;
+        }
+        Ok(handled)
+    }
+
+    pub fn reach_deadline(&self, id: SlideId, routes: &Routes, policy: &Policy) -> Result<()> {
+        let Some(slide) = self.load_slide(id)? else { return Ok(()) };
+        let mut near = self.slides_by_container(&slide.facts().description, slide.has_level())?;
+        near.push(id);
+        let reach = |neighbours: &mut Neighbours, cx: &mut Context<'_>| {
+            neighbours.reach_deadline(id, routes, cx);
+            Ok(())
+        };
+        self.change(self.with_linked_slides(near)?, policy, reach).map(drop)
+    }
+
+    /// For a ledger that has come from a backup, with the reports that it does not know. Returns
+    /// the slides that those are on.
+    pub fn restore(
+        &self,
+        reports: &[Arc<LostReport>],
+        policy: &Policy,
+    ) -> Result<BTreeSet<SlideId>> {
+        let mut slides = BTreeMap::<SlideId, Vec<_>>::new();
+        for report in reports {
+            self.add_lost_report(report)?;
+            let of_sources = report.sources.iter().map(|uid| self.slide_of_instance(uid));
+            for slide in of_sources.collect::<Result<BTreeSet<_>>>()?.into_iter().flatten() {
+                slides.entry(slide).or_default().push(report.clone());
+            }
+        }
+        let reported = BTreeSet::from_iter(slides.keys().copied());
+        for slide in BTreeSet::from_iter(self.open_slides()?).union(&reported) {
+            let reports = slides.remove(slide).unwrap_or_default();
+            self.handle(*slide, Event::Restored(reports), policy).map(drop)?;
+        }
+        Ok(reported)
+    }
+
+    /// The next batch that is due. Files to store go before requests for Storage Commitment.
+    pub fn next_batch(&self, destination: &str) -> Result<Option<Batch>> {
+        let sql = "SELECT job_id, is_commitment FROM batch WHERE destination = ? AND due <= ?
+                   ORDER BY is_commitment, has_failed, priority DESC, due, job_id LIMIT 1";
+        let Some((job, is_commitment)) = self.row(sql, &[&destination, &self.now], pair)? else {
+            return Ok(None);
+        };
+        self.batch(
+            job,
+            destination,
+            if is_commitment { Service::Commitment } else { Service::Storage },
+        )
+    }
+
+    /// `None` if no such file of the job's may leave.
+    pub fn batch(&self, job: JobId, destination: &str, service: Service) -> Result<Option<Batch>> {
+        let slide = self.slide_of_job(job)?.map(|id| self.load_slide(id)).transpose()?.flatten();
+        let is_it = |it: &Batch| {
+            (it.job, it.destination.as_str(), it.service) == (job, destination, service)
+        };
+        Ok(slide.and_then(|slide| slide.batches().into_iter().find(is_it)))
+    }
+
+    /// Those of all events so far, for what must follow the commit.
+    pub fn take_actions(&self) -> Vec<Action> {
+        self.actions.take()
+    }
+
+    fn change(
+        &self,
+        slides: BTreeSet<SlideId>,
+        policy: &Policy,
+        handle: impl FnOnce(&mut Neighbours, &mut Context<'_>) -> Result<(), Refusal>,
+    ) -> Result<Handled> {
+        let before = slides.into_iter().filter_map(|id| self.load_slide(id).transpose());
+        let before = before.collect::<Result<Vec<_>>>()?;
+        let mut after = Neighbours(before.clone());
+        let mut cx = Context::new(policy, self.now, self.numbering()?);
+        if let Err(refusal) = handle(&mut after, &mut cx) {
+            return Ok(Err(refusal));
+        }
+        self.save_slides(&before, after.0)?;
+        for action in &cx.actions {
+            match action {
+                Action::Audit(event) => self.audit(*event.clone())?,
+                Action::RetryDestination(name) => drop(self.hasten_destination(name)?),
+                _ => {}
+            }
+        }
+        self.actions.borrow_mut().extend(cx.actions.iter().cloned());
+        Ok(Ok(cx.actions))
+    }
+
+    fn numbering(&self) -> Result<Numbering> {
+        let last = |table: &str| {
+            let sql = "SELECT seq FROM sqlite_sequence WHERE name = ?";
+            Result::<_>::Ok(self.row(sql, &[&table], |row| row.column(0))?.unwrap_or(0))
+        };
+        Ok(Numbering {
+            slide: last("slide")?,
+            instance: last("instance")?,
+            task: last("task")?,
+            job: last("job")?,
+            seed: Uuid::new_v4(),
+        })
+    }
+
+    /// Levels are never joined by their container, so a level meets only slides that have none.
+    fn slides_by_container(&self, slide: &Description, has_level: bool) -> Result<Vec<SlideId>> {
+        let sql = "SELECT id FROM slide WHERE study_uid = ? AND container_id IS ? AND has_level = ?
+                   ORDER BY id DESC LIMIT ?";
+        let Description { study_uid, container_id, .. } = slide;
+        self.rows(sql, &[study_uid, container_id, &!has_level, &NEIGHBOURS_BY_CONTAINER], only)
+    }
+
+    fn with_linked_slides(&self, mut unread: Vec<SlideId>) -> Result<BTreeSet<SlideId>> {
+        let sql = "SELECT DISTINCT other.slide_id FROM slide_key AS own JOIN slide_key AS other USING (key)
+                   WHERE own.slide_id = ?";
+        let mut all = BTreeSet::new();
+        while let Some(slide) = unread.pop() {
+            if all.insert(slide) {
+                unread.extend(self.rows(sql, &[&slide], only::<SlideId>)?);
+            }
+        }
+        Ok(all)
+    }
+}

@@ -1,0 +1,38 @@
+//! Reports that the node sent after the backup from which its ledger was restored.
+
+use std::sync::Arc;
+
+use fimbria_lifecycle::LostReport;
+
+use crate::columns::{Json, json};
+use crate::{Result, Tx};
+
+impl Tx<'_> {
+    /// Those that name the instance, whether or not it has come again.
+    pub fn lost_reports_on(&self, sop_instance_uid: &str) -> Result<Vec<Arc<LostReport>>> {
+        let sql = "SELECT report FROM lost_report_source JOIN lost_report ON sop_instance_uid = report_uid
+                   WHERE instance_uid = ?";
+        self.rows(sql, &[&sop_instance_uid], |row| json(row, 0))
+    }
+
+    pub(super) fn lost_report(&self, uid: &str) -> Result<Option<Arc<LostReport>>> {
+        self.row("SELECT report FROM lost_report WHERE sop_instance_uid = ?", &[&uid], |row| {
+            json(row, 0)
+        })
+    }
+
+    /// Those that no earlier restore has noted.
+    pub fn new_lost_reports(&self, reports: &[LostReport]) -> Result<Vec<Arc<LostReport>>> {
+        let mut new = Vec::new();
+        for report in reports {
+            new.extend(self.lost_report(report.uid())?.is_none().then(|| Arc::new(report.clone())));
+        }
+        Ok(new)
+    }
+
+    pub(crate) fn add_lost_report(&self, lost: &LostReport) -> Result<()> {
+        self.run("INSERT INTO lost_report VALUES (?, ?)", &[lost.uid(), &Json(lost)])?;
+        let sql = "INSERT OR IGNORE INTO lost_report_source VALUES (?, ?)";
+        lost.sources.iter().try_for_each(|source| self.run(sql, &[source, lost.uid()]).map(drop))
+    }
+}

@@ -1,0 +1,26 @@
+//! Each file adds to [`Tx`](crate::Tx) the methods for its tables. Those that write a slide's facts
+//! are private to this folder.
+
+mod bundles;
+mod checksums;
+mod deliveries;
+mod destinations;
+mod facts;
+mod instances;
+mod jobs;
+mod listing;
+mod lost_reports;
+mod missing;
+mod reviews;
+mod slides;
+mod tokens;
+
+pub use checksums::Checksums;
+pub(crate) use checksums::file_names;
+pub(crate) use facts::LoadedSlides;
+pub use jobs::DueJob;
+pub use listing::{CaseFilter, CaseId, CaseOrder, CaseRow, SlideRow};
+pub use missing::MissingInstance;
+pub use reviews::{Review, ReviewTally};
+pub use slides::SlideRecord;
+pub use tokens::{Scope, TokenRecord};

@@ -1,0 +1,45 @@
+//! Whether a case lacks a slide: one of which only a label, or an instance that was refused, came.
+
+use fimbria_formats::slide::{Header, Role};
+
+/// What a header says of the slide that it belongs to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SlideIdentifiers {
+    pub study_uid: String,
+    pub series_uid: String,
+    pub frame_of_reference_uid: Option<String>,
+    pub container_id: Option<String>,
+    /// Whether the instance holds tissue to analyse, and is no label or overview.
+    pub is_level: bool,
+}
+
+impl SlideIdentifiers {
+    pub fn of(header: &Header) -> Self {
+        Self {
+            study_uid: header.study_uid.clone(),
+            series_uid: header.series_uid.clone(),
+            frame_of_reference_uid: header.frame_of_reference_uid.clone(),
+            container_id: header.container_id.clone(),
+            is_level: header.role == Role::Volume,
+        }
+    }
+
+    /// Whether the two are of one glass slide. A label often shares only the container with its
+    /// levels, so for it even a container that names none will do.
+    pub fn are_of_one_slide(&self, other: &Self) -> bool {
+        let same_scan = (!self.series_uid.is_empty() && self.series_uid == other.series_uid)
+            || (self.frame_of_reference_uid.is_some()
+                && self.frame_of_reference_uid == other.frame_of_reference_uid);
+        self.study_uid == other.study_uid
+            && match (self.container(), other.container()) {
+                (Some(own), Some(others)) => own == others,
+                (None, None) => same_scan || !self.is_level || !other.is_level,
+                _ => same_scan,
+            }
+    }
+
+    /// Converters write "Unknown" where they know no container.
+    fn container(&self) -> Option<&str> {
+        self.container_id.as_deref().filter(|name| !name.eq_ignore_ascii_case("unknown"))
+    }
+}

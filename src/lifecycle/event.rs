@@ -1,0 +1,109 @@
+//! What can happen to one slide. An arrival and the end of a quiet period may touch several, and go
+//! to [`Neighbours`](crate::Neighbours).
+
+use std::sync::Arc;
+
+use crate::audit::Object;
+use crate::delivery::{CommitmentAnswer, SendOutcome};
+use crate::ids::JobId;
+use crate::job::{Failure, Summary};
+use crate::lost_report::LostReport;
+use crate::routing::Routes;
+
+#[derive(Clone, Debug)]
+pub enum Event<'a> {
+    /// An instance that may be the slide's was on the wire until now.
+    TransferEnded,
+
+    /// The node has started, perhaps with another configuration.
+    Started(&'a Routes),
+    /// The wall clock has jumped, so timers and pauses mean nothing.
+    ClockChanged,
+    /// The slide's pixels may have been kept for long enough.
+    RetentionChecked,
+    /// The ledger has come from a backup. With the slide's reports that it did not know.
+    Restored(Vec<Arc<LostReport>>),
+    /// The backup lacked one of its files.
+    PixelsLost,
+
+    JobStarted(JobId),
+    /// With all the interruptions that the job has had. A worker that comes back lowers the count.
+    WorkersLost {
+        job: JobId,
+        interruptions: u32,
+        workers: &'a [String],
+    },
+    JobFailed {
+        job: JobId,
+        failure: Failure,
+        worker: Option<&'a str>,
+    },
+    JobFinished {
+        job: JobId,
+        summary: Summary,
+        objects: Vec<Object>,
+        worker: Option<&'a str>,
+    },
+
+    /// This file of the job's is missing, or no longer has its hash.
+    ResultDamaged {
+        job: JobId,
+        file: &'a str,
+    },
+    /// With the name and the outcome of each file that was tried, in order.
+    SendEnded {
+        job: JobId,
+        destination: &'a str,
+        outcomes: &'a [(String, SendOutcome)],
+    },
+    CommitmentAsked {
+        job: JobId,
+        destination: &'a str,
+    },
+    CommitmentAnswered {
+        job: JobId,
+        destination: &'a str,
+        answer: CommitmentAnswer,
+    },
+
+    Requested {
+        request: &'a Request,
+        user: &'a str,
+    },
+}
+
+/// What an operator can ask for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Request {
+    /// Whatever has failed: routing, the analysis or a delivery.
+    Retry,
+    /// A new result, from the bundles that the routes name now.
+    Rerun,
+    /// The stored results again, to their destinations or to this one.
+    Resend { to: Option<String> },
+    /// Gives up what is still owed, so that the pixels can expire.
+    Dismiss,
+}
+
+/// Why an event has changed nothing. Displays as a clause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("other pixels are known under this SOP Instance UID")]
+    OtherPixels,
+    #[error("it may undo another source's correction. Correct it there")]
+    UndoesCorrection,
+    #[error("its pixels have been deleted. Send the slide again first")]
+    NoPixels,
+    #[error("nothing has failed. See `rerun` and `resend`")]
+    NothingFailed,
+    #[error("it is owed nothing, so there is nothing to give up")]
+    NothingOwed,
+    #[error("it is held or waiting, so its results may be outdated")]
+    HeldOrWaiting,
+    #[error("its results are outdated. See `rerun`")]
+    Outdated,
+    #[error("its destination is no longer configured. See --to")]
+    DestinationGone,
+    #[error("it has no result, or no destination (see --to)")]
+    NothingToSend,
+}

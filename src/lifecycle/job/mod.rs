@@ -1,0 +1,167 @@
+//! The tasks that a slide is owed, and the jobs that fulfil them.
+
+mod failure;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use failure::{Failure, Failures};
+use fimbria_formats::dicom::Sha256;
+use fimbria_formats::findings::{Outcome, Reference, ResultFile, ResultKind, Verdict};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::ids::{InstanceId, JobId, TaskId};
+use crate::time::Time;
+
+/// What a slide is owed from one bundle: a current result, at these destinations.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Task {
+    pub id: TaskId,
+    /// The bundle of its current result, which also analyses what comes later.
+    pub bundle_sha256: Sha256,
+    pub bundle_name: String,
+    pub priority: i32,
+    pub destinations: BTreeSet<String>,
+    /// An operator's request for a new result. It lapses when the slide changes.
+    pub asked: Option<Asked>,
+    /// Tasks of retired bundles, whose results that new one is to supersede.
+    pub replaces: BTreeSet<TaskId>,
+    /// The bundle that its next job needs, if the node was found to lack it.
+    pub missing_bundle: Option<Sha256>,
+}
+
+impl Task {
+    /// Whether its results stay on the node.
+    pub fn is_trial(&self) -> bool {
+        self.destinations.is_empty()
+    }
+
+    pub(crate) fn end_request(&mut self) {
+        self.asked = None;
+        self.replaces.clear();
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Asked {
+    /// Its result is issued only if it says something new.
+    Retry,
+    /// Its result may withdraw a flag.
+    Rerun,
+}
+
+/// The levels that a job rests on, each with its revision. A slide with none has its thumbnails here.
+pub type Inputs = BTreeMap<InstanceId, u32>;
+
+/// Why a job was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::EnumString)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Cause {
+    First,
+    LateInstance,
+    Correction,
+    Rerun,
+    DamagedResult,
+}
+
+/// A job that a change overtakes before it has finished is removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::EnumString)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum JobState {
+    Queued,
+    Running,
+    Current,
+    Superseded,
+    /// Issued for a slide that has since been joined with another. The next result supersedes it.
+    Doubled,
+    /// Finished but not issued, so that the result before it stands.
+    Withheld,
+}
+
+impl JobState {
+    pub fn is_unfinished(self) -> bool {
+        matches!(self, Self::Queued | Self::Running)
+    }
+
+    pub fn is_issued(self) -> bool {
+        matches!(self, Self::Current | Self::Superseded | Self::Doubled)
+    }
+}
+
+/// One analysis, however often it is tried.
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobRecord {
+    pub id: JobId,
+    pub task: TaskId,
+    pub bundle_sha256: Sha256,
+    pub bundle_name: String,
+    pub cause: Cause,
+    pub inputs: Inputs,
+    /// Those against which it checks the levels.
+    pub thumbnails: BTreeSet<InstanceId>,
+    pub uid_seed: Uuid,
+    pub state: JobState,
+    pub failures: Failures,
+    /// When its pause after a failure ends.
+    pub not_before: Time,
+    /// Its last failure, or why it is withheld.
+    pub note: Option<String>,
+    pub created: Time,
+    pub finished: Option<Time>,
+    pub summary: Option<Summary>,
+    /// The SOP Instance UIDs of the lost reports that it supersedes.
+    pub cites_lost: Vec<String>,
+    /// Whether one of its files was found damaged when it was to be sent.
+    pub is_damaged: bool,
+}
+
+impl JobRecord {
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.summary.as_ref().map(|summary| summary.verdict)
+    }
+
+    pub fn is_flag(&self) -> bool {
+        self.verdict() == Some(Verdict::Suspicious)
+    }
+
+    pub fn report(&self) -> Option<&Reference> {
+        self.summary.as_ref()?.report()
+    }
+}
+
+/// What the ledger keeps of `result.json`. A stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub verdict: Verdict,
+    pub score: Option<f64>,
+    /// The highest probability of a flagged object, of any finding. Format 1 did not keep it.
+    pub best_flagged: Option<f64>,
+    pub reason: Option<String>,
+    pub flagged_objects: usize,
+    pub full_coverage: bool,
+    pub files: Vec<ResultFile>,
+}
+
+impl From<&Outcome> for Summary {
+    fn from(outcome: &Outcome) -> Self {
+        let flagged = outcome.objects.iter().filter(|object| object.flagged);
+        Self {
+            best_flagged: flagged.clone().map(|object| object.probability).reduce(f64::max),
+            verdict: outcome.judgement.verdict(),
+            score: outcome.judgement.score(),
+            reason: outcome.judgement.reason().map(Into::into),
+            flagged_objects: flagged.count(),
+            full_coverage: outcome.coverage.is_full(),
+            files: outcome.files.clone(),
+        }
+    }
+}
+
+impl Summary {
+    pub fn report(&self) -> Option<&Reference> {
+        self.files.iter().find(|file| file.kind == ResultKind::Report)?.dicom.as_ref()
+    }
+}

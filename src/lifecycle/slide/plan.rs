@@ -1,0 +1,130 @@
+//! Routes a slide whose quiet period is over. It ends up with jobs, held, unrouted, or waiting on.
+
+use std::time::Duration;
+
+use fimbria_formats::dicom::Sha256;
+use fimbria_formats::slide::{Slide as Pyramid, Wholeness};
+
+use super::results::Need;
+use super::{Change, Routing, Slide};
+use crate::context::{Action, Context};
+use crate::ids::TaskId;
+use crate::instance::pyramids;
+use crate::job::{Asked, Cause, Task};
+use crate::routing::{Readiness, Routes, Wait, Wanted};
+
+impl Slide {
+    /// How long nothing new has come, if routing is due.
+    pub(crate) fn quiet_time_if_due(&self, cx: &Context<'_>) -> Option<Duration> {
+        let change = self.facts.change.as_ref().filter(|change| change.deadline <= cx.now)?;
+        Some(cx.now.since(change.since))
+    }
+
+    pub(crate) fn route(&mut self, routes: &Routes, cx: &mut Context<'_>) {
+        let Some(Change { since, .. }) = self.facts.change.take() else { return };
+        if self.hold_before_routing().is_some() {
+            return;
+        }
+        let quiet = cx.now.since(since);
+        let wait = match pyramids(self.instances()).as_slice() {
+            [pyramid] => self.route_pyramid(pyramid, quiet, routes, cx),
+            // Analysed now, the others would get a result of their own under the old details.
+            _ if quiet < cx.policy.timers.deadline => Some(Wait {
+                quiet: cx.policy.timers.deadline,
+                reason: "Only some of its instances have been corrected.".into(),
+            }),
+            _ => {
+                self.facts.routing = Routing::NotOneSlide;
+                None
+            }
+        };
+        if let Some(Wait { quiet, reason }) = wait {
+            let reason = format!("Waits for {} s with nothing new. {reason}", quiet.as_secs_f64());
+            cx.actions.push(Action::Waiting { slide: self.id(), reason: reason.clone() });
+            self.facts.change =
+                Some(Change { since, deadline: since.plus(quiet), reason: Some(reason) });
+        }
+    }
+
+    /// Returns the shortest wait that a task still has before it.
+    fn route_pyramid(
+        &mut self,
+        pyramid: &Pyramid,
+        quiet: Duration,
+        routes: &Routes,
+        cx: &mut Context<'_>,
+    ) -> Option<Wait> {
+        self.facts.description = pyramid.header().into();
+        self.facts.is_whole = pyramid.levels().iter().all(|it| it.wholeness == Wholeness::Whole);
+        let headers = pyramid.instances().iter().map(|it| &it.header);
+        let wanted = routes.wanted(headers, self.instances().flat_map(|it| &it.origins));
+        self.facts.routing =
+            wanted.as_ref().err().cloned().map_or(Routing::Routed, Routing::NoRoute);
+        let pairs = self.follow_routes(wanted.unwrap_or_default(), routes, cx);
+        let waits = pairs.iter().map(|(task, wanted)| {
+            self.plan_task(*task, wanted.as_ref(), pyramid, quiet, routes, cx)
+        });
+        waits.flatten().min()
+    }
+
+    /// A slide stays with the bundle that made its current report, in the ledger or not.
+    pub(super) fn bundle_of_standing_report<'a>(&'a self, task: &'a Task) -> (Sha256, &'a String) {
+        match self.standing_lost_reports_of(task).first() {
+            Some(lost) => (lost.bundle_sha256, &lost.bundle_name),
+            None => (task.bundle_sha256, &task.bundle_name),
+        }
+    }
+
+    /// Queues the job that the task needs, or returns how long that must wait.
+    fn plan_task(
+        &mut self,
+        id: TaskId,
+        wanted: Option<&Wanted>,
+        pyramid: &Pyramid,
+        quiet: Duration,
+        routes: &Routes,
+        cx: &mut Context<'_>,
+    ) -> Option<Wait> {
+        let task = self.task(id)?;
+        let (standing, asked) = (self.bundle_of_standing_report(task).0, task.asked);
+        let is_todays = match asked {
+            Some(Asked::Rerun) => true,
+            Some(Asked::Retry) => self.standing_lost_reports_of(task).is_empty(),
+            None => false,
+        };
+        let sha256 = wanted.filter(|_| is_todays).map_or(standing, |it| it.bundle_sha256);
+        let task = self.task_mut(id)?;
+        task.missing_bundle = (!routes.bundles.contains_key(&standing)).then_some(standing);
+        let Some(bundle) = routes.bundles.get(&sha256) else {
+            task.end_request();
+            return None;
+        };
+        let readiness = Readiness::of(pyramid, bundle.stage_spacings_um.iter().copied());
+        self.facts.is_whole &= readiness.is_provably_whole();
+
+        let task = self.task(id)?;
+        let need = self.need(task);
+        let is_held = self.task_hold(task, &need).is_some();
+        match need {
+            Need::Job(cause, inputs) if !is_held => {
+                let mut wait = readiness.wait(&cx.policy.timers);
+                let identity = &pyramid.header().identity;
+                if cause == Cause::Correction
+                    && self.instances().any(|it| it.is_level() && it.header().identity != *identity)
+                {
+                    let reason = "More corrections may come.".into();
+                    wait = wait.max(Wait { quiet: cx.policy.timers.quiet, reason });
+                }
+                if quiet < wait.quiet && asked.is_none() && cause != Cause::DamagedResult {
+                    return Some(wait);
+                }
+                self.queue_job(id, (sha256, bundle.name.clone()), cause, inputs, cx);
+            }
+            Need::Nothing if self.jobs_of(id).all(|job| !job.state.is_unfinished()) => {
+                self.owe_current_result(id, cx);
+            }
+            _ => {}
+        }
+        None
+    }
+}

@@ -1,0 +1,175 @@
+//! A slide's status, and whether a result may leave. Both follow from the facts alone.
+
+use fimbria_formats::slide::patients_agree;
+use serde::{Deserialize, Serialize};
+
+use super::results::Need;
+use super::{Routing, Slide};
+use crate::delivery::{Delivery, DeliveryState};
+use crate::ids::JobId;
+use crate::instance::InstanceRecord;
+use crate::job::{Asked, Cause, JobState, Task};
+
+const PATIENTS_DISAGREE: &str =
+    "Its instances disagree on the patient. Correct them in the archive, and send them again.";
+const NOT_ONE_SLIDE: &str =
+    "Its instances are not one slide. Correct them in the archive, and send them again.";
+const PIXELS_DELETED: &str =
+    "It needs a new analysis, but its pixels have been deleted. Send the whole slide again.";
+const DAMAGED_WITHOUT_PIXELS: &str = "A stored result is damaged, and can't be made again, since \
+     the pixels have been deleted. Send the whole slide again.";
+const BUNDLE_MISSING: &str = "It needs a new analysis by the version of the bundle that made its \
+     report, which the node no longer has. Put that version into service, or rerun the slide with \
+     today's.";
+const FLAG_NOT_MOVED: &str = "Its details were corrected, but the new analysis did not confirm \
+     the flag, which stands under the old details. Look at the slide, then rerun or dismiss it.";
+const FLAG_NOT_REMADE: &str = "Its stored result is damaged, and the new analysis did not confirm \
+     the flag. Look at the slide, then rerun or dismiss it.";
+const LOST_FLAG_STANDS: &str = "A report from before the restore flags it, but the new analysis \
+     did not. Send the whole slide again. If it is then still held, look at it and rerun it.";
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::EnumMessage,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Status {
+    /// More instances may come
+    Waiting,
+    Queued,
+    Analysing,
+    Delivering,
+    /// Every result has reached every destination
+    Done,
+    /// A destination has refused a result
+    Refused,
+    /// It needs a correction or an operator
+    Held,
+    /// No route matches
+    Unrouted,
+    /// An operator has given it up
+    Dismissed,
+}
+
+impl Status {
+    /// Whether the node will take it further unasked.
+    pub fn is_moving(self) -> bool {
+        matches!(self, Self::Waiting | Self::Queued | Self::Analysing | Self::Delivering)
+    }
+}
+
+impl Slide {
+    pub fn status(&self) -> Status {
+        self.status.0
+    }
+
+    /// Why it is held, waiting or unrouted.
+    pub fn reason(&self) -> Option<&str> {
+        self.status.1.as_deref()
+    }
+
+    /// Whether the job's results are current, and nothing casts doubt on them. Only a flag may
+    /// leave while the slide has an image that no analysis has seen.
+    pub fn may_send(&self, job: JobId) -> bool {
+        !matches!(self.status(), Status::Held | Status::Dismissed)
+            && self.job(job).is_some_and(|job| self.is_sound(job))
+    }
+
+    pub(super) fn compute_status(&self) -> (Status, Option<String>) {
+        let facts = &self.facts;
+        let has_job = |state| facts.jobs.iter().any(|job| job.state == state);
+        let has_delivery = |holds: fn(DeliveryState) -> bool| {
+            self.current_deliveries().any(|delivery| holds(delivery.state))
+        };
+        if facts.is_dismissed {
+            (Status::Dismissed, None)
+        } else if let Some(reason) = self.hold() {
+            (Status::Held, Some(reason))
+        } else if let Some(change) = &facts.change {
+            (Status::Waiting, change.reason.clone())
+        } else if let (Routing::NoRoute(reason), []) = (&facts.routing, facts.tasks.as_slice()) {
+            (Status::Unrouted, Some(reason.clone()))
+        } else if has_job(JobState::Running) {
+            (Status::Analysing, None)
+        } else if has_job(JobState::Queued) {
+            (Status::Queued, None)
+        } else if has_delivery(DeliveryState::is_under_way) {
+            (Status::Delivering, None)
+        } else if has_delivery(|state| state == DeliveryState::Refused) {
+            (Status::Refused, None)
+        } else {
+            (Status::Done, None)
+        }
+    }
+
+    pub(super) fn current_deliveries(&self) -> impl Iterator<Item = &Delivery> {
+        let is_current = |id| self.job(id).is_some_and(|job| job.state == JobState::Current);
+        self.facts.deliveries.iter().filter(move |delivery| is_current(delivery.job))
+    }
+
+    /// Why the slide needs something from a person or the archive.
+    pub(super) fn hold(&self) -> Option<String> {
+        let of_task = |task| self.task_hold(task, &self.need(task)).map(Into::into);
+        self.hold_of_all_tasks().or_else(|| self.facts.tasks.iter().find_map(of_task))
+    }
+
+    /// Whether a task needs a job that nothing prevents.
+    pub(super) fn awaits_job(&self) -> bool {
+        let awaits = |task| {
+            let need = self.need(task);
+            matches!(need, Need::Job(..)) && self.task_hold(task, &need).is_none()
+        };
+        !self.facts.is_dismissed
+            && self.facts.tasks.iter().any(awaits)
+            && self.hold_of_all_tasks().is_none()
+    }
+
+    fn hold_of_all_tasks(&self) -> Option<String> {
+        let is_mixed = self.facts.routing == Routing::NotOneSlide;
+        self.hold_before_routing().or_else(|| is_mixed.then(|| NOT_ONE_SLIDE.into()))
+    }
+
+    pub(super) fn hold_before_routing(&self) -> Option<String> {
+        if !patients_agree(self.instances().map(InstanceRecord::header)) {
+            return Some(PATIENTS_DISAGREE.into());
+        }
+        let lost =
+            self.standing_lost_reports().into_iter().next().filter(|_| !self.has_pixels())?;
+        Some(format!(
+            "The archive has a report on it from after the backup: {}. Send the whole slide again.",
+            lost.verdict
+        ))
+    }
+
+    pub(super) fn task_hold(&self, task: &Task, need: &Need) -> Option<&'static str> {
+        match need {
+            Need::Nothing => None,
+            Need::Job(cause, inputs) => {
+                if self.instances().any(|it| !it.spooled && inputs.contains_key(&it.id)) {
+                    let is_damaged = *cause == Cause::DamagedResult;
+                    return Some(if is_damaged { DAMAGED_WITHOUT_PIXELS } else { PIXELS_DELETED });
+                }
+                (task.missing_bundle.is_some() && task.asked != Some(Asked::Rerun))
+                    .then_some(BUNDLE_MISSING)
+            }
+            Need::Operator(_) if !self.standing_lost_reports_of(task).is_empty() => {
+                Some(LOST_FLAG_STANDS)
+            }
+            Need::Operator(Cause::DamagedResult) => Some(FLAG_NOT_REMADE),
+            Need::Operator(_) => Some(FLAG_NOT_MOVED),
+        }
+    }
+}

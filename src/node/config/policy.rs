@@ -1,0 +1,68 @@
+//! From the configuration to the life cycle's own settings.
+
+use fimbria_formats::dicom::Sha256;
+use fimbria_lifecycle::{
+    self as lifecycle, AnalysisRetries, DeliveryRetries, Party, Policy, Retention, Timers,
+};
+
+use super::{Config, Destination, Link, Route};
+
+impl Config {
+    pub fn policy(&self) -> Policy {
+        let Self { dicom, analysis, delivery, storage, .. } = self;
+        let destination = |it: &Destination| lifecycle::Destination {
+            party: it.party(),
+            results: it.results,
+            asks_commitment: it.asks_commitment(),
+        };
+        Policy {
+            timers: Timers { settle: dicom.settle, quiet: dicom.quiet, deadline: dicom.deadline },
+            analysis: AnalysisRetries {
+                tries: analysis.tries.get(),
+                first_pause: analysis.retry,
+                on_workers: self.cluster.is_some(),
+            },
+            delivery: DeliveryRetries {
+                first_pause: delivery.retry,
+                longest_pause: delivery.retry_max,
+                commitment: delivery.commitment,
+            },
+            retention: Retention {
+                whole: storage.keep_pixels,
+                incomplete: storage.keep_incomplete,
+            },
+            destinations: self.destinations.iter().map(destination).collect(),
+        }
+    }
+}
+
+impl Destination {
+    /// As the audit log names it.
+    pub fn party(&self) -> Party {
+        let (ae_title, host) = match &self.link {
+            Link::Dimse { ae_title, address, .. } => {
+                (Some(ae_title.as_str().into()), Some(address.host().to_string()))
+            }
+            Link::Stow { url, .. } => {
+                (None, url.parse::<hyper::Uri>().ok().and_then(|url| url.host().map(Into::into)))
+            }
+        };
+        Party { name: self.name.clone(), ae_title, host }
+    }
+}
+
+impl Route {
+    /// With the bundle that its `model` names now.
+    pub fn to(&self, bundle_sha256: Sha256) -> lifecycle::Route {
+        lifecycle::Route {
+            bundle_sha256,
+            replaces: self.replaces.iter().map(|name| name.trim().into()).collect(),
+            send_to: self.send_to.clone(),
+            priority: self.priority,
+            sources: self.sources.clone(),
+            called_ae_titles: self.called_ae_titles.iter().map(|it| it.as_str().into()).collect(),
+            stains: self.stains.clone(),
+            organs: self.organs.clone(),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Why an instance is not kept, and the trace that it leaves.
+
+use fimbria_formats::slide::{Header, Role};
+use fimbria_ledger::{Result, Tx};
+use fimbria_lifecycle::{AuditEvent, AuditKind, Object, Party, Refusal};
+use fimbria_net::{Failure, Offer, Status};
+
+#[derive(Clone, Debug)]
+pub enum Refused {
+    Unreadable(String),
+    OtherUid,
+    NotStored(String),
+    BrokenOff,
+    ByLifecycle(Refusal),
+}
+
+impl Refused {
+    pub fn not_stored(cause: impl ToString) -> Self {
+        Self::NotStored(cause.to_string())
+    }
+
+    /// The sender's answer.
+    pub fn failure(&self) -> Failure {
+        match self {
+            Self::Unreadable(cause) => Failure::new(Status::CANNOT_UNDERSTAND, cause.clone()),
+            Self::NotStored(cause) => Failure::new(Status::OUT_OF_RESOURCES, cause.clone()),
+            Self::OtherUid => Failure::new(Status::DOES_NOT_MATCH_SOP_CLASS, self.cause()),
+            Self::BrokenOff => Failure::new(Status::CANNOT_UNDERSTAND, self.cause()),
+            Self::ByLifecycle(Refusal::OtherPixels) => {
+                Failure::new(Status::DUPLICATE_SOP_INSTANCE, self.cause())
+            }
+            // Senders take "duplicate" for success, and this change was not kept.
+            Self::ByLifecycle(_) => Failure::new(Status::CANNOT_UNDERSTAND, self.cause()),
+        }
+    }
+
+    /// One of a few clauses, by which refusals are counted.
+    fn cause(&self) -> String {
+        match self {
+            Self::Unreadable(_) => "the file is cut short or unreadable".into(),
+            Self::OtherUid => "the data set has another SOP Instance UID than the request".into(),
+            Self::NotStored(_) => "the node had no room for it, or could not write it".into(),
+            Self::BrokenOff => "the transfer broke off".into(),
+            Self::ByLifecycle(refusal) => refusal.to_string(),
+        }
+    }
+
+    /// `header` is as much as could be read.
+    pub fn record(
+        &self,
+        tx: &Tx<'_>,
+        peer: &Party,
+        offer: &Offer,
+        header: Option<&Header>,
+    ) -> Result<()> {
+        let Offer { sop_class_uid, sop_instance_uid, .. } = offer;
+        tx.count_refused(&self.cause())?;
+        if let Some(header) = header {
+            tx.note_missing(header, &format!("An instance was refused: {}.", self.cause()))?;
+        }
+        tx.audit(AuditEvent {
+            slide: tx.slide_of_instance(sop_instance_uid)?,
+            peer: Some(peer.clone()),
+            objects: vec![Object::new(sop_class_uid, sop_instance_uid, None)],
+            ..AuditEvent::new(AuditKind::InstanceRefused, self.failure().to_string())
+        })
+    }
+}
+
+/// A label or an overview shows the patient's name, and is not kept.
+pub fn record_label(
+    tx: &Tx<'_>,
+    peer: &Party,
+    offer: &Offer,
+    header: Option<&Header>,
+) -> Result<()> {
+    let Offer { sop_class_uid, sop_instance_uid, .. } = offer;
+    tx.count_discarded(sop_class_uid)?;
+    if let Some(header) = header.filter(|it| it.role != Role::Volume) {
+        tx.note_missing(header, "Only its label or overview has come.")?;
+    }
+    tx.audit(AuditEvent {
+        peer: Some(peer.clone()),
+        objects: vec![Object::new(sop_class_uid, sop_instance_uid, None)],
+        ..AuditEvent::new(AuditKind::Discarded, "A label or an overview, which is not kept.")
+    })
+}
