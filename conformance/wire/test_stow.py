@@ -5,6 +5,7 @@ import threading
 from contextlib import closing
 from http.client import HTTPConnection, HTTPSConnection
 from itertools import chain, repeat
+from urllib.parse import urlsplit
 
 import pytest
 from dicomweb_client import DICOMwebClient
@@ -225,6 +226,48 @@ def test_no_result_goes_to_an_untrusted_service(deliver, pki):
         node = deliver(service.url, {"tls": pki.node.trusting(pki.authority)})
         assert "not trusted" in audited(node, "delivery_failed")[0]["detail"]
     assert service.requests == []
+
+
+@pytest.mark.parametrize(
+    ("theirs", "server_name", "cause"),
+    [
+        ("misnamed", "pacs.example", None),
+        ("misnamed", None, "not valid for name"),
+        ("pacs", "pacs.example", "not valid for name"),
+        ("pacs", "127.0.0.2", "not valid for name"),
+    ],
+)
+def test_the_certificate_must_have_the_stated_name(deliver, pki, theirs, server_name, cause):
+    context, asked_for = pki.server(getattr(pki, theirs)), set()
+    context.sni_callback = lambda _link, name, _context: asked_for.add(name)
+    tls = pki.node.trusting(pki.authority) | ({"server_name": server_name} if server_name else {})
+    with StowService(tls=context).running() as service:
+        node = deliver(service.url, {"tls": tls})
+        if cause:
+            assert cause in audited(node, "delivery_failed")[0]["detail"]
+            assert service.requests == []
+        else:
+            assert results(node) == service.received and asked_for == {server_name}
+            hosts = {headers["Host"] for _, headers in service.requests}
+            assert hosts == {urlsplit(service.url).netloc}
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_another_protocol_at_the_port_is_named(deliver, pki, scheme):
+    tls = {"tls": pki.node.trusting(pki.authority)} if scheme == "https" else None
+    with socket.create_server((LOOPBACK, 0)) as other:
+        other.settimeout(120)
+        node = deliver(f"{scheme}://{LOOPBACK}:{other.getsockname()[1]}", tls)
+        with other.accept()[0] as link:
+            link.recv(1)
+            link.sendall(b"220 This is a mail server\r\n")
+            detail = audited(node, "delivery_failed")[0]["detail"]
+    assert f"does not speak {'TLS' if tls else 'HTTP'}" in detail
+
+
+def test_a_closed_port_is_named(deliver):
+    node = deliver(f"http://{LOOPBACK}:{free_port()}")
+    assert "Connection refused" in audited(node, "delivery_failed")[0]["detail"]
 
 
 def test_a_service_that_reads_nothing_times_out(deliver):

@@ -2,22 +2,23 @@
 //! known, and no redirect is followed.
 
 use std::io::{self, Read};
+use std::net::ToSocketAddrs;
 use std::pin::Pin;
 use std::time::Duration;
 
 use fimbria_formats::dicom::uid::IMPLEMENTATION_VERSION_NAME;
-use futures_util::{FutureExt, Stream, StreamExt, stream};
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::{Bytes, Frame};
-use hyper::client::conn::http1;
+use futures_util::{Stream, TryStreamExt, stream};
+use http_body_util::BodyExt;
+use hyper::body::Bytes;
 use hyper::http::request::Builder;
 use hyper::{Response, StatusCode, Uri, header};
-use hyper_util::rt::TokioIo;
-use tokio_rustls::TlsConnector;
+use reqwest::{Body, Client, redirect};
 
-use super::{Io, Watchdog, asynchronous, io_error, runtime};
-use crate::transport::{dial, host_of};
-use crate::{ClientTls, SendError, Token};
+use super::http::{io_error, runtime};
+use super::timeout::ExchangeTimeout;
+use crate::outcome::SendError;
+use crate::token::Token;
+use crate::transport::{ClientTls, install_ring};
 
 const CHUNK_BYTES: u64 = 64 << 10;
 
@@ -67,7 +68,12 @@ fn advice(status: StatusCode) -> &'static str {
 struct Target {
     /// `host:port`.
     address: String,
+    /// For the Host header.
     authority: String,
+    /// The host that reqwest is told of. It sends that in the TLS handshake, to choose a
+    /// certificate, and has no other way to send `server_name`.
+    host: String,
+    /// The service's root at that host.
     root: String,
 }
 
@@ -88,19 +94,15 @@ impl Peer {
         let target =
             self.target().map_err(|fault| SendError::Denied(format!("the URL {fault}")))?;
         let mut request = (request.uri(format!("{}/{resource}", target.root)))
-            .header(header::HOST, &target.authority)
-            .header(header::USER_AGENT, IMPLEMENTATION_VERSION_NAME);
+            .header(header::HOST, &target.authority);
         if let Some(token) = &self.token {
             request = request.header(header::AUTHORIZATION, token.to_header());
         }
         let call = || {
-            let tcp = dial(&target.address, self.timeout)?;
-            let watchdog = Watchdog::new(self.timeout);
-            let exchange = async {
-                let io = self.secure(tcp, &target).await?;
-                read(exchange(io, request, body, watchdog.clone()).await?).await
-            };
-            runtime()?.block_on(watchdog.guard(exchange, || false))
+            let (client, timeout) = (self.client(&target)?, ExchangeTimeout::new(self.timeout));
+            let exchange =
+                async { read(exchange(client, request, body, timeout.clone()).await?).await };
+            runtime()?.block_on(timeout.run(exchange, || false))
         };
         call().map_err(|error| SendError::of_connection(&target.address, &error))
     }
@@ -112,9 +114,9 @@ impl Peer {
 
     fn target(&self) -> Result<Target, &'static str> {
         let url: Uri = self.url.parse().map_err(|_| "is malformed")?;
-        let default_port = match (url.scheme_str(), &self.tls) {
-            (Some("http"), None) => 80,
-            (Some("https"), Some(_)) => 443,
+        let (scheme, default_port) = match (url.scheme_str(), &self.tls) {
+            (Some("http"), None) => ("http", 80),
+            (Some("https"), Some(_)) => ("https", 443),
             (Some("http"), Some(_)) => return Err("must start with https://, since TLS is set up"),
             (Some("https"), None) => return Err("is https, so it needs certificates to trust"),
             _ => return Err("must start with http:// or https://"),
@@ -127,47 +129,54 @@ impl Peer {
             true => default_port,
             false => url.port_u16().ok_or("has a port that is no number up to 65535")?,
         };
-        let root = url.path().trim_end_matches('/');
+        let path = url.path().trim_end_matches('/');
+        let path = path.strip_suffix("/studies").unwrap_or(path);
+        let host = self.tls.as_ref().and_then(ClientTls::dns_name).unwrap_or(authority.host());
         Ok(Target {
             address: format!("{}:{port}", authority.host()),
             authority: authority.to_string(),
-            root: root.strip_suffix("/studies").unwrap_or(root).into(),
+            host: host.into(),
+            root: format!("{scheme}://{host}:{port}{path}"),
         })
     }
 
-    async fn secure(&self, tcp: std::net::TcpStream, target: &Target) -> io::Result<Box<dyn Io>> {
-        let tcp = asynchronous(tcp)?;
-        let Some(tls) = &self.tls else { return Ok(Box::new(tcp)) };
-        let name = tls.name_for(host_of(&target.address))?;
-        Ok(Box::new(TlsConnector::from(tls.config()).connect(name, tcp).await?))
+    fn client(&self, target: &Target) -> io::Result<Client> {
+        install_ring();
+        let client = Client::builder()
+            .no_proxy()
+            .redirect(redirect::Policy::none())
+            .resolve_to_addrs(&target.host, target.address.to_socket_addrs()?.as_slice())
+            .connect_timeout(self.timeout)
+            // Its 30 s would cut off a peer that pauses for less than our timeout.
+            .tcp_user_timeout(None)
+            .http1_only()
+            .user_agent(IMPLEMENTATION_VERSION_NAME);
+        let client = match &self.tls {
+            Some(tls) => client.tls_backend_preconfigured(tls.config().as_ref().clone()),
+            None => client.tls_certs_only([]),
+        };
+        client.build().map_err(io_error)
     }
 }
 
 async fn exchange(
-    io: Box<dyn Io>,
+    client: Client,
     request: Builder,
     mut body: impl Read + Send + 'static,
-    watchdog: Watchdog,
+    timeout: ExchangeTimeout,
 ) -> io::Result<Response<Chunks>> {
-    let sending = watchdog.clone();
+    let sending = timeout.clone();
     let chunks = std::iter::from_fn(move || {
         let mut chunk = Vec::with_capacity(CHUNK_BYTES as usize);
         let read = (&mut body).take(CHUNK_BYTES).read_to_end(&mut chunk);
         sending.moved(chunk.len());
-        read.map(|bytes| (bytes > 0).then(|| Frame::data(Bytes::from(chunk)))).transpose()
+        read.map(|bytes| (bytes > 0).then_some(chunk)).transpose()
     });
-    let request = request.body(StreamBody::new(stream::iter(chunks))).map_err(io::Error::other)?;
-
-    let (mut sender, connection) = http1::handshake(TokioIo::new(io)).await.map_err(io_error)?;
-    // Its failures come back through the request.
-    tokio::spawn(connection.map(drop));
-    let response = sender.send_request(request).await.map_err(io_error)?;
-    Ok(response.map(|body| -> Chunks {
-        Box::pin(
-            body.into_data_stream().map(move |chunk| {
-                chunk.map_err(io_error).inspect(|chunk| watchdog.moved(chunk.len()))
-            }),
-        )
+    let request = request.body(Body::wrap_stream(stream::iter(chunks))).map_err(io_error)?;
+    let response = client.execute(request.try_into().map_err(io_error)?).await.map_err(io_error)?;
+    Ok(Response::from(response).map(|body: Body| -> Chunks {
+        let chunks = body.into_data_stream().map_err(io_error);
+        Box::pin(chunks.inspect_ok(move |chunk| timeout.moved(chunk.len())))
     }))
 }
 
@@ -178,8 +187,8 @@ pub async fn collect(
 ) -> io::Result<Response<Vec<u8>>> {
     let (head, mut chunks) = response.into_parts();
     let mut body = Vec::new();
-    while let Some(chunk) = chunks.next().await {
-        body.extend_from_slice(&chunk?);
+    while let Some(chunk) = chunks.try_next().await? {
+        body.extend_from_slice(&chunk);
         if body.len() > max_bytes {
             return Err(io::Error::other(format!("the answer is longer than {max_bytes} bytes")));
         }

@@ -11,8 +11,8 @@ use futures_util::StreamExt;
 use hyper::{Request, Response, StatusCode, header};
 use multer::Multipart;
 
-use super::peer::Chunks;
-use super::{AskError, DICOM, MAX_HELD_BYTES, Peer, boundary};
+use super::http::{DICOM, MAX_HELD_BYTES, boundary};
+use super::peer::{AskError, Chunks, Peer};
 
 const ONE_INSTANCE: &str = "one whole instance in multipart/related";
 

@@ -6,8 +6,9 @@ use std::io;
 use hyper::{Request, StatusCode, header};
 use serde_json::{Map, Value};
 
+use super::http::DICOM_JSON;
+use super::peer::{AskError, Peer, collect};
 use super::retrieve::checked;
-use super::{AskError, DICOM_JSON, Peer, collect};
 
 const PAGE_SIZE: usize = 500;
 /// For a service that ignores `limit`: about 50,000 instances.

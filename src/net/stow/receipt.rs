@@ -3,7 +3,7 @@
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
-use crate::dicomweb::DICOM_JSON;
+use crate::dicomweb::http::DICOM_JSON;
 use crate::{Offer, Outcome, SendError, Status};
 
 const REFERENCED_SOP_CLASS_UID: &str = "00081150";

@@ -10,7 +10,8 @@ use hyper::body::Incoming;
 use multer::{Field, Multipart};
 
 use super::receipt::Receipt;
-use crate::dicomweb::{MAX_HELD_BYTES, Watchdog};
+use crate::dicomweb::ExchangeTimeout;
+use crate::dicomweb::http::MAX_HELD_BYTES;
 use crate::elements::{Elements, Vr};
 use crate::incoming::{Transfer, is_storage_class, takes_syntax};
 use crate::part10::Meta;
@@ -33,10 +34,10 @@ pub struct Store<'a> {
 }
 
 impl Store<'_> {
-    pub async fn read(&self, body: Incoming, boundary: &str, watchdog: &Watchdog) -> Receipt {
+    pub async fn read(&self, body: Incoming, boundary: &str, timeout: &ExchangeTimeout) -> Receipt {
         let chunks = body.into_data_stream().map(|chunk| -> io::Result<_> {
             let chunk = chunk.map_err(io::Error::other)?;
-            watchdog.moved(chunk.len());
+            timeout.moved(chunk.len());
             match self.held_bytes.fetch_add(chunk.len(), Ordering::Relaxed) {
                 ..=MAX_HELD_BYTES => Ok(chunk),
                 _ => Err(io::Error::other("no boundary in sight")),

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use hyper::{Request, Response, header};
 
 use super::receipt;
-use crate::dicomweb::{DICOM, DICOM_JSON, Peer, collect};
+use crate::dicomweb::http::{DICOM, DICOM_JSON};
+use crate::dicomweb::{Peer, collect};
 use crate::part10::Meta;
 use crate::{Outcome, SendError};
 

@@ -13,10 +13,12 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsAcceptor;
 
 use super::request::Store;
-use crate::dicomweb::{DICOM_JSON, Io, Watchdog, asynchronous, boundary, io_error, runtime};
+use crate::dicomweb::ExchangeTimeout;
+use crate::dicomweb::http::{DICOM_JSON, boundary, io_error, runtime};
 use crate::transport::{Connection, Listener};
 use crate::{Credentials, Denial, Handler, ServerTls, Syntaxes, Token};
 
@@ -45,9 +47,9 @@ pub struct Server(Listener);
 impl Server {
     pub fn start(settings: ServerSettings, handler: Arc<dyn Handler>) -> io::Result<Self> {
         Listener::start(settings.listen, settings.max_requests, handler, move |connection| {
-            let watchdog = Watchdog::new(Connection::greeting_time(settings.timeout));
-            let exchange = exchange(connection, &settings, &watchdog);
-            runtime()?.block_on(watchdog.guard(exchange, || connection.is_stopping()))
+            let timeout = ExchangeTimeout::new(Connection::greeting_time(settings.timeout));
+            let exchange = exchange(connection, &settings, &timeout);
+            runtime()?.block_on(timeout.run(exchange, || connection.is_stopping()))
         })
         .map(Self)
     }
@@ -57,18 +59,25 @@ impl Server {
     }
 }
 
+/// A connection, plain or with TLS.
+trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
+
 async fn exchange(
     connection: &Connection<'_>,
     settings: &ServerSettings,
-    watchdog: &Watchdog,
+    timeout: &ExchangeTimeout,
 ) -> io::Result<()> {
-    let tcp = asynchronous(connection.tcp().try_clone()?)?;
+    let tcp = connection.tcp().try_clone()?;
+    tcp.set_nodelay(true)?;
+    tcp.set_nonblocking(true)?;
+    let tcp = tokio::net::TcpStream::from_std(tcp)?;
     let io: Box<dyn Io> = match &settings.tls {
         None => Box::new(tcp),
         Some(tls) => Box::new(TlsAcceptor::from(tls.config()).accept(tcp).await?),
     };
     let service = service_fn(|request| async move {
-        Ok::<_, Infallible>(answer(request, connection, settings, watchdog).await)
+        Ok::<_, Infallible>(answer(request, connection, settings, timeout).await)
     });
     let mut http = http1::Builder::new();
     http.keep_alive(false).half_close(true);
@@ -79,7 +88,7 @@ async fn answer(
     request: Request<Incoming>,
     connection: &Connection<'_>,
     settings: &ServerSettings,
-    watchdog: &Watchdog,
+    timeout: &ExchangeTimeout,
 ) -> Response<String> {
     let (head, body) = request.into_parts();
     let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
@@ -95,7 +104,7 @@ async fn answer(
             return with(response, header::WWW_AUTHENTICATE, "Bearer");
         }
     };
-    watchdog.allow(settings.timeout);
+    timeout.allow(settings.timeout);
 
     let path = head.uri.path().trim_end_matches('/');
     let path = path.strip_prefix("/dicom-web").unwrap_or(path);
@@ -114,8 +123,8 @@ async fn answer(
 
     let store =
         Store { permit: &permit, syntaxes: &settings.syntaxes, study_uid, held_bytes: 0.into() };
-    let receipt = store.read(body, boundary, watchdog).await;
-    watchdog.allow(settings.timeout);
+    let receipt = store.read(body, boundary, timeout).await;
+    timeout.allow(settings.timeout);
     respond(receipt.status(), DICOM_JSON, receipt.to_json().to_string())
 }
 

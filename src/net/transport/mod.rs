@@ -10,5 +10,5 @@ mod trust;
 pub use listener::{Connection, Listener, Permit};
 pub use progress_timeout::{ProgressTimeout, TICK};
 pub use refusals::Throttle;
-pub use stream::{Stream, dial, host_of};
+pub use stream::Stream;
 pub use tls::{ClientTls, ServerTls, TlsError, TlsFiles, explain_tls, install_ring};

@@ -11,7 +11,7 @@ use rustls::{ClientConnection, ServerConnection};
 use super::{ClientTls, ProgressTimeout, ServerTls, TICK};
 
 /// Connects to the first address of `host:port` that answers.
-pub fn dial(address: &str, timeout: Duration) -> io::Result<TcpStream> {
+fn dial(address: &str, timeout: Duration) -> io::Result<TcpStream> {
     let mut result = Err(io::Error::new(ErrorKind::NotFound, "the name has no address"));
     for candidate in address.to_socket_addrs()? {
         result = result.or_else(|_| TcpStream::connect_timeout(&candidate, timeout));
@@ -20,7 +20,7 @@ pub fn dial(address: &str, timeout: Duration) -> io::Result<TcpStream> {
 }
 
 /// The host of `host:port` or `[host]:port`.
-pub fn host_of(address: &str) -> &str {
+fn host_of(address: &str) -> &str {
     address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']'])
 }
 

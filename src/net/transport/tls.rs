@@ -41,7 +41,7 @@ impl ServerTls {
         let builder = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?;
         let builder = match &files.trusted {
-            Some(path) => builder.with_client_cert_verifier(trust(path)?),
+            Some(path) => builder.with_client_cert_verifier(trust(path, None)?),
             None => builder.with_no_client_auth(),
         };
         let (chain, key) =
@@ -65,10 +65,11 @@ impl ClientTls {
     /// host that is dialled.
     pub fn load(files: &TlsFiles, server_name: Option<&str>) -> Result<Self, TlsError> {
         let trusted = files.trusted.as_ref().ok_or(TlsError::Missing("certificates to trust"))?;
+        let server_name = server_name.map(name).transpose()?;
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .dangerous()
-            .with_custom_certificate_verifier(trust(trusted)?);
+            .with_custom_certificate_verifier(trust(trusted, server_name.clone())?);
         let mut config = match files.identity()? {
             Some((chain, key)) => builder.with_client_auth_cert(chain, key)?,
             None => builder.with_no_client_auth(),
@@ -76,11 +77,19 @@ impl ClientTls {
         // OpenSSL servers that check client certificates, DCMTK's among them, fail a resumed
         // handshake unless they have set a session context.
         config.resumption = rustls::client::Resumption::disabled();
-        Ok(Self { config: Arc::new(config), server_name: server_name.map(name).transpose()? })
+        Ok(Self { config: Arc::new(config), server_name })
     }
 
     pub fn config(&self) -> Arc<ClientConfig> {
         self.config.clone()
+    }
+
+    /// `server_name`, unless that is an IP address.
+    pub(crate) fn dns_name(&self) -> Option<&str> {
+        match &self.server_name {
+            Some(ServerName::DnsName(name)) => Some(name.as_ref()),
+            _ => None,
+        }
     }
 
     pub(crate) fn name_for(&self, host: &str) -> io::Result<ServerName<'static>> {
@@ -126,8 +135,8 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
         .map_err(|error| unreadable(path, "certificate", error))
 }
 
-fn trust(path: &Path) -> Result<Arc<Trust>, TlsError> {
-    let trust = Trust::new(certificates(path)?, provider());
+fn trust(path: &Path, server_name: Option<ServerName<'static>>) -> Result<Arc<Trust>, TlsError> {
+    let trust = Trust::new(certificates(path)?, server_name, provider());
     trust
         .map(Arc::new)
         .map_err(|error| TlsError::File { path: path.into(), cause: explain(&error) })

@@ -18,6 +18,8 @@ use rustls::{
 #[derive(Debug)]
 pub struct Trust {
     listed: Vec<CertificateDer<'static>>,
+    /// What a server's certificate must name, if not the host that is dialled.
+    server_name: Option<ServerName<'static>>,
     servers: Arc<WebPkiServerVerifier>,
     clients: Arc<dyn ClientCertVerifier>,
 }
@@ -25,6 +27,7 @@ pub struct Trust {
 impl Trust {
     pub fn new(
         listed: Vec<CertificateDer<'static>>,
+        server_name: Option<ServerName<'static>>,
         provider: Arc<CryptoProvider>,
     ) -> Result<Self, Error> {
         let mut roots = RootCertStore::empty();
@@ -36,6 +39,7 @@ impl Trust {
             |error: rustls::server::VerifierBuilderError| Error::General(error.to_string());
         Ok(Self {
             listed,
+            server_name,
             servers: servers.build().map_err(general)?,
             clients: clients.build().map_err(general)?,
         })
@@ -91,6 +95,7 @@ impl ServerCertVerifier for Trust {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        let name = self.server_name.as_ref().unwrap_or(name);
         self.servers.verify_server_cert(certificate, intermediates, name, ocsp, now).or_else(
             |error| self.excuse(certificate, error).map(|()| ServerCertVerified::assertion()),
         )

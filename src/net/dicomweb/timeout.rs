@@ -9,10 +9,11 @@ use parking_lot::Mutex;
 
 use crate::transport::{ProgressTimeout, TICK};
 
+/// Clones share one timeout, so that both bodies can report their progress.
 #[derive(Clone)]
-pub struct Watchdog(Arc<Mutex<ProgressTimeout>>);
+pub struct ExchangeTimeout(Arc<Mutex<ProgressTimeout>>);
 
-impl Watchdog {
+impl ExchangeTimeout {
     pub fn new(timeout: Duration) -> Self {
         Self(Arc::new(Mutex::new(ProgressTimeout::new(timeout))))
     }
@@ -27,7 +28,7 @@ impl Watchdog {
     }
 
     /// Runs `exchange` until it ends, the timeout runs out, or `is_stopping` says so.
-    pub async fn guard<T>(
+    pub async fn run<T>(
         &self,
         exchange: impl Future<Output = io::Result<T>>,
         is_stopping: impl Fn() -> bool,
