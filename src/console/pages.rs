@@ -5,39 +5,13 @@ use axum::extract::Path;
 use axum::http::header;
 use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
+use rust_embed::Embed;
 
 use super::error::ApiError;
 
-macro_rules! embedded {
-    ($($name:literal),+ $(,)?) => { &[$(($name, include_bytes!(concat!("static/", $name)))),+] };
-}
-
-const FILES: &[(&str, &[u8])] = embedded![
-    "api.js",
-    "base.css",
-    "dom.js",
-    "icon.svg",
-    "keys.js",
-    "lists.css",
-    "login.js",
-    "main.js",
-    "operations.js",
-    "slide/details.js",
-    "slide/findings.js",
-    "slide/layers.js",
-    "slide/marks.js",
-    "slide/measurements.js",
-    "slide/objects.js",
-    "slide/page.js",
-    "slide/rail.js",
-    "slide/slide.css",
-    "slide/stage.js",
-    "slide/viewer.js",
-    "vendor/openseadragon-licence.txt",
-    "vendor/openseadragon.min.js",
-    "words.js",
-    "worklist.js",
-];
+#[derive(Embed)]
+#[folder = "src/console/static"]
+struct Files;
 
 /// Whether it is an address that a person may have open. None names a patient.
 pub fn is_page(path: &str) -> bool {
@@ -46,9 +20,8 @@ pub fn is_page(path: &str) -> bool {
 }
 
 pub async fn file(Path(name): Path<String>) -> Result<Response, ApiError> {
-    let found = FILES.iter().find(|(known, _)| *known == name);
-    let (_, bytes) = found.ok_or(ApiError::not_found("file"))?;
-    Ok(([(header::CONTENT_TYPE, media_type(&name))], *bytes).into_response())
+    let file = Files::get(&name).ok_or(ApiError::not_found("file"))?;
+    Ok(([(header::CONTENT_TYPE, media_type(&name))], file.data).into_response())
 }
 
 pub fn media_type(name: &str) -> &'static str {
