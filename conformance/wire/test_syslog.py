@@ -132,6 +132,17 @@ def test_a_slides_way_reaches_the_collector_over_tls(new_node, pki, tmp_path):
     assert b"Zed" not in b"".join(collector.messages)
 
 
+def test_a_control_character_is_replaced(new_node, tmp_path):
+    slide = small_slide(tmp_path / "slide", patient_id="A\x07B")
+    with Collector().running() as collector:
+        syslog = {"address": f"{LOOPBACK}:{collector.port}", "transport": "tcp"}
+        with new_node(syslog=syslog) as node:
+            send(node.port, slide.paths)
+            received, *_ = wait_for(lambda: find(collector, "110104"), "the slide's message")
+    *_, patient = received.iter("ParticipantObjectIdentification")
+    assert patient.get("ParticipantObjectID") == patient[1].text == "A\ufffdB"
+
+
 def test_nothing_is_lost_while_the_collector_restarts(new_node):
     collector = Collector()
     with new_node(syslog={"address": f"{LOOPBACK}:{collector.port}", "transport": "tcp"}) as node:

@@ -47,11 +47,10 @@ impl Collector {
     /// After an error, send the same event again later. Syslog has no acknowledgement, so `Ok`
     /// means only that the message left on a connection that was open.
     pub fn send(&mut self, event: &AuditEvent) -> Result<(), SendError> {
-        let message = self.syslog_message(event);
-        let sent = match self.transport {
+        let sent = self.syslog_message(event).and_then(|message| match self.transport {
             Transport::Udp => self.send_datagram(&message),
             _ => self.send_frame(&message),
-        };
+        });
         sent.map_err(|error| SendError::of_connection(&self.address, &error))
     }
 
@@ -64,12 +63,14 @@ impl Collector {
         reached.map_err(|error| SendError::of_connection(&self.address, &error))
     }
 
-    fn syslog_message(&self, event: &AuditEvent) -> String {
+    fn syslog_message(&self, event: &AuditEvent) -> io::Result<String> {
         let priority = if event.succeeded { PRIORITY_OF_SUCCESS } else { PRIORITY_OF_FAILURE };
         let host = Some(&*self.origin.host).filter(|host| !host.is_empty()).unwrap_or("-");
         let (time, process) = (event.time, std::process::id());
-        let xml = message::xml(event, &self.origin);
-        format!("<{priority}>1 {time:.3} {host} fimbria {process} DICOM+RFC3881 - \u{feff}{xml}")
+        let xml = message::xml(event, &self.origin)?;
+        Ok(format!(
+            "<{priority}>1 {time:.3} {host} fimbria {process} DICOM+RFC3881 - \u{feff}{xml}"
+        ))
     }
 
     fn send_frame(&mut self, message: &str) -> io::Result<()> {
