@@ -43,6 +43,13 @@ def merge_patient(dataset: Dataset) -> None:
     dataset.PatientID, dataset.PatientName = "SYNTHETIC-OTHER", "Other^Synthetic"
 
 
+def drop_layout(dataset: Dataset) -> None:
+    """Releases up to 0.3.0 state none."""
+    for element in dataset.iterall():
+        if element.keyword in ("TextValue", "AlgorithmParameters"):
+            element.value = element.value.replace("layout = ", "# ")
+
+
 def content_items(parent: Dataset, code: str) -> Iterator[Dataset]:
     for child in parent.get("ContentSequence", []):
         if child.ConceptNameCodeSequence[0].CodeValue == code:

@@ -175,7 +175,7 @@ def test_the_first_releases_results(old_site, tmp_path):
     assert states(old_site) == ["altered", "intact", "intact"]
     bare = old_site.copy(tmp_path / "bare")
     shutil.rmtree(bare.node.data / "results")
-    assert states(bare) == ["altered", "unchecked", "intact"]
+    assert states(bare) == ["unchecked"] * 3
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Results that measure: explained, reproduced and counted, and those of release 0.2.0 too."""
+"""Results that measure: explained, reproduced and counted."""
 
 import json
 from copy import deepcopy
@@ -6,17 +6,15 @@ from copy import deepcopy
 import numpy as np
 import pytest
 
-from audit.changes import add_to, content_items, edited
+from audit.changes import add_to, content_items, drop_layout, edited, repaint
 from audit.test_reproduce import alone, without
 from node.harness import Node, destination
 from node.pacs import Archive, send
 from node.samples import IMPATIENT, panels_bundle, section_slide
-from support.needs import REPOSITORY
 from support.panels import CELLS, SECTION
 from support.product import analyze, fimbria
 
 REPORT, POINTS = "report.dcm", "points.dcm"
-RELEASE_0_2 = REPOSITORY / "conformance" / "audit" / "release-0.2"
 COUNT = len(SECTION.cells_in("cell1"))
 
 
@@ -201,17 +199,23 @@ def test_a_figure_that_readers_would_read_differently_is_a_fault(measured, tmp_p
         assert done.returncode == 1 and "it has been altered" in done.stderr, done.stderr
 
 
-@pytest.mark.parametrize("name", [REPORT, "summary.dcm"])
-def test_what_release_0_2_measured_is_reproduced(name):
-    """It stated no shares. It drew its picture in another way, which proves nothing either way."""
-    means = ("--model", RELEASE_0_2 / "bundle", "--slide", RELEASE_0_2 / "slide.dcm")
-    code, answer = alone(RELEASE_0_2 / name, *means)
-    assert (code, answer["differences"]) == (0 if name == REPORT else 3, []), answer
-    assert ["picture was not compared" in it for it in answer["doubts"]] == [True] * (code == 3)
-    assert [answer["recorded"][key] for key in ("software", "verdict")] == [
-        "fimbria 0.2.0",
-        "measured",
-    ]
+@pytest.mark.parametrize(
+    ("name", "edit", "conclusion"),
+    [
+        (REPORT, without("TISSUE_SHARE"), "unproven"),
+        (REPORT, without("121106"), "unproven"),
+        (REPORT, scale_last("DENSITY", 1.1), "differs"),
+        ("summary.dcm", repaint(lambda pixels: 255 - pixels), "unproven"),
+    ],
+    ids=["no shares", "no comments", "another figure", "another picture"],
+)
+def test_another_layout_is_judged_by_what_both_hold(name, edit, conclusion, measured, tmp_path):
+    folder, means = measured
+    edited(together(edit, drop_layout))(folder / name, tmp_path / name)
+    _, answer = alone(tmp_path / name, *means)
+    assert answer["conclusion"] == conclusion, answer
+    assert len(answer["differences"]) == (conclusion == "differs")
+    assert ["in another way" in it for it in answer["doubts"]] == [True]
 
 
 def test_a_node_proves_its_points_and_gives_no_share_of_flags(measured, tmp_path):

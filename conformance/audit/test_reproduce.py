@@ -2,19 +2,33 @@
 
 import json
 import shutil
+from copy import deepcopy
 
 import numpy as np
 import pytest
 from pydicom import dcmread
 from pydicom.encaps import encapsulate, generate_frames
 
-from audit.changes import CODECS, add_to, clear_verdict, dcmtk, dot, edited, merge_patient, repaint
+from audit.changes import (
+    CODECS,
+    add_to,
+    clear_verdict,
+    content_items,
+    dcmtk,
+    dot,
+    drop_layout,
+    edited,
+    merge_patient,
+    repaint,
+)
 from audit.service import Service
 from audit.site import EXTRA_FILES, FILES
 from node.samples import CLEAR, small_bundle, small_slide
+from support.drawing import EPITHELIUM, Box, Drawing, Lesion
 from support.edits import drop_frame
 from support.product import analyze, fimbria
 from support.reports import measurements
+from support.slides import build_slide
 
 REPORT, MASK, MAP = FILES
 ANNOTATIONS, SUMMARY = EXTRA_FILES
@@ -43,7 +57,16 @@ def test_from_the_nodes_own_copies(name, slide, site):
 @pytest.mark.parametrize("name", FILES)
 def test_the_first_releases_results(name, old_site):
     code, answer = old_site.audit("reproduce", old_site.result(name))
-    assert code == 0 and answer["reproduced"]["verdict"] == "suspicious", answer
+    assert answer["reproduced"]["verdict"] == "suspicious", answer
+    assert all(it["tolerated"] for it in answer["differences"]), answer
+    # Its report has fewer figures than today's.
+    assert (code, len(answer["doubts"])) == ((3, 1) if name == REPORT else (0, 0))
+
+
+@pytest.mark.parametrize("edit", [clear_verdict, add_to("SCORE", -0.1)], ids=["verdict", "score"])
+def test_a_change_to_the_first_releases_report_shows(edit, old_site, tmp_path):
+    edited(edit)(old_site.result(REPORT), tmp_path / REPORT)
+    assert old_site.node.command("audit", "reproduce", tmp_path / REPORT).returncode == 1
 
 
 @pytest.mark.parametrize("name", [REPORT, MAP])
@@ -63,6 +86,34 @@ def test_two_stages_and_many_objects(suspicious_slide, bundle, tmp_path):
         means = ("--model", bundle, "--slide", suspicious_slide.folder)
         code, answer = alone(result.folder / name, *means, "--threads", 1, "--batch", 3)
         assert (code, answer["conclusion"]) == (0, "identical"), answer
+
+
+def test_a_report_that_describes_every_object_is_not_accused(bundle, tmp_path):
+    """Releases up to 0.3.0 wrote those. Here the small ones lie within the bounds of a large one."""
+    specks = [Lesion("speck", 0.95 - 0.01 * n, (Box(160 + 30 * n, 60, 20, 20),)) for n in range(25)]
+    large = Lesion("large", 0.4, (Box(60, 50, 60, 200), Box(60, 150, 900, 100)))
+    drawing = Drawing(1000, 300, ((Box(0, 0, 1000, 300), EPITHELIUM),), (*specks, large))
+    slide = build_slide(drawing.render(1.0), 1.0, codec="native", levels=(1,)).save(tmp_path / "in")
+    result = analyze(slide.folder, bundle, tmp_path / "out").only()
+
+    def describe_all(report):
+        (measured,) = content_items(report, "126010")
+        whole, speck, *_, last = measured.ContentSequence
+        origin_mm, described = np.array(result["objects"][0]["centroid_mm"]), []
+        for found in result["objects"][:-1]:
+            described.append(group := deepcopy(speck))
+            (region,) = content_items(group, "111030")
+            points = np.reshape(region.GraphicData, (-1, 3))
+            points[:, :2] += found["centroid_mm"] - origin_mm
+            region.GraphicData = points.ravel().tolist()
+            add_to("122157", found["probability"] - result["objects"][0]["probability"])(group)
+        measured.ContentSequence = [whole, *described, last]
+        drop_layout(report)
+
+    edited(describe_all)(result.folder / REPORT, tmp_path / REPORT)
+    code, answer = alone(tmp_path / REPORT, "--model", bundle, "--slide", slide.folder)
+    assert (code, answer["conclusion"]) == (3, "unproven"), answer
+    assert sum("found again" in it["detail"] for it in answer["differences"]) == 26 - 20
 
 
 @pytest.mark.parametrize("name", [REPORT, MASK])

@@ -3,10 +3,10 @@
 pub mod archive;
 pub mod explain;
 pub mod export;
-mod heritage;
 mod parameters;
 mod period;
 mod records;
+mod rehash;
 pub mod reproduce;
 mod stored;
 mod tree;

@@ -7,6 +7,7 @@ use dicom_dictionary_std::{tags, uids};
 use fimbria_formats::dicom::content::Pixels;
 use fimbria_formats::dicom::{DicomFile, ParseError, Sha256};
 use fimbria_formats::findings::{ResultKind, Verdict};
+use fimbria_pipeline::results::LAYOUT;
 use serde::Serialize;
 
 use super::parameters::Parameters;
@@ -22,6 +23,7 @@ pub mod concept {
     pub const EVALUATIONS: &str = "C0034375";
     pub const MEASUREMENTS: &str = "126010";
     pub const PARAMETERS: &str = "111002";
+    pub const COMMENT: &str = "121106";
     pub const CONTAINER: &str = "111700";
     pub const TRACKING_ID: &str = "112039";
     pub const FINDING: &str = "121071";
@@ -191,6 +193,11 @@ impl Stored {
     pub fn comments(&self) -> &str {
         let described = || self.root.find_text(tags::ANNOTATION_GROUP_DESCRIPTION);
         self.root.text(tags::IMAGE_COMMENTS).or_else(described).unwrap_or_default()
+    }
+
+    /// Whether it is a report or a summary that this release would set out in another way.
+    pub fn has_other_layout(&self) -> bool {
+        matches!(self.kind, Kind::Report | Kind::Summary) && self.parameters.layout != Some(LAYOUT)
     }
 
     /// In the order of their UIDs.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use crate::audit::heritage;
 use crate::audit::parameters::Parameters;
 
 /// Of the reports that a restored ledger lacks.
@@ -25,10 +24,7 @@ impl Authors {
     pub(super) fn claim(&mut self, report: &Parameters) -> bool {
         let (author, may_be_ours) = match &report.node {
             Some(node) => (node.clone(), resembles(node, &self.name)),
-            None if heritage::names_no_node(&report.software) => {
-                (report.software.replace(' ', "-"), true)
-            }
-            None => ("analyze".into(), false),
+            None => (report.software.replace(' ', "-"), true),
         };
         if author == self.name || self.own.contains(&author) {
             return true;
@@ -45,7 +41,7 @@ impl Authors {
         Err(format!(
             "this node is {}, and it can't be told whether it made the later reports by {}. It \
              may have had another AE title, an empty data folder or an older release; or they are \
-             another node's. Give each of these names to --own or to --foreign",
+             from another node or from `analyze`. Give each of these names to --own or to --foreign",
             self.name,
             Vec::from_iter(self.in_doubt.iter().map(String::as_str)).join(", ")
         ))

@@ -12,7 +12,7 @@ use super::issued::{Issued, Orphan, Owed};
 use super::{Checked, Scope, State};
 use crate::audit::stored::Kind;
 use crate::audit::tree::keyword;
-use crate::audit::{ReadError, Stored, heritage};
+use crate::audit::{ReadError, Stored};
 
 /// The file that was retrieved, if the archive has the instance.
 type Fetched<'a> = Result<Option<&'a Path>, AskError>;
@@ -85,6 +85,7 @@ pub fn orphan(orphan: &Orphan, listed: Option<&Listed>) -> Checked {
 }
 
 const NOT_GIVEN: &str = "the archive lists it, but does not give it";
+const NO_CONTENT_HASH: &str = "the node's copy is gone, and the log has no hash of its content";
 
 /// `None` if it proves to be another program's, or out of scope.
 pub fn stranger<'a>(
@@ -147,7 +148,6 @@ fn judge(issued: &Issued, path: &Path) -> Judged {
     let is_sound = |hash: Option<Sha256>| hash.is_some() && hash == logged.sha256;
     let own =
         is_sound(Sha256::of_file(&issued.path).ok()).then(|| ContentDigest::of(&issued.path).ok());
-    let result = Stored::read(path);
     let what = match (own.flatten(), logged.findings_sha256) {
         (Some(own), _) if own.whole() == found.whole() => return (State::Intact, None),
         (Some(own), _) => {
@@ -167,18 +167,9 @@ fn judge(issued: &Issued, path: &Path) -> Judged {
             "its patient, study or specimen differs".into()
         }
         (None, Some(_)) => "its findings or its description differ".into(),
-        // The first release logged only the file's hash.
-        (None, None) => match &result {
-            Ok(it) if is_sound(heritage::hash_as_kept_by(&it.parameters.software, path).ok()) => {
-                return (State::Intact, None);
-            }
-            Ok(it) if it.verdict.is_none_or(|verdict| verdict == issued.verdict) => {
-                return unchecked("its bytes have changed, the node's copy is gone, and the log has no hash of its content".into());
-            }
-            _ => "its bytes have changed".into(),
-        },
+        (None, None) => return unchecked(NO_CONTENT_HASH.into()),
     };
-    let verdict = match result.map(|it| it.verdict) {
+    let verdict = match Stored::read(path).map(|it| it.verdict) {
         Ok(Some(verdict)) if verdict != issued.verdict => {
             format!("; its verdict was {}, and reads {verdict}", issued.verdict)
         }

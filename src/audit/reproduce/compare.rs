@@ -1,5 +1,5 @@
-//! What differs between a result and its reproduction. What either lacks is a difference, so
-//! an item that a release adds to the results must be left out for those made before it.
+//! What differs between a result and its reproduction. What either lacks is a difference, unless
+//! their layouts differ. So a release that adds an item to the report must raise `LAYOUT`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -55,13 +55,14 @@ pub fn results(
         let detail = "the result and the slide state different values".into();
         differences.push(Difference { what: keyword(tag), detail, tolerated: false });
     }
-    differences.extend(unequal(statements(first), statements(again)));
+    let is_alike = !first.has_other_layout();
+    differences.extend(unequal(statements(first, is_alike), statements(again, is_alike)));
     if first.kind == Kind::Report {
-        differences.extend(figures::differences(&first.root, &again.root));
+        differences.extend(figures::differences(&first.root, &again.root, is_alike));
     }
-    differences.extend(outlines::differences(first, again, &outcome.objects, manifest));
+    differences.extend(outlines::differences(first, again, outcome, manifest));
     differences.extend(points::differences(&first.root, &again.root, manifest));
-    if is_drawn_otherwise(first) {
+    if !is_alike {
         return Ok(differences);
     }
     let misplaced = Vec::from_iter(unequal(placement(&first.root), placement(&again.root)));
@@ -72,9 +73,17 @@ pub fn results(
     Ok(differences)
 }
 
-/// Whether it is a summary whose picture this release would not draw from the same analysis.
-pub fn is_drawn_otherwise(result: &Stored) -> bool {
-    result.kind == Kind::Summary && result.parameters.layout.is_none()
+/// A sentence on what another layout kept from being compared.
+pub fn layout_doubt(result: &Stored) -> Option<String> {
+    let software = &result.parameters.software;
+    result.has_other_layout().then(|| match result.kind {
+        Kind::Summary => format!(
+            "The picture was not compared, since {software} drew it in another way. Reproduce the report, which holds its figures."
+        ),
+        _ => format!(
+            "The report was compared only in what both layouts hold, since {software} set it out in another way. What was removed from it may not show."
+        ),
+    })
 }
 
 type Statements = BTreeMap<String, String>;
@@ -89,7 +98,7 @@ fn unequal(first: Statements, again: Statements) -> impl Iterator<Item = Differe
 }
 
 /// The verdict wherever it stands, the settings, and the instances that were analysed.
-fn statements(result: &Stored) -> Statements {
+fn statements(result: &Stored, with_comments: bool) -> Statements {
     let (root, parameters) = (&result.root, &result.parameters);
     let mut stated = Statements::new();
     let mut state = |what: String, value: Option<String>| stated.extend(Some(what).zip(value));
@@ -100,7 +109,8 @@ fn statements(result: &Stored) -> Statements {
     for (place, container) in
         [("", root.child(concept::EVALUATIONS)), (" of the slide's group", stored::groups(root).0)]
     {
-        for item in container.into_iter().flat_map(Item::children) {
+        let items = container.into_iter().flat_map(Item::children);
+        for item in items.filter(|it| with_comments || it.concept() != Some(concept::COMMENT)) {
             let what = format!("{}{place}", item.concept_meaning());
             if let Some(code) = item.at(&[tags::CONCEPT_CODE_SEQUENCE]) {
                 let [value, meaning] = [tags::CODE_VALUE, tags::CODE_MEANING]

@@ -6,14 +6,15 @@ use super::{Difference, tolerance};
 use crate::audit::stored::{self, concept};
 use crate::audit::tree::Item;
 
-pub fn differences(first: &Item, again: &Item) -> Vec<Difference> {
+/// Unless their layouts are alike, `again` may have figures that `first` never had.
+pub fn differences(first: &Item, again: &Item, is_alike: bool) -> Vec<Difference> {
     let mut unpaired = Vec::from_iter(stored::figures(again));
     let mut pairs = Vec::new();
     for was in stored::figures(first) {
         let place = unpaired.iter().position(|is| identity(is) == identity(was));
         pairs.push((was, was.measured(), place.and_then(|it| unpaired.remove(it).measured())));
     }
-    pairs.extend(unpaired.into_iter().map(|is| (is, None, is.measured())));
+    pairs.extend(unpaired.into_iter().filter(|_| is_alike).map(|is| (is, None, is.measured())));
     let differing = pairs.into_iter().filter(|(_, was, is)| was != is || was.is_none());
     let difference = |(item, was, is): (&Item, Option<f64>, Option<f64>)| {
         let [then, now] = [was, is].map(|it| it.map_or("absent".into(), |it| it.to_string()));

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::{Means, ReproduceError};
 use crate::audit::stored::Source;
-use crate::audit::{Stored, heritage};
+use crate::audit::{Stored, rehash};
 use crate::ledger::{InstanceRecord, LedgerError, Tx};
 
 const FOLDER: &str = "the paths given";
@@ -226,7 +226,7 @@ fn prove(
     let path = &instance.path;
     if source.sha256 == Some(Sha256::of_file(path)?) {
         return Ok(Some(Proof::SameFile));
-    } else if source.sha256 == Some(heritage::hash_as_kept_by(software, path)?) {
+    } else if source.sha256 == Some(rehash::hash_as_kept_by(software, path)?) {
         return Ok(Some(Proof::SameDataSet));
     }
     let Some(record) = record else { return Ok(Some(Proof::Unproven)) };

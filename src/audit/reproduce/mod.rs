@@ -26,7 +26,7 @@ use serde::Serialize;
 
 use super::parameters::{BundleName, Engine};
 use super::stored::{Kind, sentence};
-use super::{ReadError, Stored, heritage, private_folder};
+use super::{ReadError, Stored, private_folder};
 use crate::ledger::{Ledger, LedgerError};
 
 /// Where to look, and how to run.
@@ -116,7 +116,7 @@ pub struct Reproduction {
     pub sources: Vec<Provided>,
     /// Instances that the job was given but did not analyse, and that were not found.
     pub not_found: Vec<String>,
-    /// Sentences on why an all-clear, or an earlier release's picture, is unproven.
+    /// Sentences on why an all-clear, or a result with another layout, is unproven.
     pub doubts: Vec<String>,
     pub recorded: Run,
     pub reproduced: Run,
@@ -148,8 +148,6 @@ pub fn reproduce(
         extras: Extras {
             annotations: result.kind == Kind::Annotations,
             summary: result.kind == Kind::Summary,
-            without_statistics: heritage::lacks_statistics(&result.parameters.software),
-            in_first_layout: result.parameters.layout.is_none(),
         },
         ..Job::for_files(&whole, analyser.bundle(), settings)?
     };
@@ -171,12 +169,7 @@ pub fn reproduce(
     let mut doubts = Vec::from_iter(
         doubts.map(|why| format!("The slide's other levels can withhold this verdict. {why}")),
     );
-    if compare::is_drawn_otherwise(result) {
-        doubts.push(format!(
-            "The picture was not compared, since {} drew it in another way. Reproduce the report, which holds its figures.",
-            result.parameters.software
-        ));
-    }
+    doubts.extend(compare::layout_doubt(result));
     let conclusion = if differences.iter().any(|difference| !difference.tolerated) {
         Conclusion::Differs
     } else if !doubts.is_empty()

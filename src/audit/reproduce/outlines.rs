@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use dicom_dictionary_std::tags;
 use fimbria_formats::bundle::Manifest;
-use fimbria_formats::findings::Object;
+use fimbria_formats::findings::{Object, Outcome};
 use fimbria_formats::geometry::{SlidePointMm, ring};
 
 use super::{Difference, tolerance};
@@ -24,29 +24,41 @@ struct Outlined<'a> {
     bounds_mm: [f64; 4],
 }
 
-/// `found` has all of the new run's objects.
 pub fn differences(
     first: &Stored,
     again: &Stored,
-    found: &[Object],
+    outcome: &Outcome,
     manifest: &Manifest,
 ) -> Vec<Difference> {
     let mut unpaired = outlined(&again.root);
     let mut differences = Vec::new();
     // A report describes only the foremost objects, and rounding may decide which those are.
-    let mut undescribed = undescribed(again, found, manifest);
+    let mut undescribed = undescribed(again, &outcome.objects, manifest);
     let (is_bounded, mut displaced) = (!undescribed.is_empty(), 0);
-    for was in outlined(&first.root) {
+    // Another layout may outline more patches. Each lists the largest first.
+    let is_patch =
+        |it: &Outlined| !manifest.findings.iter().any(|own| own.code.value == it.finding);
+    let mut stated = outlined(&first.root);
+    if first.has_other_layout() {
+        let now = unpaired.iter().filter(|it| is_patch(it)).count();
+        let (left_out, mut place) = (now..outcome.coverage.outside().len(), 0..);
+        stated.retain(|it| !is_patch(it) || !place.next().is_some_and(|it| left_out.contains(&it)));
+    }
+    for was in stated {
         let rules = Rules::of(was.finding, manifest);
         let near = unpaired
             .iter()
             .enumerate()
             .filter(|(_, is)| is.finding == was.finding && is.meets(&was));
         let nearest = near.min_by(|(_, a), (_, b)| a.shift_um(&was).total_cmp(&b.shift_um(&was)));
+        let like = undescribed.iter().position(|(code, it)| was.is_like(code, it, &rules));
+        // The bounds of a large object may hold a small one that the new report leaves out.
+        let nearest =
+            nearest.filter(|(_, is)| like.is_none() || was.changed_to(is, &rules).tolerated);
         match nearest.map(|(index, _)| index).map(|index| unpaired.swap_remove(index)) {
             Some(is) if is == was => {}
             Some(is) => differences.push(was.changed_to(&is, &rules)),
-            None => match undescribed.iter().position(|(code, it)| was.is_like(code, it, &rules)) {
+            None => match like {
                 Some(index) => {
                     undescribed.swap_remove(index);
                     displaced += 1;

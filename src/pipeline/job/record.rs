@@ -157,8 +157,7 @@ impl<'a> Record<'a> {
             series_uid: header.series_uid.clone(),
             judgement,
             findings,
-            statistics: (coverage.is_full() && !self.job.extras.without_statistics)
-                .then_some(analysis.statistics),
+            statistics: coverage.is_full().then_some(analysis.statistics),
             coverage,
             provenance: self.provenance,
             timings: analysis.timings,

@@ -30,6 +30,7 @@ use fimbria_formats::findings::{
 };
 use fimbria_formats::parallel::in_parallel;
 use fimbria_formats::slide::{Level, Slide};
+pub use parameters::LAYOUT;
 use segmentation::{Kind, Series};
 use serde::{Deserialize, Serialize};
 
@@ -42,14 +43,6 @@ pub struct Extras {
     /// Also write a picture of the result as a DICOM Secondary Capture
     #[arg(long)]
     pub summary: bool,
-    /// As releases before 0.3.0 did, so that an audit can reproduce their results.
-    #[arg(skip)]
-    #[serde(default)]
-    pub without_statistics: bool,
-    /// The report's content as releases up to 0.3.0 had it, likewise.
-    #[arg(skip)]
-    #[serde(default)]
-    pub in_first_layout: bool,
 }
 
 pub struct Inputs<'a> {
@@ -149,7 +142,6 @@ impl Inputs<'_> {
     fn is_withheld_by_limits(&self) -> bool {
         let coverage = &self.outcome.coverage;
         !self.is_assessed()
-            && !self.extras.in_first_layout
             && coverage.limits().is_some_and(|limits| limits.exceeded)
             && coverage.stages().iter().all(|it| it.blocks.unseen + it.blocks.unreadable == 0)
             && self.overview.is_some_and(|overview| overview.unread.is_empty())

@@ -11,7 +11,7 @@ use super::{Inputs, codes};
 
 const FORMAT: u32 = 1;
 /// Rises when the report or the summary shows the same analysis differently. An audit needs it.
-const LAYOUT: u32 = 2;
+pub const LAYOUT: u32 = 2;
 /// Room for the line that counts the sources left out.
 const LAST_LINE_BYTES: usize = 40;
 const LINE_BREAK: &str = "\r\n";
@@ -60,8 +60,8 @@ fn settings(inputs: &Inputs<'_>) -> Vec<String> {
         format!("software = {}", json!(provenance.software)),
         format!("created = {}", json!(provenance.created)),
         table("bundle", bundle),
+        format!("layout = {LAYOUT}"),
     ];
-    lines.extend((!inputs.extras.in_first_layout).then(|| format!("layout = {LAYOUT}")));
     lines.extend(inputs.node.map(|node| format!("node = {}", json!(node))));
     lines.extend(provenance.engine.iter().map(|used| {
         let (name, version) = (json!(used.engine), json!(used.engine_version));

@@ -16,9 +16,6 @@ pub fn all(inputs: &Inputs<'_>) -> Vec<String> {
                 .into(),
         );
     }
-    if inputs.extras.in_first_layout {
-        return comments;
-    }
     comments.extend(description::of_withholding(inputs));
     let flagging = inputs.shown().filter(|(finding, _)| inputs.can_flag(finding));
     comments.extend(flagging.map(|(finding, _)| description::of_finding(inputs, finding) + "."));

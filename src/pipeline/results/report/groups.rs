@@ -32,9 +32,8 @@ pub fn all(common: &Common<'_>, level: &Level) -> impl Iterator<Item = DataSet> 
 
 /// The indices of those that get a group.
 pub fn objects(inputs: &Inputs<'_>) -> Vec<usize> {
-    let limit = if inputs.extras.in_first_layout { Object::MAX_OUTLINED } else { MAX_OBJECTS };
     let is_outlined = |object: &Object| object.flagged && !object.outline_mm.is_empty();
-    let mut chosen = Object::foremost(&inputs.outcome.objects, limit, is_outlined);
+    let mut chosen = Object::foremost(&inputs.outcome.objects, MAX_OBJECTS, is_outlined);
     chosen.sort_unstable();
     chosen
 }
@@ -42,7 +41,7 @@ pub fn objects(inputs: &Inputs<'_>) -> Vec<usize> {
 /// Those that get a group.
 pub fn patches<'a>(inputs: &Inputs<'a>) -> &'a [OutsidePatch] {
     let all = inputs.outcome.coverage.outside();
-    if inputs.extras.in_first_layout { all } else { &all[..all.len().min(MAX_PATCHES)] }
+    &all[..all.len().min(MAX_PATCHES)]
 }
 
 fn group(common: &Common<'_>, name: String, finding: Code, items: Vec<DataSet>) -> DataSet {

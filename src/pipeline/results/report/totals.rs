@@ -35,8 +35,7 @@ fn amounts(inputs: &Inputs<'_>, finding: &Finding) -> Vec<DataSet> {
         _ => codes::OBJECT_COUNT,
     };
     let flagged = inputs.can_flag(finding).then(|| Flagged::of(inputs.outcome, &finding.name));
-    let flagged_um2 =
-        flagged.as_ref().map(|it| it.area_um2).filter(|_| !inputs.extras.in_first_layout);
+    let flagged_um2 = flagged.as_ref().map(|it| it.area_um2);
     let items = [
         flagged.map(|it| about(finding, codes::FLAGGED_COUNT, it.count as f64, NO_UNITS)),
         flagged_um2.map(|area| about(finding, codes::FLAGGED_AREA, area, SQUARE_MICROMETRE)),

@@ -23,17 +23,3 @@ pub fn hash_as_kept_by(software: &str, path: &Path) -> Result<Sha256, ParseError
     data_set.seek(SeekFrom::Start(file.position()))?;
     Ok(Sha256::of_reader(head.as_slice().chain(data_set))?)
 }
-
-/// Whether that release wrote no shares or densities, and no figures in a picture's legend.
-pub fn lacks_statistics(software: &str) -> bool {
-    is_before_0_3(software)
-}
-
-/// Whether that release's results don't say which node made them.
-pub fn names_no_node(software: &str) -> bool {
-    is_before_0_3(software)
-}
-
-fn is_before_0_3(software: &str) -> bool {
-    ["fimbria 0.1.", "fimbria 0.2."].iter().any(|release| software.starts_with(release))
-}
