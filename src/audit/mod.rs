@@ -1,6 +1,7 @@
 //! Checks of stored results, and what an auditor takes away. docs/audit.md describes them.
 
 pub mod archive;
+mod error;
 pub mod explain;
 pub mod export;
 mod parameters;
@@ -8,12 +9,11 @@ mod period;
 mod records;
 mod rehash;
 pub mod reproduce;
+mod scratch;
 mod stored;
 mod tree;
 
+pub use error::ReadError;
 pub use period::{Dates, Period};
-pub use stored::{ReadError, Stored};
-
-fn private_folder() -> std::io::Result<tempfile::TempDir> {
-    fimbria_formats::disk::private_scratch("fimbria-audit-")
-}
+use scratch::private_folder;
+pub use stored::Stored;

@@ -6,7 +6,7 @@ use fimbria_formats::dicom::Sha256;
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
-use super::ReadError;
+use super::error::ReadError;
 
 const FORMAT: i64 = 1;
 

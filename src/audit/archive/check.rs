@@ -8,8 +8,9 @@ use fimbria_formats::dicom::{ParseError, Sha256};
 use fimbria_formats::findings::Reference;
 use fimbria_net::dicomweb::{AskError, Listed, Peer, Syntax};
 
+use super::checked::{Checked, State};
 use super::issued::{Issued, Orphan, Owed};
-use super::{Checked, Scope, State};
+use super::scope::Scope;
 use crate::audit::stored::Kind;
 use crate::audit::tree::keyword;
 use crate::audit::{ReadError, Stored};

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use fimbria_formats::dicom::Sha256;
 use fimbria_formats::findings::{Reference, ResultKind, Verdict};
 
-use super::Scope;
+use super::scope::Scope;
 use crate::audit::parameters::BundleName;
 use crate::audit::stored::Kind;
 use crate::ledger::{Delivery, DeliveryState, EventKind, JobState, LedgerError};

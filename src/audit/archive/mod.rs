@@ -2,135 +2,31 @@
 
 pub mod authors;
 mod check;
+mod checked;
 mod issued;
 mod listing;
 pub mod lost;
+mod scope;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::str::FromStr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use fimbria_formats::findings::Verdict;
+pub use checked::{Checked, State};
 use fimbria_formats::parallel::in_parallel;
 use fimbria_net::dicomweb::{AskError, Listed, Peer};
 use fimbria_pipeline::analysis::{OnProgress, Progress};
 use issued::{Issued, Owed, Reckoning};
+pub use scope::{BundleChoice, Scope};
 use serde::Serialize;
 
-use super::parameters::BundleName;
-use super::stored::Kind;
-use super::{Period, private_folder, records};
-use crate::ledger::{Ledger, LedgerError, SlideId};
+use super::{private_folder, records};
+use crate::ledger::{Ledger, LedgerError};
 
 const REQUESTS_AT_ONCE: usize = 4;
 /// After so many failures that are not about one instance, the archive is left in peace.
 const MAX_GENERAL_FAILURES: usize = 8;
-
-/// Which results to look at.
-pub struct Scope<'a> {
-    /// The name under which the node delivers to this archive.
-    pub destination: &'a str,
-    /// The names under which it did so earlier.
-    pub former_names: &'a [String],
-    /// The names, of today or earlier, that stand for other archives.
-    pub other_names: &'a [String],
-    pub bundle: Option<&'a BundleChoice>,
-    pub period: &'a Period,
-}
-
-/// `NAME`, `NAME@VERSION`, or the start of a bundle's hash.
-#[derive(Clone, Debug)]
-pub struct BundleChoice(String);
-
-impl FromStr for BundleChoice {
-    type Err = std::convert::Infallible;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Ok(Self(text.into()))
-    }
-}
-
-impl Scope<'_> {
-    fn is_here(&self, name: &str) -> bool {
-        name == self.destination || self.former_names.iter().any(|it| it == name)
-    }
-
-    fn is_lost(&self, name: &str) -> bool {
-        !self.is_here(name) && !self.other_names.iter().any(|it| it == name)
-    }
-
-    fn holds(&self, bundle: &BundleName, created: jiff::Timestamp) -> bool {
-        self.period.holds(created) && self.holds_bundle(bundle)
-    }
-
-    fn holds_bundle(&self, BundleName { name, version, sha256 }: &BundleName) -> bool {
-        const SHORTEST_HASH: usize = 8;
-        self.bundle.is_none_or(|BundleChoice(choice)| {
-            choice == name
-                || *choice == format!("{name}@{version}")
-                || (choice.len() >= SHORTEST_HASH
-                    && sha256.to_string().starts_with(&choice.to_lowercase()))
-        })
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Altered,
-    Missing,
-    /// It is one of Fimbria's, but this ledger has no record of it.
-    Unknown,
-    /// The node made it, but withheld it or kept it as a trial's.
-    Unissued,
-    Unchecked,
-    /// The node has yet to deliver it.
-    Pending,
-    Intact,
-}
-
-impl State {
-    pub const ALL: [Self; 7] = [
-        Self::Altered,
-        Self::Missing,
-        Self::Unknown,
-        Self::Unissued,
-        Self::Unchecked,
-        Self::Pending,
-        Self::Intact,
-    ];
-
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Altered => "altered",
-            Self::Missing => "missing",
-            Self::Unknown => "unknown",
-            Self::Unissued => "unissued",
-            Self::Unchecked => "unchecked",
-            Self::Pending => "pending",
-            Self::Intact => "intact",
-        }
-    }
-}
-
-/// One object. What the ledger does not know is as the object states it.
-#[derive(Debug, Serialize)]
-pub struct Checked {
-    pub state: State,
-    pub detail: Option<String>,
-    pub kind: Option<Kind>,
-    pub sop_instance_uid: String,
-    /// Both are absent if only the log knows of the object.
-    pub series_uid: Option<String>,
-    pub study_uid: Option<String>,
-    pub slide: Option<SlideId>,
-    pub bundle: Option<BundleName>,
-    pub verdict: Option<Verdict>,
-    /// Whether no later result has superseded it.
-    pub current: Option<bool>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use fimbria_formats::spreadsheet;
 use fimbria_formats::spreadsheet::{Sheet, identifier};
 
-use super::{ExportError, Form, heading};
+use super::form::{ExportError, Form, heading};
 use crate::audit::Period;
 use crate::ledger::{Break, Entry, Head, Link, Tx};
 

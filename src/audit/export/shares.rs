@@ -7,7 +7,7 @@ use fimbria_formats::findings::Verdict;
 use fimbria_formats::spreadsheet::{Sheet, identifier};
 use serde_json::{Map, Value, json};
 
-use super::{ExportError, Form, heading};
+use super::form::{ExportError, Form, heading};
 use crate::audit::{Period, records};
 use crate::ledger::{LedgerError, ReviewTally, Summary, Tx};
 

@@ -1,86 +1,36 @@
 //! Runs a result's job again, from the same bundle and slide, and compares.
 
 mod compare;
+mod difference;
+mod error;
 mod figures;
 mod gather;
+mod means;
 mod outlines;
 mod points;
 mod raster;
 mod tolerance;
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use dicom_dictionary_std::tags;
-use fimbria_formats::bundle::{Bundle, BundleError, Location};
-use fimbria_formats::dicom::{ParseError, Sha256};
+pub use difference::Difference;
+pub use error::ReproduceError;
+use fimbria_formats::bundle::{Bundle, Location};
+use fimbria_formats::dicom::Sha256;
 use fimbria_formats::findings::{Outcome, Reference, Verdict};
 use fimbria_formats::slide::Slide;
-use fimbria_net::dicomweb::{AskError, Peer};
 use fimbria_pipeline::analysis::OnProgress;
 use fimbria_pipeline::engine::{DeviceChoice, EngineChoice, Settings};
 use fimbria_pipeline::job::{Analyser, Job, JobError};
 use fimbria_pipeline::results::Extras;
 pub use gather::{Known, Proof, Provided};
+pub use means::Means;
 use serde::Serialize;
 
 use super::parameters::{BundleName, Engine};
 use super::stored::{Kind, sentence};
 use super::{ReadError, Stored, private_folder};
-use crate::ledger::{Ledger, LedgerError};
-
-/// Where to look, and how to run.
-pub struct Means<'a> {
-    /// Without one, the node's copy or a built-in bundle.
-    pub bundle: Option<Location>,
-    /// Files or folders. They come first, then the node's spool, then the archive.
-    pub slide_paths: &'a [PathBuf],
-    pub ledger: Option<&'a mut Ledger>,
-    pub archive: Option<&'a Peer>,
-    pub settings: Settings,
-    /// Keeps the new results.
-    pub out: Option<&'a Path>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ReproduceError {
-    #[error("the bundle {wanted}, with the sha256 {}, is not at hand: name its folder with --model", wanted.sha256)]
-    NoBundle { wanted: BundleName },
-    #[error("the bundle {location} has the sha256 {found}, but the result was made by {wanted}, with {}", wanted.sha256)]
-    OtherBundle { location: Location, found: Sha256, wanted: Box<BundleName> },
-    #[error(transparent)]
-    Bundle(#[from] BundleError),
-    #[error(
-        "instance {0} was not found. Name the slide's folder with --slide, or an archive with --destination or --url"
-    )]
-    NoInstance(String),
-    #[error("the result names no instance of a slide")]
-    NoSources,
-    #[error("instance {uid}, from {from}, has other pixels than those that were analysed")]
-    OtherPixels { uid: String, from: &'static str },
-    #[error("instance {uid} can't be retrieved: {cause}")]
-    Retrieval { uid: String, cause: AskError },
-    #[error("instance {uid}, from {from}, can't be read: {cause}")]
-    Instance { uid: String, from: &'static str, cause: String },
-    #[error("the result can't be compared: {0}")]
-    Result(#[from] ReadError),
-    #[error(
-        "the result's pixels are stored as {0}. Get it uncompressed from the archive, and try again"
-    )]
-    Compressed(String),
-    #[error(transparent)]
-    Job(#[from] JobError),
-    #[error(transparent)]
-    Ledger(#[from] LedgerError),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-}
-
-impl From<ParseError> for ReproduceError {
-    fn from(error: ParseError) -> Self {
-        ReadError::from(error).into()
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -90,13 +40,6 @@ pub enum Conclusion {
     /// The content agrees, but the slide could not be shown to be the one that was analysed.
     Unproven,
     Differs,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Difference {
-    pub what: String,
-    pub detail: String,
-    pub tolerated: bool,
 }
 
 #[derive(Serialize)]

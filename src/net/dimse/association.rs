@@ -6,9 +6,10 @@ use std::time::Duration;
 use dicom_ul::pdu::{AssociationRJResult, Pdu};
 
 use super::command::{Command, N_EVENT_REPORT, RESPONSE};
+use super::commitment;
 use super::link::{Link, Message, violation};
 use super::negotiation::{self, Context};
-use super::{Peer, commitment};
+use super::peer::Peer;
 use crate::transport::Stream;
 use crate::{CommitmentReport, Failure, SendError, Status};
 

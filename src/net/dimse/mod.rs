@@ -8,6 +8,7 @@ mod implicit;
 mod link;
 mod negotiation;
 mod peer;
+mod services;
 
 pub use acceptor::{Acceptor, AcceptorSettings};
 pub use peer::Peer;

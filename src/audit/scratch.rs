@@ -1,0 +1,5 @@
+//! Where an audit keeps what it retrieves.
+
+pub fn private_folder() -> std::io::Result<tempfile::TempDir> {
+    fimbria_formats::disk::private_scratch("fimbria-audit-")
+}
