@@ -40,7 +40,7 @@ pub fn is_storage_class(uid: &str) -> bool {
     }
 }
 
-/// One instance on its way in. After a failure it swallows the rest, because a sender listens
+/// One instance on its way in. After a failure it discards the rest, because a sender listens
 /// only when it has finished.
 pub struct Transfer {
     writer: Result<BufWriter<Box<dyn Sink>>, Failure>,

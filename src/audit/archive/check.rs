@@ -89,7 +89,7 @@ const NOT_GIVEN: &str = "the archive lists it, but does not give it";
 const NO_CONTENT_HASH: &str = "the node's copy is gone, and the log has no hash of its content";
 
 /// `None` if it proves to be another program's, or out of scope.
-pub fn stranger<'a>(
+pub fn unknown<'a>(
     listed: &Listed,
     scope: &Scope<'_>,
     fetch: impl Fn([&str; 3]) -> Fetched<'a>,

@@ -14,7 +14,8 @@ use crate::ledger::{Object, SlideId, Tx};
 
 const REFUSED: &str = "the archive refused it";
 const GIVEN_UP: &str = "it is current, but its delivery was dismissed or given up";
-const STRANDED: &str = "it is current, but waits for a destination that is no longer configured";
+const NO_DESTINATION: &str =
+    "it is current, but waits for a destination that is no longer configured";
 const WITHHELD: &str = "the node withheld it, and never sent it";
 const TRIAL: &str = "it is a trial's, and the node never sent it";
 
@@ -52,7 +53,7 @@ pub struct Orphan {
 }
 
 #[derive(Default)]
-pub struct Reckoning {
+pub struct Inventory {
     pub issued: Vec<Issued>,
     /// By SOP Instance UID.
     pub orphans: BTreeMap<String, Orphan>,
@@ -103,8 +104,8 @@ impl Log {
 }
 
 /// What was delivered after the log's entry `sent_before` counts as pending.
-pub fn all(tx: &Tx<'_>, scope: &Scope<'_>, sent_before: i64) -> Result<Reckoning, LedgerError> {
-    let (mut log, mut all) = (Log::read(tx, scope, sent_before)?, Reckoning::default());
+pub fn all(tx: &Tx<'_>, scope: &Scope<'_>, sent_before: i64) -> Result<Inventory, LedgerError> {
+    let (mut log, mut all) = (Log::read(tx, scope, sent_before)?, Inventory::default());
     let named = |sha256| {
         tx.bundle_title(sha256).map(|(name, version)| BundleName { name, version, sha256 })
     };
@@ -176,7 +177,7 @@ fn owed(delivery: &Delivery, scope: &Scope<'_>, is_current: bool, is_dismissed: 
         DeliveryState::Uncommitted | DeliveryState::Stored | DeliveryState::Committed => Owed::Sent,
         DeliveryState::Pending if delivery.destination == scope.destination => Owed::Pending,
         _ if !is_current => Owed::No,
-        DeliveryState::Pending => Owed::Undelivered(STRANDED),
+        DeliveryState::Pending => Owed::Undelivered(NO_DESTINATION),
         DeliveryState::Refused => Owed::Undelivered(REFUSED),
         DeliveryState::Cancelled if is_dismissed || delivery.is_report => {
             Owed::Undelivered(GIVEN_UP)

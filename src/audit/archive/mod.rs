@@ -17,7 +17,7 @@ pub use checked::{Checked, State};
 use fimbria_formats::parallel::in_parallel;
 use fimbria_net::dicomweb::{AskError, Listed, Peer};
 use fimbria_pipeline::analysis::{OnProgress, Progress};
-use issued::{Issued, Owed, Reckoning};
+use issued::{Inventory, Issued, Owed};
 pub use scope::{BundleChoice, Scope};
 use serde::Serialize;
 
@@ -25,7 +25,7 @@ use super::{private_folder, records};
 use crate::ledger::{Ledger, LedgerError};
 
 const REQUESTS_AT_ONCE: usize = 4;
-/// After so many failures that are not about one instance, the archive is left in peace.
+/// After so many failures that are not about one instance, no further request is made.
 const MAX_GENERAL_FAILURES: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -65,7 +65,7 @@ pub enum AuditError {
 /// An object to retrieve.
 enum Case<'a> {
     Issued(&'a Issued, Option<&'a Listed>),
-    Stranger(&'a Listed),
+    Unknown(&'a Listed),
 }
 
 pub fn audit(
@@ -79,7 +79,7 @@ pub fn audit(
     let sent_before = ledger.read(|tx| tx.audit_head())?.sequence;
     progress(Progress { step: "searching", done: 0, total: 1 });
     let (listed, mut doubts) = listing::ours(archive)?;
-    let (faults, Reckoning { issued, orphans, lost_names }) = ledger.read(|tx| {
+    let (faults, Inventory { issued, orphans, lost_names }) = ledger.read(|tx| {
         Ok::<_, LedgerError>((records::faults(tx)?, issued::all(tx, scope, sent_before)?))
     })?;
     doubts.extend(faults.iter().map(|fault| format!("The ledger can't be trusted: {fault}.")));
@@ -90,10 +90,10 @@ pub fn audit(
         let is_owed = !matches!(it.owed, Owed::No | Owed::Never(_));
         (listed.is_some() || is_owed).then_some(Case::Issued(it, listed))
     });
-    let strangers = listed.values().filter(|it| {
+    let unknown = listed.values().filter(|it| {
         !known.contains(&it.sop_instance_uid) && !orphans.contains_key(&it.sop_instance_uid)
     });
-    let cases = Vec::from_iter(ours.chain(strangers.map(Case::Stranger)));
+    let cases = Vec::from_iter(ours.chain(unknown.map(Case::Unknown)));
     let mut results = check_all(&cases, archive, scope, progress)?;
     results.extend(orphans.iter().map(|(uid, orphan)| check::orphan(orphan, listed.get(uid))));
 
@@ -157,18 +157,18 @@ fn check_all(
     progress: OnProgress<'_>,
 ) -> io::Result<Vec<Checked>> {
     let scratch = private_folder()?;
-    let (next, failures, last_straw) = (AtomicUsize::new(0), AtomicUsize::new(0), OnceLock::new());
+    let (next, failures, final_error) = (AtomicUsize::new(0), AtomicUsize::new(0), OnceLock::new());
     let work = |worker: usize| {
         let path = scratch.path().join(format!("{worker}.dcm"));
         let fetch = |uids: [&str; 3]| {
-            if let Some(error) = last_straw.get() {
+            if let Some(error) = final_error.get() {
                 return Err(AskError::clone(error));
             }
             let fetched = check::fetch(archive, uids, &path);
             match &fetched {
                 Err(error) if error.is_general() => {
                     if failures.fetch_add(1, Ordering::Relaxed) >= MAX_GENERAL_FAILURES {
-                        last_straw.get_or_init(|| error.clone());
+                        final_error.get_or_init(|| error.clone());
                     }
                 }
                 _ => failures.store(0, Ordering::Relaxed),
@@ -181,7 +181,7 @@ fn check_all(
             checked.extend(match cases.get(index) {
                 None => return checked,
                 Some(Case::Issued(issued, listed)) => Some(check::issued(issued, *listed, fetch)),
-                Some(Case::Stranger(listed)) => check::stranger(listed, scope, fetch),
+                Some(Case::Unknown(listed)) => check::unknown(listed, scope, fetch),
             });
             progress(Progress {
                 step: "comparing",

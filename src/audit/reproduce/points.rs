@@ -10,8 +10,8 @@ use super::{Difference, tolerance};
 use crate::audit::stored::{self, concept};
 use crate::audit::tree::Item;
 
-/// Points are sorted by lanes of this height and then by X, so near ones lie in a few stretches.
-const LANE_UM: f64 = 8.0;
+/// Points are sorted by rows of this height and then by X, so near ones lie in a few stretches.
+const ROW_UM: f64 = 8.0;
 
 #[derive(Clone, Copy, PartialEq)]
 struct Point {
@@ -21,8 +21,8 @@ struct Point {
 }
 
 impl Point {
-    fn lane(&self) -> f64 {
-        (self.y_um / LANE_UM).floor()
+    fn row(&self) -> f64 {
+        (self.y_um / ROW_UM).floor()
     }
 
     fn shift_um(&self, other: &Self) -> f64 {
@@ -31,10 +31,10 @@ impl Point {
 
     /// The indices of those within reach that are about as probable.
     fn likes(self, sorted: &[Self], reach_um: f64) -> impl Iterator<Item = usize> {
-        let lanes = (reach_um / LANE_UM).ceil() as i32;
-        let near = (-lanes..=lanes).flat_map(move |step| {
-            let lane = self.lane() + f64::from(step);
-            let before = |x_um| sorted.partition_point(|it| (it.lane(), it.x_um) < (lane, x_um));
+        let rows = (reach_um / ROW_UM).ceil() as i32;
+        let near = (-rows..=rows).flat_map(move |step| {
+            let row = self.row() + f64::from(step);
+            let before = |x_um| sorted.partition_point(|it| (it.row(), it.x_um) < (row, x_um));
             before(self.x_um - reach_um)..before(self.x_um + reach_um)
         });
         near.filter(move |&index| {
@@ -113,7 +113,7 @@ fn points(group: &Item) -> Result<Vec<Point>, &'static str> {
         probability,
     };
     let mut points = Vec::from_iter(values.as_chunks().0.iter().zip(probabilities).map(point));
-    let key = |it: &Point| [it.lane(), it.x_um, it.y_um, it.probability];
+    let key = |it: &Point| [it.row(), it.x_um, it.y_um, it.probability];
     points.sort_unstable_by(|a, b| key(a).partial_cmp(&key(b)).unwrap_or(Ordering::Equal));
     Ok(points)
 }

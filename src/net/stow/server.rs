@@ -47,7 +47,7 @@ pub struct Server(Listener);
 impl Server {
     pub fn start(settings: ServerSettings, handler: Arc<dyn Handler>) -> io::Result<Self> {
         Listener::start(settings.listen, settings.max_requests, handler, move |connection| {
-            let timeout = ExchangeTimeout::new(Connection::greeting_time(settings.timeout));
+            let timeout = ExchangeTimeout::new(Connection::pending_timeout(settings.timeout));
             let exchange = exchange(connection, &settings, &timeout);
             runtime()?.block_on(timeout.run(exchange, || connection.is_stopping()))
         })

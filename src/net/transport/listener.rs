@@ -1,8 +1,8 @@
 //! Gives each connection a thread, and decides which of them may stay.
 //!
-//! A connection waits in the lobby until it has said who it is. Only an admitted caller takes one
-//! of the permits that the cap counts. A full lobby drops whoever has waited longest, strangers
-//! first, so connections that say nothing keep nobody out.
+//! A connection is pending until its caller has said who it is. Only an admitted caller takes one
+//! of the permits that the cap counts. When too many are pending, the oldest is dropped, those from
+//! unknown addresses first, so connections that say nothing keep nobody out.
 
 use std::io::{self, ErrorKind, Read};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -13,13 +13,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::refusals::Throttle;
+use super::throttle::Throttle;
 use super::{ServerTls, Stream, TICK, explain_tls};
 use crate::{Caller, Credentials, Denial, Failure, Handler, Refusal, Status};
 
-const LOBBY_SIZE: usize = 128;
-const MAX_GREETING_TIME: Duration = Duration::from_secs(10);
-const MAX_FAREWELL_TIME: Duration = Duration::from_secs(2);
+const MAX_PENDING: usize = 128;
+const MAX_PENDING_TIME: Duration = Duration::from_secs(10);
+const MAX_CLOSING_TIME: Duration = Duration::from_secs(2);
 const UNKNOWN_ADDRESS: &str = "no source or destination has this address";
 
 /// Stops when dropped, and waits for its connections to end.
@@ -32,9 +32,9 @@ pub struct Listener {
 struct ConnectionPool {
     handler: Arc<dyn Handler>,
     /// Oldest first, each with whether its address is known.
-    lobby: Mutex<Vec<(Arc<TcpStream>, bool)>>,
+    pending: Mutex<Vec<(Arc<TcpStream>, bool)>>,
     free_permits: AtomicUsize,
-    /// One for strangers and one for known addresses, so that the first can't hide the second.
+    /// One for unknown addresses and one for known ones, so that the first can't hide the second.
     throttles: Mutex<[Throttle; 2]>,
     stopping: Arc<AtomicBool>,
 }
@@ -51,7 +51,7 @@ impl Listener {
         let stopping = Arc::new(AtomicBool::new(false));
         let pool = ConnectionPool {
             handler,
-            lobby: Mutex::default(),
+            pending: Mutex::default(),
             free_permits: permits.into(),
             throttles: Mutex::default(),
             stopping: stopping.clone(),
@@ -76,7 +76,7 @@ impl Drop for Listener {
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => own.set_ip(Ipv6Addr::LOCALHOST.into()),
             _ => {}
         }
-        let woken = TcpStream::connect_timeout(&own, MAX_FAREWELL_TIME);
+        let woken = TcpStream::connect_timeout(&own, MAX_CLOSING_TIME);
         let will_end = woken.err().is_none_or(|error| error.kind() == ErrorKind::ConnectionRefused);
         if let Some(thread) = self.thread.take().filter(|_| will_end) {
             let _ = thread.join();
@@ -93,7 +93,7 @@ impl ConnectionPool {
                     break drop(socket);
                 }
                 let spawned = accepted.and_then(|(tcp, from)| {
-                    let Some(connection) = self.enter(tcp, from.ip().to_canonical()) else {
+                    let Some(connection) = self.register(tcp, from.ip().to_canonical()) else {
                         return Ok(());
                     };
                     let thread = thread::Builder::new().name("connection".into());
@@ -107,15 +107,15 @@ impl ConnectionPool {
         });
     }
 
-    fn enter(&self, tcp: TcpStream, address: IpAddr) -> Option<Connection<'_>> {
+    fn register(&self, tcp: TcpStream, address: IpAddr) -> Option<Connection<'_>> {
         let (tcp, is_known) = (Arc::new(tcp), self.handler.knows_address(address));
-        let mut lobby = self.lobby.lock();
-        if lobby.len() >= LOBBY_SIZE {
-            let stranger = lobby.iter().position(|(_, is_known)| !is_known);
-            let (dropped, _) = lobby.remove(stranger.or(is_known.then_some(0))?);
+        let mut pending = self.pending.lock();
+        if pending.len() >= MAX_PENDING {
+            let unknown = pending.iter().position(|(_, is_known)| !is_known);
+            let (dropped, _) = pending.remove(unknown.or(is_known.then_some(0))?);
             let _ = dropped.shutdown(Shutdown::Both);
         }
-        lobby.push((tcp.clone(), is_known));
+        pending.push((tcp.clone(), is_known));
         Some(Connection { pool: self, tcp, address, is_known, was_admitted: false.into() })
     }
 }
@@ -130,12 +130,12 @@ pub struct Connection<'a> {
 
 impl Connection<'_> {
     /// How long a caller has to say who it is.
-    pub fn greeting_time(timeout: Duration) -> Duration {
-        timeout.min(MAX_GREETING_TIME)
+    pub fn pending_timeout(timeout: Duration) -> Duration {
+        timeout.min(MAX_PENDING_TIME)
     }
 
     pub fn stream(&self, tls: Option<&ServerTls>, timeout: Duration) -> io::Result<Stream> {
-        let timeout = Self::greeting_time(timeout);
+        let timeout = Self::pending_timeout(timeout);
         Stream::accept(self.tcp.clone(), tls, timeout, self.pool.stopping.clone())
     }
 
@@ -151,7 +151,7 @@ impl Connection<'_> {
         Caller { address: self.address, credentials }
     }
 
-    /// Seats the caller, or reports why not.
+    /// Gives the caller a permit, or reports why not.
     pub fn admit(&self, caller: Caller) -> Result<Permit<'_>, Denial> {
         let refuse = |denial, reason: &str| {
             self.report(Some(&caller), reason, denial == Denial::Busy);
@@ -168,7 +168,7 @@ impl Connection<'_> {
         {
             return refuse(Denial::Busy, "too many callers at once");
         }
-        self.leave_lobby();
+        self.remove_from_pending();
         self.was_admitted.store(true, Ordering::Relaxed);
         Ok(Permit { connection: self, caller })
     }
@@ -205,7 +205,7 @@ impl Connection<'_> {
         self.linger();
     }
 
-    /// Closing with bytes unread resets the connection, and the peer might miss our last word.
+    /// Closing with bytes unread resets the connection, and the peer might miss our last message.
     fn linger(&self) {
         let mut tcp = &*self.tcp;
         let _ = tcp.shutdown(Shutdown::Write);
@@ -213,7 +213,7 @@ impl Connection<'_> {
             return;
         }
         let (start, mut unread) = (Instant::now(), vec![0; 64 << 10]);
-        while start.elapsed() < MAX_FAREWELL_TIME && !self.is_stopping() {
+        while start.elapsed() < MAX_CLOSING_TIME && !self.is_stopping() {
             match tcp.read(&mut unread).map_err(|error| error.kind()) {
                 Ok(1..) | Err(ErrorKind::WouldBlock | ErrorKind::TimedOut) => {}
                 _ => break,
@@ -221,14 +221,14 @@ impl Connection<'_> {
         }
     }
 
-    fn leave_lobby(&self) {
-        self.pool.lobby.lock().retain(|(tcp, _)| !Arc::ptr_eq(tcp, &self.tcp));
+    fn remove_from_pending(&self) {
+        self.pool.pending.lock().retain(|(tcp, _)| !Arc::ptr_eq(tcp, &self.tcp));
     }
 }
 
 impl Drop for Connection<'_> {
     fn drop(&mut self) {
-        self.leave_lobby();
+        self.remove_from_pending();
     }
 }
 

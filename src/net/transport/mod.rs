@@ -2,13 +2,13 @@
 
 mod listener;
 mod progress_timeout;
-mod refusals;
 mod stream;
+mod throttle;
 mod tls;
 mod trust;
 
 pub use listener::{Connection, Listener, Permit};
 pub use progress_timeout::{ProgressTimeout, TICK};
-pub use refusals::Throttle;
 pub use stream::Stream;
+pub use throttle::Throttle;
 pub use tls::{ClientTls, ServerTls, TlsError, TlsFiles, explain_tls, install_ring};

@@ -131,7 +131,7 @@ impl Socket {
         Ok(Self { tcp, progress: ProgressTimeout::new(timeout), stopping, has_failed_write: false })
     }
 
-    fn patiently(
+    fn with_timeout(
         &mut self,
         mut transfer: impl FnMut(&TcpStream) -> io::Result<usize>,
     ) -> io::Result<usize> {
@@ -164,7 +164,7 @@ impl Read for Socket {
         // for a delayed acknowledgement each time.
         #[cfg(target_os = "linux")]
         let _ = socket2::SockRef::from(&*self.tcp).set_tcp_quickack(true);
-        self.patiently(|mut tcp| tcp.read(buffer))
+        self.with_timeout(|mut tcp| tcp.read(buffer))
     }
 }
 
@@ -174,11 +174,11 @@ impl Write for Socket {
         if self.has_failed_write {
             return Err(ErrorKind::BrokenPipe.into());
         }
-        self.patiently(|mut tcp| tcp.write(bytes)).inspect_err(|_| self.has_failed_write = true)
+        self.with_timeout(|mut tcp| tcp.write(bytes)).inspect_err(|_| self.has_failed_write = true)
     }
 
     fn write_vectored(&mut self, slices: &[io::IoSlice<'_>]) -> io::Result<usize> {
-        self.patiently(|mut tcp| tcp.write_vectored(slices))
+        self.with_timeout(|mut tcp| tcp.write_vectored(slices))
     }
 
     fn flush(&mut self) -> io::Result<()> {

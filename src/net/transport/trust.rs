@@ -47,7 +47,11 @@ impl Trust {
 
     /// A listed certificate needs no issuer or name, but must be in date, which the verifier
     /// checks first. The handshake's signature still has to prove that the peer holds its key.
-    fn excuse(&self, certificate: &CertificateDer<'_>, error: Error) -> Result<(), Error> {
+    fn accept_if_listed(
+        &self,
+        certificate: &CertificateDer<'_>,
+        error: Error,
+    ) -> Result<(), Error> {
         use CertificateError::*;
         match error {
             Error::InvalidCertificate(
@@ -97,7 +101,9 @@ impl ServerCertVerifier for Trust {
     ) -> Result<ServerCertVerified, Error> {
         let name = self.server_name.as_ref().unwrap_or(name);
         self.servers.verify_server_cert(certificate, intermediates, name, ocsp, now).or_else(
-            |error| self.excuse(certificate, error).map(|()| ServerCertVerified::assertion()),
+            |error| {
+                self.accept_if_listed(certificate, error).map(|()| ServerCertVerified::assertion())
+            },
         )
     }
 
@@ -117,7 +123,7 @@ impl ClientCertVerifier for Trust {
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
         self.clients.verify_client_cert(certificate, intermediates, now).or_else(|error| {
-            self.excuse(certificate, error).map(|()| ClientCertVerified::assertion())
+            self.accept_if_listed(certificate, error).map(|()| ClientCertVerified::assertion())
         })
     }
 
