@@ -89,7 +89,7 @@ def test_two_stages_and_many_objects(suspicious_slide, bundle, tmp_path):
 
 
 def test_a_report_that_describes_every_object_is_not_accused(bundle, tmp_path):
-    """Releases up to 0.3.0 wrote those. Here the small ones lie within the bounds of a large one."""
+    """Releases up to 0.3.0 wrote those. Here small ones lie within the bounds of a large one."""
     specks = [Lesion("speck", 0.95 - 0.01 * n, (Box(160 + 30 * n, 60, 20, 20),)) for n in range(25)]
     large = Lesion("large", 0.4, (Box(60, 50, 60, 200), Box(60, 150, 900, 100)))
     drawing = Drawing(1000, 300, ((Box(0, 0, 1000, 300), EPITHELIUM),), (*specks, large))

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use dicom_dictionary_std::{tags, uids};
 use fimbria_formats::dicom::content::Pixels;
-use fimbria_formats::dicom::{DicomFile, ParseError, Sha256};
+use fimbria_formats::dicom::{DicomFile, Sha256};
 use fimbria_formats::findings::{ResultKind, Verdict};
 use fimbria_pipeline::results::LAYOUT;
 use serde::Serialize;
