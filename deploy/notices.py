@@ -32,11 +32,12 @@ def cargo(*arguments: str) -> str:
 
 
 def crates() -> list[dict[str, Any]]:
-    """Those that are linked on this machine."""
+    """Those of other authors that are linked on this machine."""
     tree = cargo("tree", "--edges=normal,no-proc-macro", "--prefix=none")
-    linked = {tuple(line.split()[:2]) for line in tree.splitlines()[1:]}
+    linked = {tuple(line.split()[:2]) for line in tree.splitlines()}
     known = json.loads(cargo("metadata", "--format-version=1", "--filter-platform=host-tuple"))
-    return [it for it in known["packages"] if (it["name"], f"v{it['version']}") in linked]
+    others = (it for it in known["packages"] if it["id"] not in known["workspace_members"])
+    return [it for it in others if (it["name"], f"v{it['version']}") in linked]
 
 
 def licence_texts(folder: Path) -> Iterator[str]:

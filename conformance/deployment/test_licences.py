@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 import tomllib
 from importlib.metadata import Distribution, distribution
 
@@ -91,11 +92,20 @@ def test_a_python_package_with_a_forbidden_licence_fails(stated, passes, tmp_pat
 
 
 def test_the_consoles_scripts():
-    folder = REPOSITORY / "src" / "web" / "static" / "vendor"
+    folder = REPOSITORY / "src" / "console" / "static" / "vendor"
     assert {re.split(r"\.|-licence", it.name)[0] for it in folder.iterdir()} == VENDORED.keys()
     for name, (licence, words) in VENDORED.items():
         assert is_allowed(licence)
         assert words in " ".join((folder / f"{name}-licence.txt").read_text().split())
+
+
+def test_the_notices_name_what_the_libraries_link_but_not_our_own_crates():
+    command = [sys.executable, REPOSITORY / "deploy" / "notices.py"]
+    notices = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    named = set(re.findall(r"^([\w-]+) \d+\.\d+\.\S+: ", notices, re.M))
+    assert {"clap", "dicom-ul", "jpeg2k", "tract-onnx"} <= named
+    assert [name for name in named if name.startswith("fimbria")] == []
+    assert "In the console: openseadragon" in notices
 
 
 @pytest.mark.parametrize(("licence", "passes"), [("MIT", True), ("GPL-3.0-only", False)])
