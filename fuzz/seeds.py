@@ -29,6 +29,8 @@ LAYOUTS: list[dict[str, Any]] = [
     {"codec": "rle", "levels": (1, 2), "extras": ("THUMBNAIL",)},
     {"fragments_per_frame": 2, "offset_table": "none"},
     {"fragments_per_frame": 2},
+    # A tile of one row of blocks has no restart marker.
+    {"codec": "jpeg-restarts", "tile": (24, 24)},
 ]
 TEXTS = [
     b"\\ISO 2022 IR 87\\ISO 2022 IR 159\nYamada=\x1b$B;3ED\x1b(B^\x1b$(D0!\x1b(B",

@@ -3,6 +3,7 @@
 
 mod entry;
 
+use fimbria_formats::dicom::DicomFile;
 use fimbria_formats::geometry::{Rect, SpacingUm};
 use fimbria_formats::slide::{self, Colour, Header, Instance, LevelReader, Slide};
 
@@ -18,7 +19,7 @@ fn run(input: &[u8]) {
     for (number, pair) in bounds.windows(2).enumerate() {
         let path = folder.join(number.to_string());
         std::fs::write(&path, [&[0; 128], &input[pair[0]..pair[1]]].concat()).unwrap();
-        let _ = slide::pixel_digest(&path);
+        let _ = DicomFile::pixel_digest(&path);
         instances.extend(Instance::read(&path));
     }
     for Instance { header, .. } in &instances {

@@ -5,6 +5,7 @@ mod entry;
 
 use dicom_core::VR;
 use fimbria_formats::dicom::CharacterSet;
+use fimbria_formats::slide::stains_fit;
 
 fn run(input: &[u8]) {
     let mut halves = input.splitn(2, |&byte| byte == b'\n');
@@ -16,6 +17,6 @@ fn run(input: &[u8]) {
         if value.is_ascii() && !value.contains(&0x1B) {
             assert_eq!(text.as_deref().map(str::as_bytes), Some(value));
         }
-        fimbria_formats::slide::stain_name(&text.unwrap_or_default());
+        stains_fit(&["H&E".into()], &text);
     }
 }
