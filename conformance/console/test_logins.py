@@ -15,7 +15,7 @@ from support.processes import LOOPBACK
 from wire.certificates import Pki
 
 REPOSITORY = Path(__file__).parents[2]
-STATIC = REPOSITORY / "src" / "web" / "static"
+STATIC = REPOSITORY / "src" / "console" / "static"
 OPEN = {"/healthz", "/readyz", "/login", "/static/base.css", "/static/icon.svg", "/static/login.js"}
 PAGES = {"/", "/operations", "/slides/1"}
 EXAMPLES = {"layer": "probability-aberrant", "file": "overlay.png", "destination": "pacs"}
@@ -25,7 +25,7 @@ PROXY = "127.0.0.2"
 
 def routes():
     """Method and pattern of each route in the source, so that none can be forgotten here."""
-    source = (REPOSITORY / "src" / "web" / "routes.rs").read_text()
+    source = (REPOSITORY / "src" / "console" / "routes.rs").read_text()
     lines = re.findall(r'\.route\("(.+?)", (.+)\)', source)
     assert len(lines) == source.count(".route(") > 20
     return [(verb.upper(), path) for path, rest in lines for verb in re.findall(r"(\w+)\(", rest)]

@@ -5,10 +5,12 @@ use std::path::Path;
 
 use dicom_dictionary_std::{tags, uids};
 use fimbria_formats::dicom::content::Pixels;
-use fimbria_formats::dicom::{DicomFile, ParseError, Sha256};
+use fimbria_formats::dicom::{DicomFile, Sha256};
 use fimbria_formats::findings::{ResultKind, Verdict};
+use fimbria_pipeline::results::LAYOUT;
 use serde::Serialize;
 
+use super::error::ReadError;
 use super::parameters::Parameters;
 use super::tree::Item;
 
@@ -22,6 +24,7 @@ pub mod concept {
     pub const EVALUATIONS: &str = "C0034375";
     pub const MEASUREMENTS: &str = "126010";
     pub const PARAMETERS: &str = "111002";
+    pub const COMMENT: &str = "121106";
     pub const CONTAINER: &str = "111700";
     pub const TRACKING_ID: &str = "112039";
     pub const FINDING: &str = "121071";
@@ -100,29 +103,6 @@ impl Kind {
     }
 }
 
-/// Each displays as a clause about the file.
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    #[error(transparent)]
-    File(#[from] ParseError),
-    #[error("it is a slide, not a result")]
-    Slide,
-    #[error("it is not one of Fimbria's results, none of which has the SOP class {0:?}")]
-    OtherClass(String),
-    #[error("it is not one of Fimbria's results: its Manufacturer is {0:?}")]
-    Foreign(String),
-    #[error("it is a damaged result: it has no {0}")]
-    Lacks(&'static str),
-    #[error("it is a damaged result: its Algorithm Parameters can't be read: {0}")]
-    Parameters(String),
-    #[error("its Algorithm Parameters have format {0}, from a newer Fimbria: upgrade this one")]
-    Newer(i64),
-    #[error("it has been altered: it gives the verdict both as {0} and as {1}")]
-    TwoVerdicts(Verdict, Verdict),
-    #[error("it has been altered: it gives {0:?} both as {1} and as {2}")]
-    TwoValues(String, f64, f64),
-}
-
 /// An instance of the slide that a result names.
 #[derive(Clone, Debug, Serialize)]
 pub struct Source {
@@ -191,6 +171,11 @@ impl Stored {
     pub fn comments(&self) -> &str {
         let described = || self.root.find_text(tags::ANNOTATION_GROUP_DESCRIPTION);
         self.root.text(tags::IMAGE_COMMENTS).or_else(described).unwrap_or_default()
+    }
+
+    /// Whether it is a report or a summary that this release would set out in another way.
+    pub fn has_other_layout(&self) -> bool {
+        matches!(self.kind, Kind::Report | Kind::Summary) && self.parameters.layout != Some(LAYOUT)
     }
 
     /// In the order of their UIDs.

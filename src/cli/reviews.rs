@@ -70,8 +70,10 @@ pub fn run(Arguments { file, command }: Arguments) -> Result<ExitCode, Failure> 
         let name = format!("slide-{}-job-{}.geojson", slide.id, job.id);
         let text = reviews::feature_collection(&features).to_string();
         fs::write(out.join(&name), text).map_err(at(&out))?;
-        let (container, count) = (slide.container_id.unwrap_or_default(), features.len());
-        let (study, series, count) = (slide.study_uid, slide.series_uid, count.to_string());
+        let (container, count) =
+            (slide.description.container_id.unwrap_or_default(), features.len());
+        let (study, series, count) =
+            (slide.description.study_uid, slide.description.series_uid, count.to_string());
         let row = [&name, &container, &study, &series, &manifest.name, &manifest.version, &count];
         index.row(&row.map(|cell| spreadsheet::text(cell).into_owned()))?;
         files += 1;

@@ -6,13 +6,13 @@ use std::sync::atomic::AtomicI64;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use clap::ValueEnum;
 use fimbria_formats::dicom::Sha256;
 use fimbria_formats::findings::Verdict;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use strum::VariantArray;
 
 use super::error::ApiError;
 use super::{App, Shared, operations};
@@ -56,7 +56,7 @@ pub async fn metrics(State(app): Shared) -> Result<Response, ApiError> {
 fn measure(app: &App, tx: &Tx<'_>) -> Result<Registry, ApiError> {
     let mut gauges = Gauges(Registry::with_prefix("fimbria"));
     let counts = tx.count_listed_slides()?;
-    let by_status = Status::value_variants().iter().map(Status::to_string).map(|word| {
+    let by_status = Status::VARIANTS.iter().map(Status::to_string).map(|word| {
         let count =
             counts.iter().filter(|((status, _), _)| *status == word).map(|(_, it)| it).sum();
         (word, count)

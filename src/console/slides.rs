@@ -62,7 +62,7 @@ pub async fn show(
             Ok::<_, ApiError>(Shown {
                 listed,
                 case: tx.case_of(id)?,
-                series_uid: view.record.series_uid,
+                series_uid: view.record.description.series_uid,
                 reason: view.reason,
                 spooled_bytes: view.spooled_bytes,
                 instances: view.instances,

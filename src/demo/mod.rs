@@ -220,7 +220,7 @@ fn await_results(node: &Node, tell: &dyn Fn(News<'_>)) -> Result<Vec<SlideView>,
 }
 
 fn collect(view: &SlideView, run_folder: &Path) -> Result<Returned, DemoError> {
-    let container_id = view.record.container_id.clone();
+    let container_id = view.record.description.container_id.clone();
     let folder = run_folder.join(format!("slide-{}", view.record.id));
     let result_of = |bundle: Location| {
         let (manifest, text) = bundle.manifest().ok()?;

@@ -2,136 +2,31 @@
 
 pub mod authors;
 mod check;
+mod checked;
 mod issued;
 mod listing;
 pub mod lost;
+mod scope;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::str::FromStr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use fimbria_formats::findings::Verdict;
+pub use checked::{Checked, State};
 use fimbria_formats::parallel::in_parallel;
 use fimbria_net::dicomweb::{AskError, Listed, Peer};
 use fimbria_pipeline::analysis::{OnProgress, Progress};
-use issued::{Issued, Owed, Reckoning};
+use issued::{Inventory, Issued, Owed};
+pub use scope::{BundleChoice, Scope};
 use serde::Serialize;
 
-use super::parameters::BundleName;
-use super::stored::Kind;
-use super::{Period, private_folder, records};
+use super::{private_folder, records};
 use fimbria_ledger::{Ledger, LedgerError};
-use fimbria_lifecycle::SlideId;
 
 const REQUESTS_AT_ONCE: usize = 4;
-/// After so many failures that are not about one instance, the archive is left in peace.
+/// After so many failures that are not about one instance, no further request is made.
 const MAX_GENERAL_FAILURES: usize = 8;
-
-/// Which results to look at.
-pub struct Scope<'a> {
-    /// The name under which the node delivers to this archive.
-    pub destination: &'a str,
-    /// The names under which it did so earlier.
-    pub former_names: &'a [String],
-    /// The names, of today or earlier, that stand for other archives.
-    pub other_names: &'a [String],
-    pub bundle: Option<&'a BundleChoice>,
-    pub period: &'a Period,
-}
-
-/// `NAME`, `NAME@VERSION`, or the start of a bundle's hash.
-#[derive(Clone, Debug)]
-pub struct BundleChoice(String);
-
-impl FromStr for BundleChoice {
-    type Err = std::convert::Infallible;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Ok(Self(text.into()))
-    }
-}
-
-impl Scope<'_> {
-    fn is_here(&self, name: &str) -> bool {
-        name == self.destination || self.former_names.iter().any(|it| it == name)
-    }
-
-    fn is_lost(&self, name: &str) -> bool {
-        !self.is_here(name) && !self.other_names.iter().any(|it| it == name)
-    }
-
-    fn holds(&self, bundle: &BundleName, created: jiff::Timestamp) -> bool {
-        self.period.holds(created) && self.holds_bundle(bundle)
-    }
-
-    fn holds_bundle(&self, BundleName { name, version, sha256 }: &BundleName) -> bool {
-        const SHORTEST_HASH: usize = 8;
-        self.bundle.is_none_or(|BundleChoice(choice)| {
-            choice == name
-                || *choice == format!("{name}@{version}")
-                || (choice.len() >= SHORTEST_HASH
-                    && sha256.to_string().starts_with(&choice.to_lowercase()))
-        })
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Altered,
-    Missing,
-    /// It is one of Fimbria's, but this ledger has no record of it.
-    Unknown,
-    /// The node made it, but withheld it or kept it as a trial's.
-    Unissued,
-    Unchecked,
-    /// The node has yet to deliver it.
-    Pending,
-    Intact,
-}
-
-impl State {
-    pub const ALL: [Self; 7] = [
-        Self::Altered,
-        Self::Missing,
-        Self::Unknown,
-        Self::Unissued,
-        Self::Unchecked,
-        Self::Pending,
-        Self::Intact,
-    ];
-
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Altered => "altered",
-            Self::Missing => "missing",
-            Self::Unknown => "unknown",
-            Self::Unissued => "unissued",
-            Self::Unchecked => "unchecked",
-            Self::Pending => "pending",
-            Self::Intact => "intact",
-        }
-    }
-}
-
-/// One object. What the ledger does not know is as the object states it.
-#[derive(Debug, Serialize)]
-pub struct Checked {
-    pub state: State,
-    pub detail: Option<String>,
-    pub kind: Option<Kind>,
-    pub sop_instance_uid: String,
-    /// Both are absent if only the log knows of the object.
-    pub series_uid: Option<String>,
-    pub study_uid: Option<String>,
-    pub slide: Option<SlideId>,
-    pub bundle: Option<BundleName>,
-    pub verdict: Option<Verdict>,
-    /// Whether no later result has superseded it.
-    pub current: Option<bool>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -170,7 +65,7 @@ pub enum AuditError {
 /// An object to retrieve.
 enum Case<'a> {
     Issued(&'a Issued, Option<&'a Listed>),
-    Stranger(&'a Listed),
+    Unknown(&'a Listed),
 }
 
 pub fn audit(
@@ -184,7 +79,7 @@ pub fn audit(
     let sent_before = ledger.read(|tx| tx.audit_head())?.sequence;
     progress(Progress { step: "searching", done: 0, total: 1 });
     let (listed, mut doubts) = listing::ours(archive)?;
-    let (faults, Reckoning { issued, orphans, lost_names }) = ledger.read(|tx| {
+    let (faults, Inventory { issued, orphans, lost_names }) = ledger.read(|tx| {
         Ok::<_, LedgerError>((records::faults(tx)?, issued::all(tx, scope, sent_before)?))
     })?;
     doubts.extend(faults.iter().map(|fault| format!("The ledger can't be trusted: {fault}.")));
@@ -195,10 +90,10 @@ pub fn audit(
         let is_owed = !matches!(it.owed, Owed::No | Owed::Never(_));
         (listed.is_some() || is_owed).then_some(Case::Issued(it, listed))
     });
-    let strangers = listed.values().filter(|it| {
+    let unknown = listed.values().filter(|it| {
         !known.contains(&it.sop_instance_uid) && !orphans.contains_key(&it.sop_instance_uid)
     });
-    let cases = Vec::from_iter(ours.chain(strangers.map(Case::Stranger)));
+    let cases = Vec::from_iter(ours.chain(unknown.map(Case::Unknown)));
     let mut results = check_all(&cases, archive, scope, progress)?;
     results.extend(orphans.iter().map(|(uid, orphan)| check::orphan(orphan, listed.get(uid))));
 
@@ -262,18 +157,18 @@ fn check_all(
     progress: OnProgress<'_>,
 ) -> io::Result<Vec<Checked>> {
     let scratch = private_folder()?;
-    let (next, failures, last_straw) = (AtomicUsize::new(0), AtomicUsize::new(0), OnceLock::new());
+    let (next, failures, final_error) = (AtomicUsize::new(0), AtomicUsize::new(0), OnceLock::new());
     let work = |worker: usize| {
         let path = scratch.path().join(format!("{worker}.dcm"));
         let fetch = |uids: [&str; 3]| {
-            if let Some(error) = last_straw.get() {
+            if let Some(error) = final_error.get() {
                 return Err(AskError::clone(error));
             }
             let fetched = check::fetch(archive, uids, &path);
             match &fetched {
                 Err(error) if error.is_general() => {
                     if failures.fetch_add(1, Ordering::Relaxed) >= MAX_GENERAL_FAILURES {
-                        last_straw.get_or_init(|| error.clone());
+                        final_error.get_or_init(|| error.clone());
                     }
                 }
                 _ => failures.store(0, Ordering::Relaxed),
@@ -286,7 +181,7 @@ fn check_all(
             checked.extend(match cases.get(index) {
                 None => return checked,
                 Some(Case::Issued(issued, listed)) => Some(check::issued(issued, *listed, fetch)),
-                Some(Case::Stranger(listed)) => check::stranger(listed, scope, fetch),
+                Some(Case::Unknown(listed)) => check::unknown(listed, scope, fetch),
             });
             progress(Progress {
                 step: "comparing",

@@ -16,6 +16,9 @@ pub struct SlideRecord {
     #[serde(flatten)]
     pub description: Description,
     pub received: Time,
+    /// Its latest receipt, result, delivery or request.
+    #[serde(skip)]
+    pub active: Time,
     #[serde(skip)]
     pub status: Status,
     /// Why it is held, waiting or unrouted.
@@ -29,6 +32,7 @@ impl SlideRecord {
             id: row.column("id")?,
             description: description(row)?,
             received: row.column("received")?,
+            active: row.column("active")?,
             status: row.column("status")?,
             reason: row.column("reason")?,
         })

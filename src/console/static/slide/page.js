@@ -7,7 +7,7 @@ import { details } from "./details.js";
 import { hasMeasurements } from "./findings.js";
 import { measurements } from "./measurements.js";
 import { ObjectList } from "./objects.js";
-import { caseHeader, rail } from "./rail.js";
+import { caseHeader, missingSlides, rail } from "./rail.js";
 import { Stage, banner } from "./stage.js";
 
 const PANS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -47,7 +47,7 @@ export function slidePage({ root, signal, go, id }) {
     if (result?.id !== scene.result?.id && tab !== "details") tab = firstTab();
     const shown = slide.jobs.find((it) => it.id === job);
     update(head, [itsCase, slide.patient], () => caseHeader(itsCase, slide));
-    update(slides, itsCase?.slides, (all) => rail(all ?? [slide], id));
+    update(slides, [itsCase?.slides, itsCase?.missing], ([all, missing]) => [rail(all ?? [slide], id), missingSlides(missing ?? [])]);
     update(notices, [slide, key], () => banner(slide, shown, result, image, showResult));
     update(facts, [slide, key], () => details(slide, shown, result, { showResult, refresh }));
     update(figures, key, () => hasMeasurements(result) && measurements(result));

@@ -29,6 +29,9 @@ export function rail(slides, shownId) {
   });
 }
 
+export const missingSlides = (slides) => slides.map(({ container_id, reason }) =>
+  h("div.missing", h("i.mark.gap"), h("strong", foreign(container_id ?? "A slide")), h("span.about", `Missing. ${reason}`)));
+
 function review({ confirmed, confirmed_elsewhere, rejected, flagged_objects, later_result }) {
   if (confirmed + confirmed_elsewhere) return h("strong.alarm", confirmed ? ", confirmed" : ", confirmed on another result");
   return rejected > 0 && rejected >= flagged_objects && !later_result && ", rejected";
