@@ -117,9 +117,11 @@ pub fn restore(arguments: RestoreArguments) -> Result<ExitCode, Failure> {
         _ => None,
     }));
     restore.ledger.write(|tx| {
-        for slide in damaged {
-            let instances = tx.instances_of(slide)?;
+        for slide in damaged.union(&held) {
+            let instances = tx.instances_of(*slide)?;
             search.series.extend(instances.iter().map(|it| it.header().series_uid.clone()));
+        }
+        for slide in damaged {
             tx.handle(slide, Event::PixelsLost, &policy).map(drop)?;
         }
         Ok::<_, LedgerError>(())

@@ -1,5 +1,7 @@
 //! A report that the node sent after the backup from which its ledger was restored.
 
+use std::collections::BTreeSet;
+
 use fimbria_formats::dicom::Sha256;
 use fimbria_formats::findings::{Reference, Verdict};
 use serde::{Deserialize, Serialize};
@@ -12,7 +14,7 @@ pub struct LostReport {
     pub bundle_sha256: Sha256,
     pub verdict: Verdict,
     /// The SOP Instance UIDs of its slide.
-    pub sources: Vec<String>,
+    pub sources: BTreeSet<String>,
     /// Those of the reports that it supersedes. Only this orders reports, and never their dates.
     pub cites: Vec<String>,
 }

@@ -85,7 +85,7 @@ UPDATE task SET asked = (
 ) WHERE rerun;
 ALTER TABLE task DROP rerun;
 ALTER TABLE task ADD replaces TEXT NOT NULL DEFAULT '[]';   -- JSON list of tasks
-ALTER TABLE task ADD missing_bundle TEXT;
+ALTER TABLE task ADD lacks_bundle INTEGER NOT NULL DEFAULT 0;
 
 ALTER TABLE job ADD thumbnails TEXT NOT NULL DEFAULT '[]';  -- JSON list of instances
 ALTER TABLE job ADD cites_lost TEXT NOT NULL DEFAULT '[]';  -- JSON list of lost reports' UIDs

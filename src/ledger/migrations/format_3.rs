@@ -1,6 +1,6 @@
 //! The part of the migration to format 3 that SQL can't do.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 
 use fimbria_formats::dicom::Sha256;
@@ -54,7 +54,7 @@ struct DatedReport {
     bundle_name: String,
     bundle_sha256: Sha256,
     verdict: Verdict,
-    sources: Vec<String>,
+    sources: BTreeSet<String>,
 }
 
 /// What they cite was not kept, so their dates must tell, this once.

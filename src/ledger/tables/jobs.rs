@@ -51,7 +51,7 @@ impl Tx<'_> {
                 destinations: json(row, "destinations")?,
                 asked: row.column("asked")?,
                 replaces: json(row, "replaces")?,
-                missing_bundle: row.column("missing_bundle")?,
+                lacks_bundle: row.column("lacks_bundle")?,
             })
         })
     }
@@ -156,7 +156,7 @@ impl Tx<'_> {
                 ("destinations", &Json(&task.destinations)),
                 ("asked", &task.asked),
                 ("replaces", &Json(&task.replaces)),
-                ("missing_bundle", &task.missing_bundle),
+                ("lacks_bundle", &task.lacks_bundle),
             ],
         )
     }

@@ -1,10 +1,11 @@
 //! Reports that the node sent after the backup from which its ledger was restored.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use fimbria_lifecycle::LostReport;
+use fimbria_lifecycle::{LostReport, SlideId};
 
-use crate::columns::{Json, json};
+use crate::columns::{Json, json, pair};
 use crate::{Result, Tx};
 
 impl Tx<'_> {
@@ -21,11 +22,21 @@ impl Tx<'_> {
         })
     }
 
-    /// Those that no earlier restore has noted.
+    /// Those that no earlier restore has noted, each with all the instances that it is on.
     pub fn new_lost_reports(&self, reports: &[LostReport]) -> Result<Vec<Arc<LostReport>>> {
+        let sql = "SELECT value ->> 'sop_instance_uid', slide_id
+                   FROM job JOIN task ON task.id = task_id, json_each(summary, '$.files')
+                   WHERE value ->> 'kind' = 'report'";
+        let slides: HashMap<String, SlideId> = self.rows(sql, &[], pair)?.into_iter().collect();
         let mut new = Vec::new();
-        for report in reports {
-            new.extend(self.lost_report(report.uid())?.is_none().then(|| Arc::new(report.clone())));
+        for mut report in reports.iter().cloned() {
+            if self.lost_report(report.uid())?.is_some() {
+                continue;
+            }
+            for slide in Vec::from_iter(report.cites.iter().filter_map(|uid| slides.get(uid))) {
+                self.load_slide(*slide)?.inspect(|it| it.add_to_sources_if_cited(&mut report));
+            }
+            new.push(Arc::new(report));
         }
         Ok(new)
     }

@@ -26,8 +26,8 @@ pub struct Task {
     pub asked: Option<Asked>,
     /// Tasks of retired bundles, whose results that new one is to supersede.
     pub replaces: BTreeSet<TaskId>,
-    /// The bundle that its next job needs, if the node was found to lack it.
-    pub missing_bundle: Option<Sha256>,
+    /// Whether the node was last found to lack the bundle that made its report.
+    pub lacks_bundle: bool,
 }
 
 impl Task {

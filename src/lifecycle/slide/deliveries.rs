@@ -93,8 +93,10 @@ impl Slide {
     /// up any other that it has not stored.
     pub(super) fn owe(&mut self, job: JobId, destination: &str, cx: &Context<'_>) {
         let configured = cx.policy.destination(destination);
-        // One that has left the configuration is owed a new result, so that an operator notices.
-        if configured.is_none() && self.deliveries_to(job, destination).next().is_some() {
+        // One that has left the configuration is still owed a verdict that it lacks, so that an
+        // operator notices.
+        let has_verdict = |it: &mut Delivery| it.is_report && it.state != DeliveryState::Cancelled;
+        if configured.is_none() && self.deliveries_to(job, destination).any(has_verdict) {
             return;
         }
         let Some(summary) = self.job(job).and_then(|job| job.summary.as_ref()) else { return };

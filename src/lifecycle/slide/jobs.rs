@@ -6,7 +6,7 @@ use super::Slide;
 use crate::audit::{AuditEvent, AuditKind, Object, Party};
 use crate::context::{Action, Context};
 use crate::ids::{JobId, TaskId};
-use crate::job::{Cause, Failure, Failures, Inputs, JobRecord, JobState, Summary};
+use crate::job::{Asked, Cause, Failure, Failures, Inputs, JobRecord, JobState, Summary, Task};
 
 impl Slide {
     pub(super) fn queue_job(
@@ -108,9 +108,7 @@ impl Slide {
             (job.summary, job.note, job.finished) =
                 (Some(summary), withheld.map(Into::into), Some(cx.now));
         }
-        if let Some(task) = self.task_mut(task) {
-            task.end_request();
-        }
+        self.end_request(task);
         self.owe_current_result(task, cx);
         self.facts.active = cx.now;
         cx.actions.push(Action::KeepResults);
@@ -124,6 +122,19 @@ impl Slide {
             objects,
             ..AuditEvent::about(self.id(), AuditKind::Analysed, detail)
         });
+    }
+
+    /// A result for several tasks may have been withheld for the sake of one. Any of them whose flag
+    /// can neither stay nor be issued anew then gets the rerun by itself.
+    fn end_request(&mut self, id: TaskId) {
+        let several =
+            self.task(id).filter(|task| task.replaces.iter().any(|it| self.task(*it).is_some()));
+        let tasks = several.into_iter().flat_map(|task| self.with_replaced(task));
+        let stuck = Vec::from_iter(tasks.filter(|it| self.is_flag_stuck(it)).map(|it| it.id));
+        self.task_mut(id).into_iter().for_each(Task::end_request);
+        for task in self.facts.tasks.iter_mut().filter(|task| stuck.contains(&task.id)) {
+            task.asked = Some(Asked::Rerun);
+        }
     }
 
     /// Supersedes what the job's report cites, and returns the jobs that were current.
@@ -148,9 +159,13 @@ impl Slide {
         if let Some(job) = self.job_mut(id) {
             job.cites_lost = cites_lost;
             let bundle = (job.bundle_sha256, job.bundle_name.clone());
+            // The routes may have come to name the superseded bundle again meanwhile.
+            if bundle.1 != task.bundle_name || !task.replaces.is_empty() {
+                self.route_again(cx);
+            }
             if let Some(task) = self.task_mut(task.id) {
                 (task.bundle_sha256, task.bundle_name) = bundle;
-                task.missing_bundle = None;
+                task.lacks_bundle = false;
             }
         }
         were_current

@@ -34,7 +34,7 @@ impl Slide {
                 destinations: BTreeSet::new(),
                 asked: is_rerun.then_some(Asked::Rerun),
                 replaces: BTreeSet::new(),
-                missing_bundle: None,
+                lacks_bundle: false,
             });
             pairs.push((id, Some(new)));
         }

@@ -11,6 +11,7 @@ use crate::context::{Action, Context};
 use crate::ids::TaskId;
 use crate::instance::pyramids;
 use crate::job::{Asked, Cause, Task};
+use crate::policy::Timers;
 use crate::routing::{Readiness, Routes, Wait, Wanted};
 
 impl Slide {
@@ -61,6 +62,7 @@ impl Slide {
         self.facts.routing =
             wanted.as_ref().err().cloned().map_or(Routing::Routed, Routing::NoRoute);
         let pairs = self.follow_routes(wanted.unwrap_or_default(), routes, cx);
+        self.note_missing_bundles(routes);
         let waits = pairs.iter().map(|(task, wanted)| {
             self.plan_task(*task, wanted.as_ref(), pyramid, quiet, routes, cx)
         });
@@ -73,6 +75,12 @@ impl Slide {
             Some(lost) => (lost.bundle_sha256, &lost.bundle_name),
             None => (task.bundle_sha256, &task.bundle_name),
         }
+    }
+
+    pub(super) fn note_missing_bundles(&mut self, routes: &Routes) {
+        let lacks = |task| !routes.bundles.contains_key(&self.bundle_of_standing_report(task).0);
+        let lacks = Vec::from_iter(self.facts.tasks.iter().map(lacks));
+        self.facts.tasks.iter_mut().zip(lacks).for_each(|(task, lacks)| task.lacks_bundle = lacks);
     }
 
     /// Queues the job that the task needs, or returns how long that must wait.
@@ -93,38 +101,46 @@ impl Slide {
             None => false,
         };
         let sha256 = wanted.filter(|_| is_todays).map_or(standing, |it| it.bundle_sha256);
-        let task = self.task_mut(id)?;
-        task.missing_bundle = (!routes.bundles.contains_key(&standing)).then_some(standing);
-        let Some(bundle) = routes.bundles.get(&sha256) else {
-            task.end_request();
-            return None;
-        };
-        let readiness = Readiness::of(pyramid, bundle.stage_spacings_um.iter().copied());
-        self.facts.is_whole &= readiness.is_provably_whole();
+        let bundle = routes.bundles.get(&sha256);
+        if bundle.is_none() {
+            self.task_mut(id)?.end_request();
+        }
+        let readiness =
+            bundle.map(|it| Readiness::of(pyramid, it.stage_spacings_um.iter().copied()));
+        self.facts.is_whole &= readiness.as_ref().is_none_or(Readiness::is_provably_whole);
 
         let task = self.task(id)?;
         let need = self.need(task);
         let is_held = self.task_hold(task, &need).is_some();
-        match need {
-            Need::Job(cause, inputs) if !is_held => {
-                let mut wait = readiness.wait(&cx.policy.timers);
-                let identity = &pyramid.header().identity;
-                if cause == Cause::Correction
-                    && self.instances().any(|it| it.is_level() && it.header().identity != *identity)
-                {
-                    let reason = "More corrections may come.".into();
-                    wait = wait.max(Wait { quiet: cx.policy.timers.quiet, reason });
-                }
+        match (need, bundle.zip(readiness)) {
+            (Need::Job(cause, inputs), Some((bundle, readiness))) if !is_held => {
+                let wait = self.wait_for(cause, &readiness, pyramid, &cx.policy.timers);
                 if quiet < wait.quiet && asked.is_none() && cause != Cause::DamagedResult {
                     return Some(wait);
                 }
                 self.queue_job(id, (sha256, bundle.name.clone()), cause, inputs, cx);
             }
-            Need::Nothing if self.jobs_of(id).all(|job| !job.state.is_unfinished()) => {
+            (Need::Nothing, _) if self.jobs_of(id).all(|job| !job.state.is_unfinished()) => {
                 self.owe_current_result(id, cx);
             }
             _ => {}
         }
         None
+    }
+
+    fn wait_for(
+        &self,
+        cause: Cause,
+        readiness: &Readiness,
+        pyramid: &Pyramid,
+        timers: &Timers,
+    ) -> Wait {
+        let (wait, identity) = (readiness.wait(timers), &pyramid.header().identity);
+        let mut levels = self.instances().filter(|it| it.is_level());
+        if cause == Cause::Correction && levels.any(|it| it.header().identity != *identity) {
+            return wait
+                .max(Wait { quiet: timers.quiet, reason: "More corrections may come.".into() });
+        }
+        wait
     }
 }

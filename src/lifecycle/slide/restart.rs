@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Slide;
 use crate::context::{Action, Context};
 use crate::delivery::DeliveryState;
-use crate::job::JobState;
+use crate::job::{JobRecord, JobState};
 use crate::lost_report::LostReport;
 use crate::routing::Routes;
 
@@ -27,9 +27,7 @@ impl Slide {
 
         let is_there = |bundle: &_| routes.bundles.contains_key(bundle);
         self.facts.jobs.retain(|job| !job.state.is_unfinished() || is_there(&job.bundle_sha256));
-        for task in &mut self.facts.tasks {
-            task.missing_bundle.take_if(|bundle| is_there(bundle));
-        }
+        self.note_missing_bundles(routes);
 
         let mut owed = BTreeSet::new();
         for file in &mut self.facts.deliveries {
@@ -53,6 +51,15 @@ impl Slide {
         let files = self.facts.deliveries.iter_mut().filter(|it| it.state.is_under_way());
         let pauses = jobs.map(|job| &mut job.not_before).chain(files.map(|it| &mut it.not_before));
         pauses.for_each(|end| *end = cx.now.min(*end));
+    }
+
+    /// A lost report that supersedes one of this slide's is on this slide too, whichever instances it
+    /// names. The slide may have been joined with another since the backup.
+    pub fn add_to_sources_if_cited(&self, lost: &mut LostReport) {
+        let mut reports = self.facts.jobs.iter().filter_map(JobRecord::report);
+        if reports.any(|report| lost.cites.contains(&report.sop_instance_uid)) {
+            lost.sources.extend(self.instances().map(|it| it.header().sop_instance_uid.clone()));
+        }
     }
 
     pub(super) fn restore(&mut self, lost_reports: &[Arc<LostReport>], cx: &mut Context<'_>) {

@@ -1,6 +1,7 @@
 //! When a task needs another analysis, whether that one's result is issued, and what it cites.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use fimbria_formats::findings::{Reference, Verdict};
 
@@ -70,7 +71,13 @@ impl Slide {
     }
 
     fn lost_reports(&self) -> impl Iterator<Item = &LostReport> {
-        let all = self.instances().flat_map(|it| &it.lost_reports);
+        // A thumbnail that came before its own levels may lie with another slide's for a while.
+        let all = self.instances().flat_map(|record| {
+            let counts = move |lost: &&Arc<LostReport>| {
+                record.is_level() || lost.sources.len() == 1 || !self.has_level()
+            };
+            record.lost_reports.iter().filter(counts)
+        });
         BTreeMap::from_iter(all.map(|lost| (lost.uid(), lost.as_ref()))).into_values()
     }
 
@@ -206,12 +213,12 @@ impl Slide {
         (old.verdict == new.verdict && says_nothing_new).then_some("The verdict is unchanged.")
     }
 
-    fn is_flag_stuck(&self, task: &Task) -> bool {
-        let has_come =
-            |uid: &String| self.instances().any(|it| it.header().sop_instance_uid == *uid);
-        let lacks_bundle = task.missing_bundle.is_some() && self.cause_to_reissue(task).is_some();
+    pub(super) fn is_flag_stuck(&self, task: &Task) -> bool {
+        let lacks_bundle =
+            task.lacks_bundle && self.is_flagged(task) && self.cause_to_reissue(task).is_some();
+        // The part that raised a lost flag may be the one that has not come again.
         (lacks_bundle || matches!(self.need_unasked(task), Need::Operator(_)))
-            && self.standing_lost_reports_of(task).iter().flat_map(|it| &it.sources).all(has_come)
+            && (self.facts.is_whole || self.standing_lost_reports_of(task).is_empty())
     }
 
     pub(super) fn lost_reports_superseded_by<'a>(

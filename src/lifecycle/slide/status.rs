@@ -26,7 +26,9 @@ const FLAG_NOT_MOVED: &str = "Its details were corrected, but the new analysis d
 const FLAG_NOT_REMADE: &str = "Its stored result is damaged, and the new analysis did not confirm \
      the flag. Look at the slide, then rerun or dismiss it.";
 const LOST_FLAG_STANDS: &str = "A report from before the restore flags it, but the new analysis \
-     did not. Send the whole slide again. If it is then still held, look at it and rerun it.";
+     did not. Look at the slide, then rerun or dismiss it.";
+const LOST_FLAG_INCOMPLETE: &str = "A report from before the restore flags it, and a part of it has \
+     not come again. Send the whole slide again, or dismiss it.";
 
 #[derive(
     Clone,
@@ -162,11 +164,12 @@ impl Slide {
                     let is_damaged = *cause == Cause::DamagedResult;
                     return Some(if is_damaged { DAMAGED_WITHOUT_PIXELS } else { PIXELS_DELETED });
                 }
-                (task.missing_bundle.is_some() && task.asked != Some(Asked::Rerun))
-                    .then_some(BUNDLE_MISSING)
+                (task.lacks_bundle && task.asked != Some(Asked::Rerun)).then_some(BUNDLE_MISSING)
             }
+            Need::Operator(_) if !self.has_pixels() => Some(PIXELS_DELETED),
+            Need::Operator(_) if task.lacks_bundle => Some(BUNDLE_MISSING),
             Need::Operator(_) if !self.standing_lost_reports_of(task).is_empty() => {
-                Some(LOST_FLAG_STANDS)
+                Some(if self.facts.is_whole { LOST_FLAG_STANDS } else { LOST_FLAG_INCOMPLETE })
             }
             Need::Operator(Cause::DamagedResult) => Some(FLAG_NOT_REMADE),
             Need::Operator(_) => Some(FLAG_NOT_MOVED),

@@ -1,1 +1,5 @@
-fn main() {}
+//! The life cycle's tests are one program, so that an edit costs one link.
+
+mod rules;
+mod samples;
+mod simulation;

@@ -44,7 +44,7 @@ impl Deadlines {
 
     pub fn turn(&mut self) -> Result<Next> {
         self.failed.retain(|_, time| time.elapsed() < PAUSE_AFTER_ERROR);
-        let due = self.ledger.read(|tx| tx.due_slides())?;
+        let (due, next) = self.ledger.read(|tx| Ok((tx.due_slides()?, tx.next_deadline()?)))?;
         self.follow_clock()?;
         self.postponed.retain(|slide| due.contains(slide));
         for slide in due {
@@ -61,8 +61,9 @@ impl Deadlines {
                 rescaled.inspect_err(|error| tracing::error!("cannot rescale outlines: {error}"));
             self.outlines_failed = failure.is_err().then(Instant::now);
         }
-        let next = self.ledger.read(|tx| Ok(tx.next_deadline()?.map(|time| time.since(tx.now))))?;
-        Ok(Next::OnChangeOr(next.unwrap_or(POLL).clamp(SHORTEST_PAUSE, POLL)))
+        Ok(Next::OnChangeOr(
+            next.map_or(POLL, |time| time.since(now())).clamp(SHORTEST_PAUSE, POLL),
+        ))
     }
 
     /// A clock that was set forward would end every quiet period, and one set back would stall them.

@@ -1,0 +1,310 @@
+//! The ten invariants. Each message starts with the number of the one that is broken.
+
+use std::collections::BTreeSet;
+
+use fimbria_formats::findings::Verdict;
+use fimbria_lifecycle::*;
+
+use super::world::{Report, World, levels};
+use crate::samples::{self, BUNDLES, PATIENT, STAIN, STAINS, bundle};
+
+fn current_jobs(slide: &Slide) -> impl Iterator<Item = &JobRecord> {
+    slide.facts().jobs.iter().filter(|job| job.state == JobState::Current)
+}
+
+fn patients_disagree(slide: &Slide) -> bool {
+    BTreeSet::from_iter(levels(slide).values().map(|stated| stated[PATIENT])).len() > 1
+}
+
+impl World {
+    fn is_under_present_details(&self, slide: &Slide, job: &JobRecord) -> bool {
+        let is_present = |level| slide.instances().map(samples::stated).any(|it| it == level);
+        self.report_of(job).levels.iter().all(|(instance, stated)| is_present((*instance, *stated)))
+    }
+
+    /// Whether a report that was issued cites it.
+    fn is_superseded(&self, uid: &String) -> bool {
+        self.ledger.reports.values().any(|it| it.is_issued && it.lost.cites.contains(uid))
+    }
+
+    pub fn check(&self) {
+        for slide in self.slides() {
+            let (facts, status) = (slide.facts(), slide.status());
+            for job in current_jobs(slide).filter(|job| slide.may_send(job.id)) {
+                assert!(
+                    !patients_disagree(slide),
+                    "1: a result may leave while the patients disagree"
+                );
+                assert!(
+                    self.is_under_present_details(slide, job),
+                    "1: an outdated result may leave"
+                );
+                let mut seen =
+                    facts.jobs.iter().filter(|it| it.task == job.task && it.summary.is_some());
+                let has_seen_all = seen.any(|it| self.report_of(it).levels == levels(slide));
+                assert!(
+                    job.is_flag() || !slide.has_level() || has_seen_all,
+                    "7: a level is unanalysed"
+                );
+            }
+            assert!(
+                slide.batches().iter().all(|batch| slide.may_send(batch.job)),
+                "1: a batch may not leave"
+            );
+            if patients_disagree(slide) {
+                assert!(
+                    matches!(status, Status::Held | Status::Dismissed),
+                    "2: the patients still disagree"
+                );
+            }
+            if matches!(status, Status::Delivering | Status::Refused | Status::Done) {
+                let is_present = |job| self.is_under_present_details(slide, job);
+                assert!(
+                    current_jobs(slide).all(is_present),
+                    "2: an outdated result stands, and nothing holds the slide"
+                );
+                self.check_that_each_bundle_has_run(slide);
+            }
+            for task in &facts.tasks {
+                let jobs = || facts.jobs.iter().filter(|job| job.task == task.id);
+                assert!(
+                    jobs().filter(|job| job.state == JobState::Current).count() <= 1,
+                    "8: two results are current"
+                );
+                assert!(
+                    jobs().filter(|job| job.state.is_unfinished()).count() <= 1,
+                    "8: two jobs are unfinished"
+                );
+            }
+            assert!(
+                facts.jobs.iter().all(|job| facts.tasks.iter().any(|it| it.id == job.task)),
+                "8: a job has no task"
+            );
+            for record in slide.instances() {
+                let needs_it = |job: &JobRecord| {
+                    job.state.is_unfinished() && job.inputs.contains_key(&record.id)
+                };
+                let is_named = record.spooled || facts.jobs.iter().any(needs_it);
+                assert!(
+                    !is_named || self.ledger.spool.contains(&record.received.file_sha256),
+                    "10: a file is gone"
+                );
+            }
+        }
+    }
+
+    fn check_that_each_bundle_has_run(&self, slide: &Slide) {
+        let stains = BTreeSet::from_iter(slide.instances().map(|it| samples::stated(it).1[STAIN]));
+        // What a mixture of stains matches is for the routes' own tests.
+        let [stain] = Vec::from_iter(stains)[..] else { return };
+        let stain = STAINS[usize::from(stain)];
+        for route in &self.ledger.routed_under[&slide.id()].routes {
+            let (name, meant) = BUNDLES[usize::from(route.bundle_sha256.0[0])];
+            let matches = (meant.is_empty() || meant.contains(&stain))
+                && route.stains.iter().all(|it| it == stain);
+            let stands_for_it = |job: &JobRecord| {
+                job.bundle_name == name || route.replaces.contains(&job.bundle_name)
+            };
+            assert!(
+                !matches || current_jobs(slide).any(stands_for_it),
+                "3: bundle {name} has not run"
+            );
+        }
+    }
+
+    /// After the source has sent its copy of the instance.
+    pub fn check_what_is_kept(&mut self, source: usize, instance: usize) {
+        let stored = self.slides().iter().flat_map(Slide::instances).map(samples::stated);
+        let (_, kept) = { stored }.find(|(it, _)| *it == instance).expect("5: an instance is gone");
+        let (sent, versions) = (self.copies[source], &mut self.ledger.versions[instance]);
+        let before = versions.last().map(|(_, stated)| *stated);
+        let last_with =
+            |detail: usize| versions.iter().rposition(|(_, it)| it[detail] == sent[detail]);
+        let undoes = (0..sent.len()).any(|detail| {
+            let mut since = versions[last_with(detail).unwrap_or(versions.len())..].windows(2);
+            since.any(|pair| pair[0].1[detail] != pair[1].1[detail] && pair[1].0 != source)
+        });
+        if undoes {
+            assert_eq!(
+                Some(kept),
+                before,
+                "5: a stale copy has undone another source's correction"
+            );
+            let brings_more = (0..sent.len()).any(|detail| last_with(detail).is_none());
+            assert_eq!(
+                self.last_answer.is_err(),
+                brings_more,
+                "5: a change was acknowledged and dropped"
+            );
+        } else {
+            assert_eq!((kept, self.last_answer.err()), (sent, None), "5: a change was dropped");
+            versions.extend((before != Some(sent)).then_some((source, sent)));
+        }
+    }
+
+    /// When the job's report has just been issued.
+    pub fn check_what_is_superseded(&self, before: &Slide, job: JobId, report: &Report) {
+        let (cites, after) = (&report.lost.cites, self.slide(before.id()).unwrap());
+        let withdraws = |uid: &String| {
+            self.ledger.reports[uid].lost.verdict == Verdict::Suspicious && !self.is_superseded(uid)
+        };
+        if report.lost.verdict != Verdict::Suspicious && cites.iter().any(withdraws) {
+            assert!(
+                self.ledger.reruns.contains_key(&before.id()),
+                "6: a flag is withdrawn unasked"
+            );
+        }
+        let task = after.job(job).unwrap().task;
+        for old in after
+            .facts()
+            .jobs
+            .iter()
+            .filter(|it| it.task == task && it.id != job && it.state.is_issued())
+        {
+            assert_eq!(old.state, JobState::Superseded, "8: an earlier result still stands");
+            assert!(
+                cites.contains(self.report_of(old).lost.uid()),
+                "9: a superseded report is not cited"
+            );
+        }
+        if let Some(old) = current_jobs(before).find(|it| it.task == task) {
+            let is_retry = before
+                .facts()
+                .tasks
+                .iter()
+                .any(|it| it.id == task && it.asked == Some(Asked::Retry));
+            let is_same = |old: &Report| {
+                (old.lost.verdict, old.lost.bundle_sha256, &old.levels)
+                    == (report.lost.verdict, report.lost.bundle_sha256, &report.levels)
+            };
+            let is_repeat = is_retry
+                && before.may_send(old.id)
+                && cites.len() == 1
+                && is_same(self.report_of(old));
+            assert!(!is_repeat, "9: a retry has issued the same report again");
+        }
+    }
+
+    pub fn check_answer(&self, before: &Slide, request: &Request, answer: Result<(), Refusal>) {
+        let after = self.slide(before.id()).unwrap();
+        if answer.is_err() {
+            return assert_eq!(after, before, "2: a refused request has changed the slide");
+        }
+        assert!(
+            *request != Request::Dismiss || before.status() != Status::Done,
+            "2: nothing was owed"
+        );
+        for (old, new) in before.facts().deliveries.iter().zip(&after.facts().deliveries) {
+            let is_revived = !old.state.is_under_way() && new.state.is_under_way();
+            assert!(
+                !is_revived || self.policy.destination(&new.destination).is_some(),
+                "4: a delivery can never end"
+            );
+        }
+    }
+
+    pub fn check_deletions(&self, before: &[Slide]) {
+        for (old, new) in before.iter().zip(self.slides()) {
+            let is_silent = |it: &Delivery| {
+                it.is_report
+                    && it.state == DeliveryState::Refused
+                    && current_jobs(old).any(|job| job.id == it.job)
+            };
+            let is_owed = old.status().is_moving()
+                || old.status() == Status::Held
+                || (old.status() != Status::Dismissed
+                    && old.facts().deliveries.iter().any(is_silent));
+            if old.instances().zip(new.instances()).any(|(old, new)| old.spooled != new.spooled) {
+                assert!(!is_owed, "10: pixels are deleted while something is owed");
+                assert_eq!(old.status(), new.status(), "10: the pixels were needed");
+            }
+        }
+    }
+
+    pub fn check_restored_jobs(&self, before: &Slide, has_no_lost_report: bool) {
+        let unfinished = |slide: &Slide| {
+            Vec::from_iter(slide.facts().jobs.iter().filter(|it| it.state.is_unfinished()).cloned())
+        };
+        let (old, new) = (unfinished(before), unfinished(self.slide(before.id()).unwrap()));
+        assert!(
+            new.iter().all(|job| old.iter().all(|it| it.uid_seed != job.uid_seed)),
+            "9: UIDs are used twice"
+        );
+        let bundles = |jobs: &[JobRecord]| Vec::from_iter(jobs.iter().map(|job| job.bundle_sha256));
+        assert!(
+            !has_no_lost_report || bundles(&old) == bundles(&new),
+            "9: a queued job has lost its bundle"
+        );
+    }
+
+    /// The faults stop, and an operator does what each hold asks for. The analyses find the least
+    /// that they can, which is the hardest case for a flag.
+    pub fn check_that_all_ends_well(&mut self) {
+        // Every destination that has been named is there.
+        self.policy.destinations = ["pacs", "new"]
+            .into_iter()
+            .flat_map(|it| samples::policy(it, false).destinations)
+            .collect();
+        self.restart();
+        let mut tried = BTreeSet::new();
+        loop {
+            (0..3).for_each(|_| self.work_off(Verdict::NotAssessed, true));
+            assert!(
+                self.slides().iter().all(|slide| !slide.status().is_moving()),
+                "4: a slide is stuck"
+            );
+            let Some(held) = self.slides().iter().find(|slide| slide.status() == Status::Held)
+            else {
+                break;
+            };
+            let (id, reason) = (held.id(), held.reason().unwrap().to_owned());
+            let state = (
+                id,
+                reason.clone(),
+                levels(held),
+                Vec::from_iter(current_jobs(held).map(|it| it.id)),
+            );
+            assert!(tried.insert(state), "2: the remedy does not work: {reason}");
+            self.remedy(id, &reason);
+        }
+        for slide in self.slides().iter().filter(|slide| slide.status() == Status::Done) {
+            for job in current_jobs(slide) {
+                let task = slide.facts().tasks.iter().find(|task| task.id == job.task).unwrap();
+                let uid = self.report_of(job).lost.uid();
+                assert!(
+                    task.is_trial() || self.archive.contains_key(uid),
+                    "4: a report never left"
+                );
+                assert!(
+                    task.is_trial() || !self.is_superseded(uid),
+                    "9: a superseded report is current"
+                );
+            }
+        }
+    }
+
+    fn remedy(&mut self, id: SlideId, reason: &str) {
+        let slide = self.slide(id).unwrap().clone();
+        if reason.contains("Correct them") {
+            for (instance, mut stated) in levels(&slide) {
+                stated[PATIENT] = 3;
+                self.receive(samples::arrival(instance, stated, 0, false)).unwrap();
+            }
+        }
+        if reason.contains("has not come again") {
+            // The sources here may never have had the part.
+            self.ask(id, &Request::Dismiss).unwrap();
+        } else if reason.contains("Send the whole slide again") {
+            for (instance, stated) in slide.instances().map(samples::stated) {
+                self.receive(samples::arrival(instance, stated, 0, false)).unwrap();
+            }
+        } else if reason.contains("Put that version into service") {
+            let mut routes = Routes::clone(&self.routes);
+            routes.bundles.extend((0..BUNDLES.len() as u8).map(bundle));
+            self.routes = routes.into();
+            self.restart();
+        } else if reason.contains("rerun") {
+            self.ask(id, &Request::Rerun).unwrap();
+        }
+    }
+}
