@@ -292,8 +292,8 @@ def test_results_that_are_not_dicom_are_guarded_too(release, new_node, new_slide
     succeed(node, "backup", backup)
     assert named("backup", tmp_path / "of cut files") == sorted(sound)
     (own / "result.json").write_bytes(sound["result.json"].replace(b"suspicious", b"SUSPICIOUS"))
-    done = node.command("backup", backup, "--verify")
-    assert (done.returncode, "differs" in done.stderr) == (release == "0.2.0",) * 2
+    succeed(node, "backup", backup, "--verify")
+    assert "result.json" in named("backup", tmp_path / "of a changed file")
     for name in sound:
         (own / name).unlink()
     assert named("backup", tmp_path / "of no files") == sorted(sound)
@@ -441,11 +441,12 @@ def test_damage_is_named_and_never_analysed_or_sent(new_node, new_slide, archive
     assert done.returncode == 1 and done.stderr.count("damaged") == len(damaged) == 3
     archive.start()
     with node:
-        assert node.settled()[0]["status"] == "refused"
+        (view,) = node.settled()
+        assert view["status"] == "held" and "damaged" in view["reason"] and not archive.arrivals
         assert "Send the slide again" in node.command("slides", "rerun", 1).stderr
         send(node.port, slide.paths)
-        node.ask("rerun", 1)
         assert node.settled()[0]["status"] == "done"
+    assert list(map(verdict, archive.reports())) == ["suspicious"]
     assert not any(it.content.endswith(b"!!") for it in archive.arrivals)
 
     node.spooled()[0].unlink()

@@ -138,7 +138,8 @@ def test_a_successor_under_another_name_waits_to_be_asked(new_node, new_slide, a
     with new_node(source=sources) as node:
         send(node.port, slide.paths)
         node.settled()
-        node.restart(route=[route(small_bundle(tmp_path / "successor", name="successor"))])
+        successor = small_bundle(tmp_path / "successor", name="successor")
+        node.restart(route=[route(successor, replaces="drawn")])
         send(node.port, slide.paths, calling="VNA")
         assert len(node.settled()[0]["jobs"]) == 1
         node.ask("rerun", 1)

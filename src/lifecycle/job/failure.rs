@@ -82,13 +82,12 @@ impl Failures {
                 return by_age;
             }
         }
-        self.pause(retries)
+        self.reason_to_give_up(None, retries).map_or(self.pause(retries), |_| Duration::ZERO)
     }
 
     pub(crate) fn pause(self, retries: &AnalysisRetries) -> Duration {
         match self.crashes + self.faults + self.interruptions.saturating_sub(INTERRUPTIONS_FREE) {
             0 => Duration::ZERO,
-            _ if self.reason_to_give_up(None, retries).is_some() => Duration::ZERO,
             count => back_off(count, retries.first_pause, AnalysisRetries::LONGEST_PAUSE),
         }
     }

@@ -23,11 +23,13 @@ impl Slide {
 
     pub(crate) fn route(&mut self, routes: &Routes, cx: &mut Context<'_>) {
         let Some(Change { since, .. }) = self.facts.change.take() else { return };
+        let pyramids = pyramids(self.instances());
+        self.facts.is_whole = pyramids.iter().flat_map(Pyramid::levels).all(|it| it.wholeness == Wholeness::Whole);
         if self.hold_before_routing().is_some() {
             return;
         }
         let quiet = cx.now.since(since);
-        let wait = match pyramids(self.instances()).as_slice() {
+        let wait = match pyramids.as_slice() {
             [pyramid] => self.route_pyramid(pyramid, quiet, routes, cx),
             // Analysed now, the others would get a result of their own under the old details.
             _ if quiet < cx.policy.timers.deadline => Some(Wait {
@@ -56,7 +58,6 @@ impl Slide {
         cx: &mut Context<'_>,
     ) -> Option<Wait> {
         self.facts.description = pyramid.header().into();
-        self.facts.is_whole = pyramid.levels().iter().all(|it| it.wholeness == Wholeness::Whole);
         let headers = pyramid.instances().iter().map(|it| &it.header);
         let wanted = routes.wanted(headers, self.instances().flat_map(|it| &it.origins));
         self.facts.routing =
