@@ -100,7 +100,15 @@ FAULTS = [
 
 
 def broken_invariant(cargo_arguments: list[str]) -> str | None:
-    command = ["cargo", "test", "--workspace", *cargo_arguments, "--test", "lifecycle", "simulation"]
+    command = [
+        "cargo",
+        "test",
+        "--workspace",
+        *cargo_arguments,
+        "--test",
+        "lifecycle",
+        "simulation",
+    ]
     settings = {"PROPTEST_CASES": str(HISTORIES), "PROPTEST_MAX_SHRINK_ITERS": "0"}
     done = subprocess.run(
         command, env=os.environ | settings, capture_output=True, text=True, check=False

@@ -24,7 +24,8 @@ impl Slide {
     pub(crate) fn route(&mut self, routes: &Routes, cx: &mut Context<'_>) {
         let Some(Change { since, .. }) = self.facts.change.take() else { return };
         let pyramids = pyramids(self.instances());
-        self.facts.is_whole = pyramids.iter().flat_map(Pyramid::levels).all(|it| it.wholeness == Wholeness::Whole);
+        self.facts.is_whole =
+            pyramids.iter().flat_map(Pyramid::levels).all(|it| it.wholeness == Wholeness::Whole);
         if self.hold_before_routing().is_some() {
             return;
         }

@@ -157,15 +157,21 @@ impl World {
         let task = after.job(job).unwrap().task;
         let own = before.facts().tasks.iter().find(|it| it.id == task).unwrap();
         // After a change to one new model, a rerun leaves nothing of the old one current.
-        if let ([route], Some(Asked::Rerun)) = (&self.ledger.routed_under[&before.id()].routes[..], own.asked)
+        if let ([route], Some(Asked::Rerun)) =
+            (&self.ledger.routed_under[&before.id()].routes[..], own.asked)
             && route.replaces.iter().any(|name| name == "tubes")
             && before.job(job).unwrap().bundle_sha256 == route.bundle_sha256
             && self.ledger.reruns.contains_key(&before.id())
             && report.lost.verdict != Verdict::NotAssessed
         {
-            let is_sent = |job: &&JobRecord| after.facts().deliveries.iter().any(|it| it.job == job.id);
-            let is_retired = |job: &JobRecord| job.bundle_name == "tubes" && before.may_send(job.id);
-            assert!(!current_jobs(after).filter(is_sent).any(is_retired), "8: a replaced bundle's result is current");
+            let is_sent =
+                |job: &&JobRecord| after.facts().deliveries.iter().any(|it| it.job == job.id);
+            let is_retired =
+                |job: &JobRecord| job.bundle_name == "tubes" && before.may_send(job.id);
+            assert!(
+                !current_jobs(after).filter(is_sent).any(is_retired),
+                "8: a replaced bundle's result is current"
+            );
         }
         for old in after
             .facts()
