@@ -161,7 +161,8 @@ impl World {
             (&self.ledger.routed_under[&before.id()].routes[..], own.asked)
             && route.replaces.iter().any(|name| name == "tubes")
             && before.job(job).unwrap().bundle_sha256 == route.bundle_sha256
-            && self.ledger.reruns.contains_key(&before.id())
+            && before.facts().routing == Routing::Routed
+            && self.last_rerun == Some(before.id())
             && report.lost.verdict != Verdict::NotAssessed
         {
             let is_sent =

@@ -54,6 +54,8 @@ pub struct World {
     /// What each job cited when it started.
     started: BTreeMap<JobId, Vec<String>>,
     reports_made: u32,
+    /// Since the node started.
+    pub last_rerun: Option<SlideId>,
     pub last_answer: Result<SlideId, Refusal>,
 }
 
@@ -69,6 +71,7 @@ impl Default for World {
             archive: BTreeMap::new(),
             started: BTreeMap::new(),
             reports_made: 0,
+            last_rerun: None,
             last_answer: Ok(SlideId(0)),
         };
         world.configure(0, false, false);
@@ -270,6 +273,7 @@ impl World {
         let answer = self.tell(id, Event::Requested { request, user: "operator" });
         if answer.is_ok() && *request == Request::Rerun {
             self.ledger.reruns.insert(id, levels(&before));
+            self.last_rerun = Some(id);
         }
         self.check_answer(&before, request, answer);
         answer
@@ -323,6 +327,7 @@ impl World {
             );
         }
         self.started.clear();
+        self.last_rerun = None;
         let (routes, open) = (self.routes.clone(), |it: &&Slide| {
             it.status().is_moving() || it.status() == Status::Held
         });
