@@ -109,7 +109,7 @@ def broken_invariant(cargo_arguments: list[str]) -> str | None:
         "lifecycle",
         "simulation",
     ]
-    settings = {"PROPTEST_CASES": str(HISTORIES), "PROPTEST_MAX_SHRINK_ITERS": "0"}
+    settings = {"PROPTEST_CASES": str(HISTORIES), "RUST_BACKTRACE": "0"}
     done = subprocess.run(
         command, env=os.environ | settings, capture_output=True, text=True, check=False
     )
