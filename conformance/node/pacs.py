@@ -160,3 +160,15 @@ def predecessor(report: Dataset) -> str | None:
     cited = predecessors(report)
     assert len(cited) <= 1
     return min(cited, default=None)
+
+
+def standing(reports: Sequence[Dataset]) -> list[Dataset]:
+    """Those that no other supersedes, each once."""
+    superseded = set().union(*map(predecessors, reports))
+    left = {it.SOPInstanceUID: it for it in reports if it.SOPInstanceUID not in superseded}
+    return list(left.values())
+
+
+def said(reports: Iterable[Dataset]) -> list[tuple[str, str]]:
+    """Each one's patient ID and verdict."""
+    return [(str(report.PatientID), verdict(report)) for report in reports]

@@ -4,10 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from onnx import TensorProto, helper
+from pydicom import Dataset, dcmread
 
 from support import networks
 from support.bundles import Table, write_bundle
 from support.drawing import EPITHELIUM, Box, Drawing, Lesion
+from support.edits import assign, identity_of
+from support.headers import Code, Identity, specimen
 from support.panels import SECTION, write_panels
 from support.slides import Slide, build_slide
 
@@ -27,6 +30,13 @@ def small_bundle(
     rule = {"also": None} | (verdict or {})
     changes: dict[str, Table | None] = {"epithelium": None, "area": None, "invasive": None}
     return write_bundle(folder, top=top, lesion=stage, verdict=rule, **changes)
+
+
+def counting_bundle(folder: Path, **top: object) -> Path:
+    """Finds what `small_bundle` finds, and gives no verdict."""
+    stage = {"within": None, "network": networks.lesion()}
+    absent: dict[str, Table | None] = dict.fromkeys(["epithelium", "area", "invasive", "verdict"])
+    return write_bundle(folder, top={"name": "counts"} | top, lesion=stage, **absent)
 
 
 def endless_on_lesions() -> bytes:
@@ -57,6 +67,21 @@ def small_slide(
     """One level, unless `levels` says otherwise."""
     chosen: dict[str, Any] = {"levels": (1,), "tile": (96, 96)} | options
     return build_slide(drawing.render(spacing_um), spacing_um, **chosen).save(folder)
+
+
+def copy_with(path: Path, **attributes: Any) -> Path:
+    """A new file beside it, with the same UID and pixels."""
+    dataset = dcmread(path)
+    assign(dataset, **attributes)
+    copy = path.with_name(f"copy-{len(list(path.parent.iterdir()))}.dcm")
+    dataset.save_as(copy)
+    return copy
+
+
+def stained(slide: Slide, *stains: Code | str) -> dict[str, list[Dataset]]:
+    """The attribute that states these stains for the slide."""
+    identity = Identity(**identity_of(slide) | {"stains": stains})
+    return {"SpecimenDescriptionSequence": [specimen(identity)]}
 
 
 def panels_bundle(folder: Path, **every_stage: object) -> Path:

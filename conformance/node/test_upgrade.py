@@ -1,0 +1,142 @@
+"""A data folder that release 0.4.0 wrote, with a slide in each state that an upgrade could lose.
+
+`release-0.4.0` holds its ledger, what it listed, and these files: `data`, the reports that the
+`archive` had, instances that were `sent`, and the `model` in service. That is version 2 of the
+bundle, which flags nothing. Version 1 made all the results.
+"""
+
+import json
+import sqlite3
+import tarfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from pydicom import dcmread
+
+from console.client import Console
+from node.harness import NEVER_S, route
+from node.pacs import offer, said, send, standing
+from node.samples import copy_with, small_bundle
+from node.test_stale_copies import ADDITIONS, SOURCES, WRONG
+
+FROZEN = Path(__file__).parent / "release-0.4.0"
+LISTED = json.loads((FROZEN / "listed.json").read_text())
+NUMBERS = {view["container_id"]: view["id"] for view in LISTED["slides"]}
+RERUNS = ["RERUN-ASKED", "RERUN-QUEUED"]
+
+
+@pytest.fixture
+def upgraded(tmp_path, archive):
+    """The node, not yet started."""
+    storage = {"keep_pixels_days": 36500}
+    node = Console(tmp_path / "node", "model", archive.port, source=SOURCES, storage=storage)
+    with tarfile.open(FROZEN / "files.tar.xz") as files:
+        files.extractall(node.folder)
+    with closing(sqlite3.connect(node.data / "ledger.sqlite")) as database:
+        database.executescript((FROZEN / "ledger.sql").read_text())
+    return node
+
+
+def comparable(views):
+    """Folders by their names alone."""
+    for job in (job for view in views for job in view["jobs"]):
+        job["folder"] = job["folder"] and Path(job["folder"]).name
+    return {view["container_id"]: view for view in views}
+
+
+def name_of(report):
+    return report.SeriesDescription.split(":")[0]
+
+
+def current(node, archive, name):
+    """What the archive says of the slide, with the reports from before the upgrade."""
+    reports = [*map(dcmread, sorted(node.folder.glob("archive/*"))), *archive.reports()]
+    return said(it for it in standing(reports) if name_of(it) == name)
+
+
+def test_all_is_listed_as_before_and_only_what_was_asked_for_is_done(upgraded, archive, new_slide):
+    before = comparable(LISTED["slides"])
+    upgraded.configure(dicom={"settle_s": NEVER_S})
+    with upgraded as node:
+        # The queued job runs at once, and the other waits for its quiet period.
+        node.until(lambda view: view["status"] == "done", NUMBERS["RERUN-QUEUED"])
+        assert comparable(node.slides()) | {"RERUN-QUEUED": before["RERUN-QUEUED"]} == before
+        assert node.get("/api/results/2/reviews").json() == LISTED["reviews_of_job_2"]
+
+        node.restart(dicom={"settle_s": 0.2})
+        send(node.port, new_slide(container_id="LATER").paths)
+        after = comparable(node.settled(len(before) + 1))
+        head = (FROZEN / "audit-head").read_text().strip()
+        assert node.command("audit", "verify", "--head", head).returncode == 0
+        assert not json.loads(node.command("audit", "export", "--shares", "--json").stdout)[
+            "faults"
+        ]
+    for name in before.keys() - RERUNS:
+        assert after[name] == before[name]
+    for name in RERUNS:
+        assert after[name]["jobs"][0] == before[name]["jobs"][0] | {"state": "superseded"}
+        assert [job["cause"] for job in after[name]["jobs"]] == ["first", "rerun"]
+        assert current(node, archive, name) == [(WRONG, "not_suspicious")]
+    assert sorted(map(name_of, archive.reports())) == ["LATER", *RERUNS]
+    assert len(archive.stored()) == 3 * 3
+
+
+def test_each_state_carries_on(upgraded, archive, tmp_path):
+    p53 = small_bundle(tmp_path / "p53", name="ihc", stains=["p53"])
+    sent = upgraded.folder / "sent"
+    with upgraded as node:
+        node.ask("rerun", NUMBERS["RESTAINED"])
+        node.ask("retry", NUMBERS["DISMISSED"])
+        node.ask("resend", NUMBERS["THUMBNAIL"])
+        again = ["disagreeing-mended.dcm", "lost-correction.dcm", "lost.dcm"]
+        send(node.port, [sent / name for name in again])
+        node.settled(len(NUMBERS) + 1)
+        node.restart(route=[route("model"), route(p53)])
+        node.ask("retry", NUMBERS["UNROUTED"])
+        assert {view["status"] for view in node.settled()} == {"done"}
+    expected = {
+        "THUMBNAIL": (WRONG, "not_suspicious"),
+        "DISAGREEING": (WRONG, "not_suspicious"),
+        "RESTAINED": ("RIGHT", "not_assessed"),
+        "UNROUTED": (WRONG, "suspicious"),
+        "DISMISSED": (WRONG, "not_suspicious"),
+        # These two stay with version 1, which made the reports that the restore lost.
+        "LOST-CORRECTION": ("RIGHT", "suspicious"),
+        "LOST": (WRONG, "suspicious"),
+    }
+    found = {name: current(node, archive, name) for name in expected}
+    assert found == {name: [report] for name, report in expected.items()}
+    assert sorted(map(name_of, archive.reports())) == sorted([*expected, *RERUNS])
+
+
+@pytest.mark.parametrize("pixels", ["kept", "expired"])
+def test_a_correction_from_before_the_upgrade_stands(pixels, upgraded, archive):
+    old = upgraded.folder / "sent" / "corrected-before.dcm"
+    copies = [old, *(copy_with(old, **added) for added in ADDITIONS)]
+    if pixels == "expired":
+        upgraded.configure(storage={"keep_pixels_days": 0}, dicom={"deadline_s": 0.5})
+    with upgraded as node:
+        node.until(lambda view: bool(view["spooled_bytes"]) == (pixels == "kept"))
+        send(node.port, copies, calling="SCANNER")
+        assert len(node.audit("discarded")) == len(copies)
+        # The old ledger did not keep the old details, so these may be a third source's correction.
+        offer(node.port, copies, calling="GATEWAY")
+        node.settled()
+        assert current(node, archive, "CORRECTED") == [("RIGHT", "suspicious")]
+        send(node.port, [old])
+        node.settled()
+    assert current(node, archive, "CORRECTED") == [(WRONG, "suspicious")]
+
+
+def test_a_correction_after_the_upgrade_stands(upgraded, archive):
+    """The archive sent this slide before the upgrade, and the scanner corrects it afterwards."""
+    levels = (it for it in upgraded.spooled() if dcmread(it).ImageType[2] == "VOLUME")
+    (spooled,) = (it for it in levels if dcmread(it).ContainerIdentifier == "THUMBNAIL")
+    (old := upgraded.folder / "sent" / "old.dcm").write_bytes(spooled.read_bytes())
+    with upgraded as node:
+        send(node.port, [copy_with(old, PatientID="RIGHT")], calling="SCANNER")
+        node.settled()
+        send(node.port, [old, *(copy_with(old, **added) for added in ADDITIONS)])
+        node.settled()
+    assert current(node, archive, "THUMBNAIL") == [("RIGHT", "not_suspicious")]
