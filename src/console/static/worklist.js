@@ -24,10 +24,11 @@ const search = { text: "", show: "all", days: null, order: "suspicion", offset: 
 let cases = [];
 let selected = null;
 
-/** The address of the case so many rows from this one, if the worklist has one. */
+/** The address of the case so many rows from this one, counting those that have a page. */
 export function neighbour(caseId, step) {
-  const index = cases.findIndex((it) => it.id === caseId);
-  const found = index >= 0 && cases[index + step];
+  const withPages = cases.filter(addressOf);
+  const index = withPages.findIndex((it) => it.id === caseId);
+  const found = index >= 0 && withPages[index + step];
   if (found) selected = found.id;
   return found && addressOf(found);
 }
@@ -153,7 +154,9 @@ function cells(it) {
     h("td", h("div.cut", foreign(words.patientName(it.patient))), h("div.cut.quiet", foreign(words.patientDetails(it.patient)))),
     h("td",
       h("div.line", h("span.tally", words.tally(it)), words.caveats(it)),
-      h("div.marks", { "aria-hidden": "true" }, marks, it.missing.map(missingMark), more > 0 && `+${more}`)),
+      addressOf(it)
+        ? h("div.marks", { "aria-hidden": "true" }, marks, it.missing.map(missingMark), more > 0 && `+${more}`)
+        : h("div.quiet", foreign(it.missing.map(words.missingSlide).join(" ")))),
     h("td", isScored && h(it.flagged ? "span.score.alarm" : "span.score.quiet", words.score(it.score))),
     h("td", h("div.line",
       it.to_review > 0 && chip("flagged", `${it.to_review} to review`),
