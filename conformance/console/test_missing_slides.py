@@ -111,10 +111,15 @@ def test_a_pathologist_sees_what_is_missing(chromium, new_console, new_slide, ca
         console.settled()
         cut_short(console, second)
         label_alone(console, alone)
+        send(console.port, new_slide(CLEAR, "SYNTHETIC-A3").paths)
+        console.settled(2)
         with logged_in(chromium, console) as page:
             rows = page.locator(".cases tbody tr")
-            expect(rows).to_contain_text(["1 missing"] * 2)
-            expect(rows.filter(has_text="SYNTHETIC-A2")).to_contain_text("0 received")
+            expect(rows).to_contain_text(["1 missing", "1 missing", "SYNTHETIC-A3"])
+            expect(rows.filter(has_text="SYNTHETIC-A2")).to_contain_text("<u>B1</u> is missing.")
             rows.filter(has_text="SYNTHETIC-A1").click()
             expect(page.locator(".case")).to_contain_text("1 missing")
             expect(page.locator(".rail .missing")).to_contain_text("A2Missing.")
+            # The next case has no page, and is passed over.
+            page.keyboard.press(".")
+            expect(page.locator(".case")).to_contain_text("SYNTHETIC-A3")

@@ -1,5 +1,6 @@
 """Slides of four tiles and a bundle of one stage; a section and a bundle that measures it."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,8 @@ from pydicom import Dataset, dcmread
 from support import networks
 from support.bundles import Table, write_bundle
 from support.drawing import EPITHELIUM, Box, Drawing, Lesion
-from support.edits import assign, identity_of
-from support.headers import Code, Identity, specimen
+from support.edits import assign
+from support.headers import Code, specimen
 from support.panels import SECTION, write_panels
 from support.slides import Slide, build_slide
 
@@ -80,7 +81,7 @@ def copy_with(path: Path, **attributes: Any) -> Path:
 
 def stained(slide: Slide, *stains: Code | str) -> dict[str, list[Dataset]]:
     """The attribute that states these stains for the slide."""
-    identity = Identity(**identity_of(slide) | {"stains": stains})
+    identity = replace(slide.options, stains=stains)
     return {"SpecimenDescriptionSequence": [specimen(identity)]}
 
 

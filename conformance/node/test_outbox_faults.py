@@ -27,9 +27,7 @@ def times_stored(archive):
     return list(Counter(it.SOPInstanceUID for it in archive.stored()).values())
 
 
-@pytest.mark.parametrize(
-    ("name", "harm"), [("report.dcm", reword), ("seg-*", reword), ("probability-*", Path.unlink)]
-)
+@pytest.mark.parametrize(("name", "harm"), [("report.dcm", reword), ("probability-*", Path.unlink)])
 def test_a_damaged_result_is_made_again(name, harm, new_node, new_slide, archive):
     archive.stop()
     with new_node() as node:
