@@ -19,14 +19,14 @@ FAULTS = [
     (
         "a stale copy with one more attribute undoes a correction",
         "instance/correction.rs",
-        "if undoes {",
-        "if undoes && self.earlier.iter().any(|it| it.file_sha256 == new.file_sha256) {",
+        "if undone.is_empty() {",
+        "if self.earlier.iter().all(|it| it.file_sha256 != arrival.received.file_sha256) {",
     ),
     (
         "any retired bundle stands for one that newly matches",
         "slide/pairing.rs",
-        "_ => it.replaces.contains(&name) && same_use,",
-        "_ => same_use,",
+        "2 => it.replaces.contains(&name) && may_stand_for_it,",
+        "2 => same_use,",
     ),
     (
         "a flag leaves a held slide that has changed",
@@ -42,7 +42,7 @@ FAULTS = [
     ),
     (
         "corrected frame positions are dropped",
-        "instance/correction.rs",
+        "instance/details.rs",
         "self.layout_sha256 != other.layout_sha256",
         "false",
     ),

@@ -64,6 +64,11 @@ enum Command {
     },
     /// Give up what a slide is still owed, so that its pixels can expire
     Dismiss(Slides),
+    /// Stop showing a slide as missing, if it will never come
+    DismissMissing {
+        /// Its series or its study, as `summary` gives them
+        uid: String,
+    },
 }
 
 fn status_parser() -> impl TypedValueParser<Value = Status> {
@@ -109,6 +114,16 @@ pub fn run(Arguments { file, json, command }: Arguments) -> Result<ExitCode, Fai
         Command::Summary => {
             let totals = ledger.read::<_, LedgerError>(|tx| Totals::of(tx, &config))?;
             return print(json, &totals, |out| summary(out, &totals));
+        }
+        Command::DismissMissing { uid } => {
+            if !ledger.write(|tx| requests::dismiss_missing(tx, uid.trim(), &operator()))? {
+                return Err(format!(
+                    "no slide of {uid:?} is missing. `fimbria slides summary` lists them"
+                )
+                .into());
+            }
+            let answer = "It is no longer shown as missing.";
+            return print(json, &answer, |out| writeln!(out, "{answer}"));
         }
         Command::Retry(slides) => (slides, Request::Retry),
         Command::Rerun(slides) => (slides, Request::Rerun),
@@ -280,9 +295,11 @@ fn summary(out: &mut impl Write, totals: &Totals) -> io::Result<()> {
         totals.refused.iter().map(|(cause, count)| ["Refused".into(), format!("{count}: {cause}")]),
     );
     rows.extend(totals.missing.iter().map(|MissingSlide { description: it, reason, .. }| {
-        let (slide, case) =
-            (it.container_id.as_deref().unwrap_or("A slide"), it.accession_number.as_ref());
-        ["Missing".into(), format!("{slide} of case {}. {reason}", case.unwrap_or(&it.study_uid))]
+        let slide = it.container_id.as_deref().unwrap_or("A slide");
+        let case =
+            it.accession_number.as_ref().map(|it| format!(" of case {it}")).unwrap_or_default();
+        let uid = if it.series_uid.is_empty() { &it.study_uid } else { &it.series_uid };
+        ["Missing".into(), format!("{slide}{case} ({uid}). {reason}")]
     }));
     output::table(out, &rows)
 }

@@ -24,16 +24,18 @@ impl SlideIdentifiers {
         }
     }
 
-    /// Whether the two are of one glass slide. A label often shares only the container with its
-    /// levels, so for it even a container that names none will do.
+    /// Whether the two are of one scan. A label often shares only the container with its levels, so
+    /// for it that will do, even if it names none. For levels it does not, since all slides of a
+    /// study may state the same.
     pub fn are_of_one_slide(&self, other: &Self) -> bool {
         let same_scan = (!self.series_uid.is_empty() && self.series_uid == other.series_uid)
             || (self.frame_of_reference_uid.is_some()
                 && self.frame_of_reference_uid == other.frame_of_reference_uid);
+        let has_label = !self.is_level || !other.is_level;
         self.study_uid == other.study_uid
             && match (self.container(), other.container()) {
-                (Some(own), Some(others)) => own == others,
-                (None, None) => same_scan || !self.is_level || !other.is_level,
+                (own, others) if own == others => same_scan || has_label,
+                (Some(_), Some(_)) => false,
                 _ => same_scan,
             }
     }
@@ -42,4 +44,14 @@ impl SlideIdentifiers {
     fn container(&self) -> Option<&str> {
         self.container_id.as_deref().filter(|name| !name.eq_ignore_ascii_case("unknown"))
     }
+}
+
+/// Whether the instance may be a piece of a sparse level that no other piece would miss. The slide's
+/// other instances then don't make up for it.
+pub fn may_be_unmissed_piece(header: &Header) -> bool {
+    let image = &header.image;
+    header.role == Role::Volume
+        && !image.tiled_full
+        && image.concatenation.total.is_none()
+        && u128::from(image.frames) < image.full_frame_count()
 }

@@ -18,7 +18,7 @@ mod slide;
 mod time;
 
 pub use audit::{AuditEvent, AuditKind, Decision, Object, Party};
-pub use case::SlideIdentifiers;
+pub use case::{SlideIdentifiers, may_be_unmissed_piece};
 pub use context::{Action, Context};
 pub use delivery::{CommitmentAnswer, Delivery, DeliveryState, Outage, SendOutcome, Service};
 pub use event::{Event, Refusal, Request};

@@ -13,6 +13,8 @@ pub struct LostReport {
     pub bundle_name: String,
     pub bundle_sha256: Sha256,
     pub verdict: Verdict,
+    /// Ledgers before format 3 did not keep it.
+    pub patient_id: Option<String>,
     /// The SOP Instance UIDs of its slide.
     pub sources: BTreeSet<String>,
     /// Those of the reports that it supersedes. Only this orders reports, and never their dates.

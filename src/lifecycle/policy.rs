@@ -12,11 +12,17 @@ pub struct Policy {
     pub delivery: DeliveryRetries,
     pub retention: Retention,
     pub destinations: Vec<Destination>,
+    /// Those that only pass copies on, and never correct what another source has sent.
+    pub copying_sources: Vec<String>,
 }
 
 impl Policy {
     pub fn destination(&self, name: &str) -> Option<&Destination> {
         self.destinations.iter().find(|destination| destination.party.name == name)
+    }
+
+    pub(crate) fn may_correct(&self, source: &str) -> bool {
+        self.copying_sources.iter().all(|name| name != source)
     }
 
     /// No slide's pixels are deleted sooner after its last activity.

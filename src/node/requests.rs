@@ -31,6 +31,18 @@ pub fn apply(
     answer.ok_or(RequestError::NoSuchSlide(id))
 }
 
+/// Stops showing as missing the slides of this series or study. Returns whether there were any.
+pub fn dismiss_missing(tx: &Tx<'_>, uid: &str, user: &str) -> Result<bool, LedgerError> {
+    if tx.dismiss_missing(uid)? == 0 {
+        return Ok(false);
+    }
+    let event = AuditEvent::new(
+        AuditKind::Dismissed,
+        format!("What was missing of {uid} is no longer awaited."),
+    );
+    tx.audit(AuditEvent { user: Some(user.into()), ..event }).map(|()| true)
+}
+
 /// Ends the pause of a destination that is down. Returns whether it was.
 pub fn retry_destination(tx: &Tx<'_>, name: &str, user: &str) -> Result<bool, LedgerError> {
     if !tx.hasten_destination(name)? {

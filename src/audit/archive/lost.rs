@@ -113,6 +113,7 @@ impl Search {
             let series_uid = stored.root.text(tags::SERIES_INSTANCE_UID);
             self.series.extend(stored.sources().into_iter().filter_map(|it| it.series_uid));
             self.found.push(LostReport {
+                patient_id: stored.root.text(tags::PATIENT_ID).map(Into::into),
                 cites: cited_reports(&stored),
                 verdict,
                 sources: stored.sources().into_iter().map(|it| it.sop_instance_uid).collect(),

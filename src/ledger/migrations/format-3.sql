@@ -84,14 +84,15 @@ UPDATE task SET asked = (
     ORDER BY sequence DESC LIMIT 1
 ) WHERE rerun;
 ALTER TABLE task DROP rerun;
+ALTER TABLE task ADD succeeds TEXT NOT NULL DEFAULT '[]';   -- JSON list of bundles' names
 ALTER TABLE task ADD replaces TEXT NOT NULL DEFAULT '[]';   -- JSON list of tasks
 ALTER TABLE task ADD lacks_bundle INTEGER NOT NULL DEFAULT 0;
 
-ALTER TABLE job ADD thumbnails TEXT NOT NULL DEFAULT '[]';  -- JSON list of instances
+ALTER TABLE job ADD thumbnails TEXT NOT NULL DEFAULT '{}';  -- JSON, like inputs
 ALTER TABLE job ADD cites_lost TEXT NOT NULL DEFAULT '[]';  -- JSON list of lost reports' UIDs
 ALTER TABLE job ADD damaged INTEGER NOT NULL DEFAULT 0;
 UPDATE job SET thumbnails = (
-    SELECT json_group_array(instance.id) FROM task JOIN instance USING (slide_id)
+    SELECT json_group_object(CAST(instance.id AS TEXT), revision) FROM task JOIN instance USING (slide_id)
     WHERE task.id = job.task_id AND NOT is_level
 );
 
@@ -142,6 +143,7 @@ CREATE TABLE missing (
     frame_of_reference_uid TEXT,
     container_id TEXT,
     is_level INTEGER NOT NULL,
+    is_piece INTEGER NOT NULL,                   -- if so, only its own arrival ends it
     header TEXT NOT NULL,                        -- JSON
     reason TEXT NOT NULL,
     time INTEGER NOT NULL,

@@ -94,6 +94,7 @@ fn move_lost_reports(tx: &Tx<'_>) -> Result<()> {
             bundle_name: lost.bundle_name.clone(),
             bundle_sha256: lost.bundle_sha256,
             verdict: lost.verdict,
+            patient_id: None,
             sources: lost.sources.clone(),
             cites,
         })?;

@@ -50,6 +50,7 @@ impl Tx<'_> {
                 priority: row.column("priority")?,
                 destinations: json(row, "destinations")?,
                 asked: row.column("asked")?,
+                succeeds: json(row, "succeeds")?,
                 replaces: json(row, "replaces")?,
                 lacks_bundle: row.column("lacks_bundle")?,
             })
@@ -155,6 +156,7 @@ impl Tx<'_> {
                 ("priority", &task.priority),
                 ("destinations", &Json(&task.destinations)),
                 ("asked", &task.asked),
+                ("succeeds", &Json(&task.succeeds)),
                 ("replaces", &Json(&task.replaces)),
                 ("lacks_bundle", &task.lacks_bundle),
             ],

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fimbria_formats::slide::{Header, Role};
-use fimbria_lifecycle::{SlideIdentifiers, Time};
+use fimbria_lifecycle::{SlideIdentifiers, Time, may_be_unmissed_piece};
 use rusqlite::Row;
 
 use super::CaseId;
@@ -36,11 +36,11 @@ const IDENTIFIERS: &str =
 impl Tx<'_> {
     /// Does nothing if a level of its slide has come.
     pub fn note_missing(&self, header: &Header, reason: &str) -> Result<()> {
-        let own = SlideIdentifiers::of(header);
+        let (own, is_piece) = (SlideIdentifiers::of(header), may_be_unmissed_piece(header));
         let sql = format!("SELECT {IDENTIFIERS} FROM instance WHERE study_uid = ? AND is_level");
         let mut statement = self.sql.prepare_cached(&sql)?;
         for level in statement.query_map([&own.study_uid], identifiers)? {
-            if level?.1.are_of_one_slide(&own) {
+            if !is_piece && level?.1.are_of_one_slide(&own) {
                 return Ok(());
             }
         }
@@ -53,7 +53,7 @@ impl Tx<'_> {
             container_id,
             is_level,
         } = &own;
-        let sql = "INSERT INTO missing VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)";
+        let sql = "INSERT INTO missing VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)";
         self.run(
             sql,
             &[
@@ -63,6 +63,7 @@ impl Tx<'_> {
                 frame,
                 container_id,
                 is_level,
+                &is_piece,
                 &Json(header),
                 &reason,
                 &self.now,
@@ -76,7 +77,8 @@ impl Tx<'_> {
         let mut found = Vec::from_iter(is_new.then(|| header.sop_instance_uid.clone()));
         if header.role == Role::Volume {
             let own = SlideIdentifiers::of(header);
-            let sql = format!("SELECT {IDENTIFIERS} FROM missing WHERE study_uid = ?");
+            let sql =
+                format!("SELECT {IDENTIFIERS} FROM missing WHERE study_uid = ? AND NOT is_piece");
             let missing = self.rows(&sql, &[&own.study_uid], identifiers)?.into_iter();
             found.extend(missing.filter(|(_, it)| it.are_of_one_slide(&own)).map(|(uid, _)| uid));
         }
@@ -84,6 +86,11 @@ impl Tx<'_> {
             self.run("DELETE FROM missing WHERE sop_instance_uid = ?", &[uid]).map(drop)
         };
         found.iter().try_for_each(forget)
+    }
+
+    /// Forgets those of a series or a study. Returns how many there were.
+    pub fn dismiss_missing(&self, uid: &str) -> Result<usize> {
+        self.run("DELETE FROM missing WHERE ? IN (series_uid, study_uid)", &[&uid])
     }
 
     /// Oldest first.

@@ -2,22 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use dicom_core::Tag;
-use dicom_dictionary_std::{tags, uids};
+use dicom_dictionary_std::tags;
 
-use super::{Arrival, Details, InstanceRecord};
+use super::details::{Detail, Details};
+use super::{Arrival, InstanceRecord};
 use crate::event::Refusal;
+use crate::policy::Policy;
 
-/// The attributes that say whose slide it is.
-const IDENTIFYING: [Tag; 7] = [
-    tags::PATIENT_ID,
-    tags::ISSUER_OF_PATIENT_ID,
-    tags::PATIENT_NAME,
-    tags::PATIENT_BIRTH_DATE,
-    tags::ACCESSION_NUMBER,
-    tags::STUDY_INSTANCE_UID,
-    tags::CONTAINER_IDENTIFIER,
-];
+/// A slide's instances are corrected alike, so a few of them tell as much as thousands.
+const FELLOWS_ASKED: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Receipt {
@@ -29,98 +22,117 @@ pub(crate) enum Receipt {
     Stale,
 }
 
-/// What one correction can change, and another can leave alone.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Detail {
-    /// One of those that results copy.
-    Attribute(Tag),
-    Series,
-    Stains,
-    Organs,
-    Image,
-    Codec,
-    Layout,
+/// A file with other details than the node has.
+struct OtherCopy<'a> {
+    details: &'a Details,
+    sender: &'a str,
+    policy: &'a Policy,
 }
 
-impl Details {
-    fn differences(&self, other: &Self) -> BTreeSet<Detail> {
-        let (own, others) = (&self.header, &other.header);
-        // An archive may store with implicit VR what it was sent with explicit.
-        let codecs = [own, others].map(|it| match it.transfer_syntax_uid.as_str() {
-            uids::IMPLICIT_VR_LITTLE_ENDIAN => uids::EXPLICIT_VR_LITTLE_ENDIAN,
-            syntax => syntax,
-        });
-        let series = [own, others].map(|it| (&it.series_uid, &it.frame_of_reference_uid));
-        let others_differ = [
-            (Detail::Series, series[0] != series[1]),
-            (Detail::Stains, own.stains != others.stains),
-            (Detail::Organs, own.organs != others.organs),
-            (Detail::Image, (own.role, &own.image) != (others.role, &others.image)),
-            (Detail::Codec, codecs[0] != codecs[1]),
-            (Detail::Layout, self.layout_sha256 != other.layout_sha256),
-        ];
-        let attributes = own.identity.differences(&others.identity).map(Detail::Attribute);
-        attributes.chain(others_differ.into_iter().filter(|it| it.1).map(|it| it.0)).collect()
+impl OtherCopy<'_> {
+    /// Whether a source other than the sender has corrected the record's version at this index, or a
+    /// later one: in this detail, or with `None` in any.
+    fn is_overruled(&self, record: &InstanceRecord, index: usize, detail: Option<Detail>) -> bool {
+        let later = record.earlier[index + 1..].iter().map(|it| (&it.source, it.details.as_ref()));
+        let later = later.chain([(&record.source, Some(&record.received.details))]);
+        record.earlier[index..].iter().zip(later).any(|(before, (source, after))| {
+            let compared = before.details.as_ref().zip(after).zip(detail);
+            source != self.sender
+                && self.policy.may_correct(source)
+                && compared.is_none_or(|((a, b), it)| a.differences(b).contains(&it))
+        })
     }
 
-    /// Whether a change of it must not be dropped in silence. Gateways add attributes as they pass
-    /// a file on, so an addition to those that are only copied has no weight.
-    fn is_weighty(&self, detail: Detail) -> bool {
-        match detail {
-            Detail::Attribute(tag) => {
-                IDENTIFYING.contains(&tag) && self.header.identity.text(tag).is_some()
-            }
-            _ => true,
-        }
+    /// Whether it takes back what another source has corrected in the record, or drops it.
+    fn undoes(&self, record: &InstanceRecord, detail: Detail) -> bool {
+        let is_like_it =
+            |old: &Details| old.agrees_on(detail, self.details) || !self.details.states(detail);
+        let last =
+            record.earlier.iter().rposition(|it| it.details.as_ref().is_some_and(is_like_it));
+        last.is_some_and(|index| self.is_overruled(record, index, Some(detail)))
     }
 }
 
 impl InstanceRecord {
-    pub(crate) fn classify(&self, arrival: &Arrival) -> Result<Receipt, Refusal> {
-        let (known, new) = (&self.received, &arrival.received);
-        if known.file_sha256 == new.file_sha256 {
+    /// `fellows` are the instances of its slide. One of them may have had a version that this one
+    /// gets only now, from a slow source.
+    pub(crate) fn classify<'a>(
+        &self,
+        arrival: &Arrival,
+        fellows: impl Iterator<Item = &'a Self>,
+        policy: &Policy,
+    ) -> Result<Receipt, Refusal> {
+        let (known, new) = (&self.received.details, &arrival.received.details);
+        if self.received.file_sha256 == arrival.received.file_sha256 {
             return Ok(Receipt::Repeated);
-        } else if known.pixel_sha256 != new.pixel_sha256 {
+        } else if self.received.pixel_sha256 != arrival.received.pixel_sha256 {
             return Err(Refusal::OtherPixels);
         }
-        let changed = known.details.differences(&new.details);
+        let (changed, sender) = (known.differences(new), arrival.origin.source.as_str());
         if changed.is_empty() {
             return Ok(Receipt::Repeated);
+        } else if !policy.may_correct(sender) && self.source != sender {
+            return Ok(Receipt::Stale);
         }
-        let sender = &arrival.origin.source;
-        // Whether a source other than the sender has corrected the version at this index, or a later one.
-        let is_overruled = |index: usize, detail: Option<Detail>| {
-            let later =
-                self.earlier[index + 1..].iter().map(|it| (&it.source, it.details.as_ref()));
-            let later = later.chain([(&self.source, Some(&known.details))]);
-            self.earlier[index..].iter().zip(later).any(|(before, (source, after))| {
-                let compared = before.details.as_ref().zip(after).zip(detail);
-                source != sender
-                    && compared.is_none_or(|((a, b), it)| a.differences(b).contains(&it))
-            })
-        };
-        let last_with = |detail: &Detail| {
-            let has_it = |old: &Details| !old.differences(&new.details).contains(detail);
-            self.earlier.iter().rposition(|it| it.details.as_ref().is_some_and(has_it))
-        };
-        let undoes =
-            changed.iter().any(|it| last_with(it).is_some_and(|at| is_overruled(at, Some(*it))));
-        let mut novel = changed.iter().filter(|it| last_with(it).is_none());
-        if undoes {
-            let is_weighty = novel.any(|it| known.details.is_weighty(*it));
-            return if is_weighty { Err(Refusal::UndoesCorrection) } else { Ok(Receipt::Stale) };
+        let copy = OtherCopy { details: new, sender, policy };
+        let fellows =
+            fellows.filter(|it| !it.earlier.is_empty() && it.source != sender && it.id != self.id);
+        let fellows = Vec::from_iter(fellows.take(FELLOWS_ASKED));
+        let (undone, own): (BTreeSet<_>, BTreeSet<_>) = changed.into_iter().partition(|&detail| {
+            let has_other_value =
+                |it: &Self| it.received.details.differences(new).contains(&detail);
+            copy.undoes(self, detail)
+                || (detail.is_only_copied()
+                    && fellows.iter().any(|it| has_other_value(it) && copy.undoes(it, detail)))
+        });
+        if undone.is_empty() {
+            return self.classify_after_unknown_versions(arrival, &copy, &own);
         }
 
-        // Of a version from an older ledger, only the sender and the file's hash are known.
-        let unknown = self.earlier.iter().enumerate().filter(|(_, it)| it.details.is_none());
-        let overruled =
-            Vec::from_iter(unknown.filter(|(at, _)| is_overruled(*at, None)).map(|it| it.1));
-        let is_only_copied = novel.all(|it| matches!(it, Detail::Attribute(_)));
-        if overruled.iter().any(|old| old.file_sha256 == new.file_sha256) {
+        // Gateways add attributes as they pass a file on, the patient's issuer among them.
+        let is_replaced = |it: Detail| known.states(it) && new.states(it);
+        let issuer = Detail::Attribute(tags::ISSUER_OF_PATIENT_ID);
+        let weighs = |it: Detail| it.is_essential() && (it != issuer || is_replaced(it));
+        let (mut undone, own) =
+            (undone.into_iter().filter(|it| weighs(*it)).peekable(), own.iter().copied());
+        if undone.peek().is_none() {
+            let brings_news =
+                own.clone().any(|it| is_replaced(it) || (weighs(it) && it.is_only_copied()));
+            return Ok(if brings_news || !self.spooled {
+                Receipt::Corrected
+            } else {
+                Receipt::Stale
+            });
+        }
+        let mut replaced = own.filter(|it| weighs(*it) && is_replaced(*it)).peekable();
+        if replaced.peek().is_none() {
             Ok(Receipt::Stale)
-        } else if overruled.is_empty() || self.source == *sender {
+        } else if undone.all(|it| !new.states(it)) && replaced.all(Detail::is_only_copied) {
+            // It names another patient or case, and only lacks what was added for the old one.
             Ok(Receipt::Corrected)
-        } else if is_only_copied && overruled.iter().any(|old| old.source == *sender) {
+        } else {
+            Err(Refusal::UndoesCorrection)
+        }
+    }
+
+    /// Of a version from a ledger before format 3, only the sender and the file's hash are known.
+    fn classify_after_unknown_versions(
+        &self,
+        arrival: &Arrival,
+        copy: &OtherCopy<'_>,
+        changed: &BTreeSet<Detail>,
+    ) -> Result<Receipt, Refusal> {
+        let unknown = self.earlier.iter().enumerate().filter(|(_, it)| it.details.is_none());
+        let overruled = Vec::from_iter(
+            unknown.filter(|(at, _)| copy.is_overruled(self, *at, None)).map(|it| it.1),
+        );
+        let is_only_copied =
+            changed.iter().all(|it| it.is_only_copied() || !self.received.details.states(*it));
+        if overruled.iter().any(|old| old.file_sha256 == arrival.received.file_sha256) {
+            Ok(Receipt::Stale)
+        } else if overruled.is_empty() || self.source == copy.sender {
+            Ok(Receipt::Corrected)
+        } else if is_only_copied && overruled.iter().any(|old| old.source == copy.sender) {
             Ok(Receipt::Stale)
         } else {
             Err(Refusal::UndoesCorrection)

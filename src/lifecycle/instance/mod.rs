@@ -1,27 +1,20 @@
 //! A slide's instances, each with every earlier version and its sender.
 
 mod correction;
+mod details;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 pub(crate) use correction::Receipt;
+pub use details::Details;
 use fimbria_formats::dicom::Sha256;
 use fimbria_formats::slide::{Header, Instance, Role, Slide as Pyramid};
-use serde::{Deserialize, Serialize};
 
 use crate::audit::{Object, Party};
 use crate::ids::InstanceId;
 use crate::lost_report::LostReport;
-
-/// All that a result rests on or copies, apart from the pixels. A stored format.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Details {
-    pub header: Header,
-    /// Of the frames' positions and the ICC profile. Ledgers before format 3 did not keep it.
-    pub layout_sha256: Option<Sha256>,
-}
 
 /// A file as it arrived.
 #[derive(Clone, Debug, PartialEq)]

@@ -24,6 +24,8 @@ pub struct Task {
     pub destinations: BTreeSet<String>,
     /// An operator's request for a new result. It lapses when the slide changes.
     pub asked: Option<Asked>,
+    /// The bundles of the slide's other tasks that had left service when this one was made.
+    pub succeeds: BTreeSet<String>,
     /// Tasks of retired bundles, whose results that new one is to supersede.
     pub replaces: BTreeSet<TaskId>,
     /// Whether the node was last found to lack the bundle that made its report.
@@ -101,7 +103,7 @@ pub struct JobRecord {
     pub cause: Cause,
     pub inputs: Inputs,
     /// Those against which it checks the levels.
-    pub thumbnails: BTreeSet<InstanceId>,
+    pub thumbnails: Inputs,
     pub uid_seed: Uuid,
     pub state: JobState,
     pub failures: Failures,

@@ -25,7 +25,7 @@ impl Slide {
             bundle_name,
             cause,
             inputs,
-            thumbnails: self.thumbnails(),
+            thumbnails: self.usable_thumbnails(),
             uid_seed,
             state: JobState::Queued,
             failures: Failures::default(),

@@ -116,7 +116,7 @@ impl Slide {
         let is_held = self.task_hold(task, &need).is_some();
         match (need, bundle.zip(readiness)) {
             (Need::Job(cause, inputs), Some((bundle, readiness))) if !is_held => {
-                let wait = self.wait_for(cause, &readiness, pyramid, &cx.policy.timers);
+                let wait = self.wait_for(id, cause, &readiness, pyramid, &cx.policy.timers);
                 if quiet < wait.quiet && asked.is_none() && cause != Cause::DamagedResult {
                     return Some(wait);
                 }
@@ -132,12 +132,19 @@ impl Slide {
 
     fn wait_for(
         &self,
+        task: TaskId,
         cause: Cause,
         readiness: &Readiness,
         pyramid: &Pyramid,
         timers: &Timers,
     ) -> Wait {
         let (wait, identity) = (readiness.wait(timers), &pyramid.header().identity);
+        if self.lacks_thumbnail_for(task) {
+            return wait.max(Wait {
+                quiet: timers.deadline,
+                reason: "Its thumbnail has yet to come again.".into(),
+            });
+        }
         let mut levels = self.instances().filter(|it| it.is_level());
         if cause == Cause::Correction && levels.any(|it| it.header().identity != *identity) {
             return wait

@@ -71,7 +71,7 @@ impl Slide {
         let mut record = InstanceRecord::clone(&self.facts.instances[index]);
         let layout = &mut record.received.details.layout_sha256;
         *layout = layout.or(arrival.spooled_layout_sha256);
-        let receipt = record.classify(arrival)?;
+        let receipt = record.classify(arrival, self.instances(), cx.policy)?;
         let (kind, detail) = match receipt {
             Receipt::Stale => {
                 let detail = "A copy from before another source's correction, which stands.";

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use fimbria_formats::findings::{Reference, Verdict};
 
 use super::Slide;
-use crate::ids::{InstanceId, JobId};
+use crate::ids::{JobId, TaskId};
+use crate::instance::InstanceRecord;
 use crate::job::{Asked, Cause, Inputs, JobRecord, JobState, Summary, Task};
 use crate::lost_report::LostReport;
 
@@ -26,8 +27,22 @@ impl Slide {
         levels.map(|it| (it.id, it.revision)).collect()
     }
 
-    pub(super) fn thumbnails(&self) -> BTreeSet<InstanceId> {
-        self.instances().filter(|it| !it.is_level()).map(|it| it.id).collect()
+    /// Those that a job can read: not one that has yet to come again, or to follow its levels to
+    /// another study.
+    pub(super) fn usable_thumbnails(&self) -> Inputs {
+        let study = self.instances().find(|it| it.is_level()).map(|it| &it.header().study_uid);
+        let is_usable = |it: &&InstanceRecord| {
+            !it.is_level() && it.spooled && study.is_none_or(|uid| *uid == it.header().study_uid)
+        };
+        self.instances().filter(is_usable).map(|it| (it.id, it.revision)).collect()
+    }
+
+    /// Whether a thumbnail that is not at hand may be what kept the slide from being cleared.
+    pub(super) fn lacks_thumbnail_for(&self, task: TaskId) -> bool {
+        let thumbnails = self.instances().filter(|it| !it.is_level()).count();
+        self.current_job(task).is_some_and(|job| job.verdict() == Some(Verdict::NotAssessed))
+            && self.heeds_thumbnails()
+            && self.usable_thumbnails().len() < thumbnails
     }
 
     /// Whether a thumbnail can change the verdict. Two dense levels check each other.
@@ -50,14 +65,18 @@ impl Slide {
 
     /// Whether this current result, or a later one that was withheld, has seen all of the slide.
     fn has_seen_all(&self, current: &JobRecord) -> bool {
-        let (present, thumbnails) = (self.present_inputs(), self.thumbnails());
+        let (present, thumbnails) = (self.present_inputs(), self.usable_thumbnails());
         let any_thumbnails_do =
             || current.is_flag() || !self.heeds_thumbnails() || !self.has_pixels();
+        let has_seen_thumbnails = |job: &JobRecord| {
+            thumbnails.iter().all(|(id, revision)| job.thumbnails.get(id) == Some(revision))
+                && job.thumbnails.keys().all(|id| self.instances().any(|it| it.id == *id))
+        };
         let mut finished = self.jobs_of(current.task).filter(|job| job.summary.is_some());
         finished.any(|job| {
             job.id >= current.id
                 && job.inputs == present
-                && (job.thumbnails == thumbnails || any_thumbnails_do())
+                && (has_seen_thumbnails(job) || any_thumbnails_do())
         })
     }
 
@@ -93,7 +112,7 @@ impl Slide {
     }
 
     /// Whether it is by any version of the task's bundle, or has superseded one of its reports.
-    fn is_lost_report_of(&self, task: &Task, lost: &LostReport) -> bool {
+    pub(super) fn is_lost_report_of(&self, task: &Task, lost: &LostReport) -> bool {
         let mut own = self.jobs_of(task.id).filter_map(JobRecord::report);
         !task.is_trial()
             && (lost.bundle_name == task.bundle_name

@@ -25,6 +25,8 @@ const FLAG_NOT_MOVED: &str = "Its details were corrected, but the new analysis d
      the flag, which stands under the old details. Look at the slide, then rerun or dismiss it.";
 const FLAG_NOT_REMADE: &str = "Its stored result is damaged, and the new analysis did not confirm \
      the flag. Look at the slide, then rerun or dismiss it.";
+const OTHER_PATIENT_THAN_LOST_REPORT: &str = "Its report from before the restore names another \
+     patient ID. Have the archive send its own copy of the slide or, if this one is right, rerun it.";
 const LOST_FLAG_STANDS: &str = "A report from before the restore flags it, but the new analysis \
      did not. Look at the slide, then rerun or dismiss it.";
 const LOST_FLAG_INCOMPLETE: &str = "A report from before the restore flags it, and a part of it has \
@@ -156,6 +158,15 @@ impl Slide {
         ))
     }
 
+    /// The backup may lack the correction under which that report was made.
+    fn has_other_patient_than_lost_report(&self, task: &Task) -> bool {
+        let lost =
+            self.standing_lost_reports_of(task).into_iter().filter(|it| it.patient_id.is_some());
+        let mut levels =
+            self.instances().filter(|it| it.is_level()).map(|it| &it.header().patient_id);
+        levels.next().is_some_and(|own| { lost }.any(|it| it.patient_id != *own))
+    }
+
     pub(super) fn task_hold(&self, task: &Task, need: &Need) -> Option<&'static str> {
         match need {
             Need::Nothing => None,
@@ -164,7 +175,12 @@ impl Slide {
                     let is_damaged = *cause == Cause::DamagedResult;
                     return Some(if is_damaged { DAMAGED_WITHOUT_PIXELS } else { PIXELS_DELETED });
                 }
-                (task.lacks_bundle && task.asked != Some(Asked::Rerun)).then_some(BUNDLE_MISSING)
+                let hold = if self.has_other_patient_than_lost_report(task) {
+                    Some(OTHER_PATIENT_THAN_LOST_REPORT)
+                } else {
+                    task.lacks_bundle.then_some(BUNDLE_MISSING)
+                };
+                hold.filter(|_| task.asked != Some(Asked::Rerun))
             }
             Need::Operator(_) if !self.has_pixels() => Some(PIXELS_DELETED),
             Need::Operator(_) if task.lacks_bundle => Some(BUNDLE_MISSING),

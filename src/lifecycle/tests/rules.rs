@@ -280,9 +280,71 @@ fn a_slide_is_missing_until_a_level_of_it_has_come() {
         (of("1", Some("A2"), false), of("1", Some("A1"), true), false),
         (of("label", None, false), of("1", Some("Unknown"), true), true),
         (of("2", Some("Unknown"), true), of("1", Some("Unknown"), true), false),
+        (of("2", Some("A1"), true), of("1", Some("A1"), true), false),
         (of("1", None, true), of("1", Some("A1"), true), true),
         (of("2", None, true), of("1", Some("A1"), true), false),
     ] {
         assert_eq!(missing.are_of_one_slide(&level), is_found, "{missing:?}");
     }
+}
+
+#[test]
+fn a_slow_source_does_not_undo_a_correction_on_a_level_that_it_sends_only_now() {
+    let mut world = World::default();
+    let (archive, gateway, wrong, right) = (0, 1, [0; 4], [1, 0, 0, 0]);
+    for (instance, stated, source) in
+        [(0, wrong, gateway), (0, right, archive), (1, right, archive), (1, wrong, gateway)]
+    {
+        world.receive(arrival(instance, stated, source, false)).unwrap();
+    }
+    assert!(
+        world.slides()[0].instances().all(|it| it.header().patient_id.as_deref() == Some("P1"))
+    );
+}
+
+#[test]
+fn a_source_that_only_copies_corrects_nothing_and_blocks_no_correction() {
+    let mut world = World::default();
+    let (archive, gateway, wrong, right) = (0, 1, [0; 4], [1, 0, 0, 0]);
+    let mut patient_after = |stated, source, copies: bool| {
+        world.policy.copying_sources = Vec::from_iter(copies.then(|| "GATEWAY".into()));
+        world.receive(arrival(4, stated, source, false)).unwrap();
+        world.slides()[0].instances().next().unwrap().header().patient_id.clone().unwrap()
+    };
+    assert_eq!(patient_after(right, archive, false), "P1");
+    assert_eq!(patient_after(wrong, gateway, false), "P0", "nothing tells which is the later");
+    assert_eq!(patient_after(right, archive, true), "P1");
+    assert_eq!(patient_after([2, 0, 0, 0], gateway, true), "P1");
+}
+
+#[test]
+fn a_slide_that_its_thumbnail_kept_from_being_cleared_waits_for_that_to_be_corrected_too() {
+    let mut world = World::default();
+    [1, 2, 3].into_iter().for_each(|instance| world.send(0, instance, false));
+    world.work_off(NotAssessed, true);
+    world.copies[0] = [0, 1, 0, 0];
+    [1, 2].into_iter().for_each(|instance| world.send(0, instance, false));
+    world.wait(SETTLE);
+    assert!(world.slides()[0].reason().unwrap().contains("thumbnail"));
+    world.send(0, 3, false);
+    world.wait(SETTLE);
+    assert_eq!(world.slides()[0].job(world.unfinished_jobs()[0]).unwrap().thumbnails.len(), 1);
+}
+
+#[test]
+fn a_lost_flag_is_superseded_only_under_its_own_patient_even_after_a_change_of_model() {
+    let mut world = World::default();
+    world.backup = Some(world.ledger.clone());
+    world.copies[0] = [1, 0, 0, 0];
+    world.send(0, 4, false);
+    world.work_off(Suspicious, true);
+    world.configure(2, false, false);
+    world.restore();
+    world.send(1, 4, false);
+    world.work_off(Suspicious, true);
+    assert!(world.slides()[0].reason().unwrap().contains("another patient"));
+    world.send(0, 4, false);
+    world.work_off(Suspicious, true);
+    assert_eq!(current(&world), [("tubes", Suspicious)]);
+    assert_eq!(world.archive["2"].lost.cites, ["1"]);
 }

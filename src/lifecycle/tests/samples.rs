@@ -146,6 +146,7 @@ pub fn policy(destination: &str, asks_commitment: bool) -> Policy {
             commitment: seconds(600),
         },
         retention: Retention { whole: 7 * 24 * HOUR, incomplete: 30 * 24 * HOUR },
+        copying_sources: Vec::new(),
         destinations: vec![Destination {
             party: Party::named(destination),
             results: ResultChoice::default(),

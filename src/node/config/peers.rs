@@ -16,6 +16,8 @@ pub struct Source {
     pub ae_title: Option<AeTitle>,
     pub address: Hosts,
     pub token_file: Option<PathBuf>,
+    /// Whether its copy of a file may correct another source's. Absent, it may.
+    pub corrects: Option<bool>,
 }
 
 impl Source {

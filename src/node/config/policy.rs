@@ -15,6 +15,7 @@ impl Config {
             results: it.results,
             asks_commitment: it.asks_commitment(),
         };
+        let copying = self.sources.iter().filter(|source| source.corrects == Some(false));
         Policy {
             timers: Timers { settle: dicom.settle, quiet: dicom.quiet, deadline: dicom.deadline },
             analysis: AnalysisRetries {
@@ -31,6 +32,7 @@ impl Config {
                 whole: storage.keep_pixels,
                 incomplete: storage.keep_incomplete,
             },
+            copying_sources: copying.map(|source| source.name().into()).collect(),
             destinations: self.destinations.iter().map(destination).collect(),
         }
     }

@@ -55,11 +55,14 @@ impl Refused {
     ) -> Result<()> {
         let Offer { sop_class_uid, sop_instance_uid, .. } = offer;
         tx.count_refused(&self.cause())?;
-        if let Some(header) = header {
+        let slide = tx.slide_of_instance(sop_instance_uid)?;
+        // Only other pixels under a known UID may be of another slide.
+        let is_unknown = slide.is_none() || matches!(self, Self::ByLifecycle(Refusal::OtherPixels));
+        if let Some(header) = header.filter(|_| is_unknown) {
             tx.note_missing(header, &format!("An instance was refused: {}.", self.cause()))?;
         }
         tx.audit(AuditEvent {
-            slide: tx.slide_of_instance(sop_instance_uid)?,
+            slide,
             peer: Some(peer.clone()),
             objects: vec![Object::new(sop_class_uid, sop_instance_uid, None)],
             ..AuditEvent::new(AuditKind::InstanceRefused, self.failure().to_string())

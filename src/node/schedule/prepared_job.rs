@@ -57,7 +57,7 @@ impl PreparedJob {
         };
         let is_input = |it: &&InstanceRecord| record.inputs.contains_key(&it.id);
         let is_read = |it: &&InstanceRecord| {
-            is_input(it) || (it.spooled && record.thumbnails.contains(&it.id))
+            is_input(it) || (it.spooled && record.thumbnails.contains_key(&it.id))
         };
         let mut instances = Vec::from_iter(slide.instances().filter(is_read));
         // A thumbnail that a correction has left behind is no part of it.

@@ -116,29 +116,43 @@ impl World {
     pub fn check_what_is_kept(&mut self, source: usize, instance: usize) {
         let stored = self.slides().iter().flat_map(Slide::instances).map(samples::stated);
         let (_, kept) = { stored }.find(|(it, _)| *it == instance).expect("5: an instance is gone");
-        let (sent, versions) = (self.copies[source], &mut self.ledger.versions[instance]);
-        let before = versions.last().map(|(_, stated)| *stated);
-        let last_with =
-            |detail: usize| versions.iter().rposition(|(_, it)| it[detail] == sent[detail]);
-        let undoes = (0..sent.len()).any(|detail| {
-            let mut since = versions[last_with(detail).unwrap_or(versions.len())..].windows(2);
+        let (sent, all) = (self.copies[source], &self.ledger.versions);
+        let before = all[instance].last().map(|(_, stated)| *stated);
+        let is_overruled = |instance: usize, detail: usize| {
+            let versions = &all[instance];
+            let last = versions.iter().rposition(|(_, it)| it[detail] == sent[detail]);
+            let mut since = versions[last.unwrap_or(versions.len())..].windows(2);
             since.any(|pair| pair[0].1[detail] != pair[1].1[detail] && pair[1].0 != source)
+        };
+        // The patient and the study are the whole slide's.
+        let slide = self
+            .slides()
+            .iter()
+            .find(|it| it.instances().any(|it| samples::stated(it).0 == instance));
+        let fellows = slide.unwrap().instances().map(|it| samples::stated(it).0);
+        let fellows = Vec::from_iter(
+            fellows.filter(|it| all[*it].last().is_some_and(|(by, _)| *by != source)),
+        );
+        let changed =
+            (0..sent.len()).filter(|it| before.is_some_and(|before| before[*it] != sent[*it]));
+        let (undone, own): (Vec<_>, Vec<_>) = changed.partition(|&detail| {
+            is_overruled(instance, detail)
+                || (detail < STAIN && fellows.iter().any(|it| is_overruled(*it, detail)))
         });
-        if undoes {
+        if !undone.is_empty() {
             assert_eq!(
                 Some(kept),
                 before,
                 "5: a stale copy has undone another source's correction"
             );
-            let brings_more = (0..sent.len()).any(|detail| last_with(detail).is_none());
             assert_eq!(
                 self.last_answer.is_err(),
-                brings_more,
+                !own.is_empty(),
                 "5: a change was acknowledged and dropped"
             );
         } else {
             assert_eq!((kept, self.last_answer.err()), (sent, None), "5: a change was dropped");
-            versions.extend((before != Some(sent)).then_some((source, sent)));
+            self.ledger.versions[instance].extend((before != Some(sent)).then_some((source, sent)));
         }
     }
 

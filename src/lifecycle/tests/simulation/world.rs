@@ -206,10 +206,11 @@ impl World {
             bundle_name: record.bundle_name.clone(),
             bundle_sha256: record.bundle_sha256,
             verdict,
+            patient_id: inputs().next().and_then(|it| it.header().patient_id.clone()),
             sources: before
                 .instances()
                 .filter(|it| {
-                    record.inputs.contains_key(&it.id) || record.thumbnails.contains(&it.id)
+                    record.inputs.contains_key(&it.id) || record.thumbnails.contains_key(&it.id)
                 })
                 .map(|it| it.header().sop_instance_uid.clone())
                 .collect(),
