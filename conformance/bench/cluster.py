@@ -16,11 +16,12 @@ from pathlib import Path
 import pytest
 
 from bench.worklist import cpu_ms
-from cluster.pool import ClusterNode, Pool, build_slow_network
+from cluster.pool import ClusterNode, Pool
 from cluster.servers import Broker, Bucket, Folder, SeaweedFS
 from node.harness import NEVER_S, Json
 from node.samples import small_bundle, small_slide
 from support.dcmtk import storescp, storescu
+from support.faulty_engine import build_faulty_engine
 from support.processes import free_port, wait_for
 from wire.large import write_repeated
 
@@ -46,7 +47,7 @@ def new_pool(
 ) -> Iterator[Pool]:
     """With the default lease. Its workers are ready."""
     with Broker(folder / "broker") as broker:
-        parts = store, small_bundle(folder / "bundle"), build_slow_network(folder)
+        parts = store, small_bundle(folder / "bundle"), build_faulty_engine(folder)
         with Pool(folder, broker, *parts) as pool:
             del pool.settings["lease_s"]
             pool.variables["NETWORK_TIME_S"] = str(slide_s / WINDOWS)

@@ -28,7 +28,7 @@ def share(text: str) -> float:
 def parser(description: str | None, name: str) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(f"python -m {name}", description=description)
     add = made.add_argument
-    add("--size", type=share, default=1.0, help="multiplies every area (default: 1)")
+    add("--size", type=share, default=1.0, help="multiplies the work (default: 1)")
     add("--threads", type=positive, default=len(os.sched_getaffinity(0)), help="default: all")
     add("--cache", type=Path, default=DEFAULT_CACHE, help=f"of the inputs ({DEFAULT_CACHE})")
     add("--json", type=Path, help=f"gets every run's figures (default: CACHE/{name}.json)")

@@ -1,19 +1,18 @@
 """The rows of the benchmark's table."""
 
 import json
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from bench import agreement
+from bench import agreement, growth
 from bench.inputs import LEAST_MM2, Inputs
 from bench.report import Line
 from bench.runs import Run, Runner, middle, python, warm
-from support.needs import tool
+from support.needs import isolating_launcher
 
-NAMES = ("trivial", "engine", "tuned", "gate", "receiving", "scale")
+NAMES = ("trivial", "engine", "tuned", "gate", "receiving", "scale", "growth")
 TRIVIAL_MM2 = 200
 SCALE_MM2 = 50
 # What two cores do in half a minute.
@@ -26,7 +25,7 @@ SLIDES = {False: "pyramid", True: "base alone"}
 class Rows:
     inputs: Inputs
     runner: Runner
-    # Multiplies every area.
+    # Multiplies every area, and the counts of `growth`.
     size: float
     # Of the runs that take seconds. Those of half a minute run twice at most.
     repeats: int
@@ -122,9 +121,7 @@ class Rows:
         yield self._receive(self.inputs.pieces(self.small_mm2))
 
     def _receive(self, slide: Path) -> Line:
-        as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
-        script = f'{tool("ip", "iproute2")} link set lo up && exec "$@"'
-        launcher = [tool("unshare", "util-linux"), "--net", *as_root, "sh", "-c", script, "sh"]
+        launcher = isolating_launcher()
         arguments = slide, self.inputs.trivial(), self.runner.folder(), 2 * self.repeats - 1
         warm(slide)
         seconds = json.loads(python("bench.receiving", *arguments, launcher=launcher))
@@ -155,3 +152,15 @@ class Rows:
                 reached=ratio <= 11 and ours.peak_mb < MAX_PEAK_MB,
                 remark=f"The smaller slide took {tenth.peak_mb:.0f} MB.",
             )
+
+    def growth(self) -> Iterator[Line]:
+        for work in growth.WORKS:
+            count = max(round(work.smaller_count * self.size), 1)
+            tenth, ours = (self._node_run(work, it) for it in (count, growth.FACTOR * count))
+            ratio = ours.seconds / tenth.seconds
+            figures = f"{ratio:.1f}× the CPU time", f"at most {growth.LIMIT}×"
+            yield Line(ours.label, ours, f"{count:,}", tenth, *figures, ratio <= growth.LIMIT)
+
+    def _node_run(self, work: growth.Work, count: int) -> Run:
+        seconds = growth.measure(work, count, self.runner.folder())
+        return self.runner.keep(Run(work.title.format(f"{count:,}"), seconds, {}, []))

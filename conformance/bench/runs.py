@@ -81,7 +81,7 @@ class Runner:
     def folder(self) -> Path:
         return self.scratch / str(next(self._numbers))
 
-    def _keep(self, run: Run) -> Run:
+    def keep(self, run: Run) -> Run:
         note(f"{run.seconds:7.2f} s  {run.label}")
         self.log.append(run)
         return run
@@ -106,7 +106,7 @@ class Runner:
         timings = result["timings"] | {"loading_s": cost.wall_s - result["timings"]["total_s"]}
         windows = [stage["windows_run"] for stage in result["coverage"]["stages"]]
         label = f"Fimbria, {bundle.name}, {paths[-1].name}"
-        return self._keep(Run(label, cost.wall_s, timings, windows, cost.peak_mb, result))
+        return self.keep(Run(label, cost.wall_s, timings, windows, cost.peak_mb, result))
 
     def baseline(self, slide: Path, bundle: Path, inputs: Inputs) -> Run:
         out = self.folder()
@@ -123,11 +123,11 @@ class Runner:
         result = Result.read(out)
         timings, label = result["timings"], f"Baseline, {bundle.name}, {slide.name}"
         seconds = timings["loading_s"] + timings["total_s"]
-        return self._keep(Run(label, seconds, timings, [result["windows_run"]] * 2, None, result))
+        return self.keep(Run(label, seconds, timings, [result["windows_run"]] * 2, None, result))
 
     def engine(self, bundle: Path, windows: list[int], lanes: int) -> Run:
         threads = self.threads // lanes
         warm(bundle)
         timings = json.loads(python("bench.engine", bundle, lanes, threads, *windows))
         label = f"Engine alone, {bundle.name}, {lanes} × {threads} threads"
-        return self._keep(Run(label, sum(timings.values()), timings, windows))
+        return self.keep(Run(label, sum(timings.values()), timings, windows))

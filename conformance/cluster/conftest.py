@@ -1,9 +1,10 @@
 import pytest
 
-from cluster.pool import Pool, build_slow_network
+from cluster.pool import Pool
 from cluster.servers import Broker, Folder, SeaweedFS
 from node.conftest import archive, new_slide  # noqa: F401
 from node.samples import small_bundle
+from support.faulty_engine import build_faulty_engine
 from wire.certificates import Pki
 
 
@@ -14,7 +15,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def slow_network(tmp_path_factory):
-    return build_slow_network(tmp_path_factory.mktemp("slow-network"))
+    return build_faulty_engine(tmp_path_factory.mktemp("slow-network"))
 
 
 @pytest.fixture(scope="session")

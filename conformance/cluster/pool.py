@@ -12,21 +12,15 @@ from typing import Any, Self
 import tomlkit
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from cluster.servers import Broker, Bucket, Folder
+from cluster.servers import Broker, Bucket, Folder, paths_named
 from console.client import Console
 from node.harness import Json
-from support.needs import fimbria_binary, onnxruntime_library, tool
+from support.needs import fimbria_binary, onnxruntime_library
 from support.processes import Daemon, free_port, wait_for
 from support.product import environment
 
 # Short, so that a lost worker is soon noticed. No test relies on a lease not running out.
 LEASE_S = 2
-
-
-def build_slow_network(folder: Path) -> Path:
-    library, source = folder / "libonnxruntime.so", Path(__file__).with_name("slow_network.c")
-    subprocess.run([tool("cc", "gcc"), "-shared", "-fPIC", "-o", library, source], check=True)
-    return library
 
 
 class Worker(Daemon):
@@ -61,13 +55,19 @@ class Worker(Daemon):
         """From now on its networks don't return."""
         self.hold_file.touch()
 
+    def await_hold(self) -> None:
+        """Until its analysis stands at the network, and so makes and removes no more files."""
+        wait_for(lambda: self.is_running() and self.hold_file.stat().st_size, "the network")
+
     def let_go(self) -> None:
         self.hold_file.unlink()
 
     def child(self) -> int:
-        listings = Path(f"/proc/{self.pid}/task").glob("*/children")
-        (pid,) = (int(pid) for listing in listings for pid in listing.read_text().split())
+        (pid,) = self.children()
         return pid
+
+    def scratch_paths(self, name: str) -> list[Path]:
+        return paths_named(name, self.scratch)
 
 
 class ClusterNode(Console):
@@ -159,7 +159,10 @@ class Pool(ExitStack):
     def worker(
         self, models: Sequence[Path | str] = (), held: bool = False, **tables: Any
     ) -> Worker:
-        """One that takes jobs. If `held`, its first one stops at the network."""
+        """One that takes jobs. If `held`, its first one stops at the network.
+
+        The hold begins only once it takes jobs, so none may be waiting for it.
+        """
         worker = self.enter_context(self.new_worker(models, **tables))
         worker.await_log("taking jobs")
         if held:

@@ -1,11 +1,12 @@
 """The broker and the stores, which a test may kill and start again."""
 
+import fnmatch
 import json
 import os
 import shutil
-from contextlib import closing
+from contextlib import closing, suppress
 from http.client import HTTPConnection
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, Self
 from xml.etree import ElementTree
@@ -146,7 +147,25 @@ class Folder:
         self.path.rename(self.path.with_suffix(".away"))
 
     def recover(self) -> None:
+        """As a mount does, it hides what is there, such as a worker's probe."""
+        with suppress(FileNotFoundError):
+            self.path.rename(self.path.with_suffix(".hidden"))
         self.path.with_suffix(".away").rename(self.path)
+
+
+def paths_named(pattern: str, folder: Path) -> list[Path]:
+    """`rglob` fails if a folder is removed while it looks."""
+    walk = os.walk(folder)
+    return [Path(at, it) for at, *names in walk for it in fnmatch.filter(chain(*names), pattern)]
+
+
+def contents(folder: Path) -> list[bytes]:
+    """Of the files at any depth, some of which may be removed meanwhile."""
+    found = []
+    for path in paths_named("*", folder):
+        with suppress(FileNotFoundError, IsADirectoryError):
+            found.append(path.read_bytes())
+    return found
 
 
 def is_of_a_job(key: str) -> bool:

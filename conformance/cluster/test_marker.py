@@ -20,7 +20,7 @@ def stranded(request, pool, archive, new_slide):
     (home,) = pool.store.path.glob("fimbria/*")
     pool.store.fail()
     if request.param == "unmounted":
-        pool.store.path.mkdir()
+        pool.store.path.mkdir(exist_ok=True)
     assert node.stop() == 0
     worker.let_go()
     return node, home
@@ -114,8 +114,10 @@ def test_a_worker_with_another_store_is_shown_and_gets_nothing(
     assert checked.returncode == 1 and why in checked.stdout
     assert node.workers() == {stray.name: "unfit"} and not pool.store.listing()
 
+    # Or the worker might finish the slide before it is held.
+    assert node.stop() == 0
     right = pool.worker(held=True)
-    node.await_analysis()
+    node.start().await_analysis()
     send(node.port, new_slide().paths)
     wait_for(lambda: pool.broker.log_text().count("-NAK") > 1, "it to be turned away")
     right.let_go()

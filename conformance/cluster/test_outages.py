@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from cluster.servers import paths_named
 from cluster.stores import each_store, in_a_folder
 from node.pacs import send, verdict
 from node.samples import CLEAR
@@ -61,7 +62,7 @@ def test_the_broker_is_killed(pool, archive, new_slide, busy, files):
 @in_a_folder
 def test_the_broker_freezes(pool, archive, busy):
     worker, node = busy
-    pool.broker.send_signal(signal.SIGSTOP)
+    pool.broker.freeze()
     assert_outage_shows(node, "broker")
     pool.broker.send_signal(signal.SIGCONT)
     worker.let_go()
@@ -99,8 +100,12 @@ def test_an_answer_that_the_store_has_altered_does_not_count(pool, archive, busy
     worker, node = busy
     pool.broker.kill()
     worker.let_go()
-    labels = pool.store.path.glob
-    (label,) = wait_for(lambda: list(labels("*/*/*/*-*/label.json")), "an answer")
+
+    def answers():
+        labels = paths_named("label.json", pool.store.path)
+        return [label for label in labels if label.parent.name != "order"]
+
+    (label,) = wait_for(answers, "an answer")
     piece = label.with_name("0")
     piece.write_bytes(piece.read_bytes().replace(b'"suspicious"', b'"measured"  '))
     pool.broker.start()
@@ -122,13 +127,13 @@ def test_the_node_is_killed_and_clears_what_it_left(pool, archive, busy):
 
 
 @in_a_folder
-def test_a_half_written_file_is_swept_away(pool, archive, busy):
+def test_a_half_written_file_is_swept_away(pool, archive, busy, tmp_path):
     worker, node = busy
     (home,) = {path.parents[2] for path in pool.store.path.glob("*/*/*/order/0")}
-    late = home / "00000000-0000-0000-0000-000000000001" / "attempt"
-    late.mkdir(parents=True)
-    (late / "0#1").write_bytes(b"what a killed worker was writing")
-    wait_for(lambda: not late.parent.exists(), "the sweep")
+    (attempt := tmp_path / "late" / "attempt").mkdir(parents=True)
+    (attempt / "0#1").write_bytes(b"what a killed worker was writing")
+    late = attempt.parent.rename(home / "00000000-0000-0000-0000-000000000001")
+    wait_for(lambda: not late.exists(), "the sweep")
     worker.let_go()
     assert_all_is_well(pool, node, archive)
 

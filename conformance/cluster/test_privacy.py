@@ -10,7 +10,7 @@ import textwrap
 import pytest
 import tomlkit
 
-from cluster.servers import ACCESS_KEY_ID, SECRET_ACCESS_KEY, Broker
+from cluster.servers import ACCESS_KEY_ID, SECRET_ACCESS_KEY, Broker, contents
 from cluster.stores import in_a_folder
 from console.samples import case_slide
 from node.pacs import send, verdict
@@ -35,7 +35,7 @@ def test_nothing_of_a_slide_reaches_the_broker_a_key_or_a_workers_log(pool, arch
         case_slide(tmp_path / "damaged", CLEAR, accession, cut_at=(100, 100), **DETAILS),
     ]
     send(node.port, slides[0].paths)
-    node.await_analysis()
+    node.await_analysis(), worker.await_hold()
     keys = pool.store.listing()
     assert any(DETAILS["patient_id"].encode() in pool.store.read(key) for key in keys)
     # Only now, or the held worker might take this one first.
@@ -51,7 +51,7 @@ def test_nothing_of_a_slide_reaches_the_broker_a_key_or_a_workers_log(pool, arch
     assert node.audit("analysis_failed")[0]["detail"] == quote
     assert f"the decoder {quote}" in node.log_text()
 
-    files = [path.read_bytes() for path in pool.broker.files.rglob("*") if path.is_file()]
+    files = contents(pool.broker.files)
     messages = pool.broker.log_text()
     assert files and all(word in messages for word in ("taking", "working", "answered", ".jobs."))
     seen = "\n".join([messages, worker.log_text(), *keys, *(it.decode("latin-1") for it in files)])

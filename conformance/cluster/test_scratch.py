@@ -1,6 +1,5 @@
 """A worker's scratch folder is cleared, or can't be written. That costs a slide no try."""
 
-import os
 import shutil
 import signal
 
@@ -8,7 +7,7 @@ import pytest
 
 from cluster.stores import in_a_folder
 from node.pacs import send, verdict
-from support.processes import wait_for
+from support.processes import freeze, wait_for
 
 RENEWED = "its folder in scratch_dir was cleared, and is made anew"
 
@@ -26,7 +25,7 @@ def test_it_is_cleared_while_the_worker_idles(pool, archive, new_slide, lost):
     if lost == "all":
         worker.scratch.rename(worker.folder / "cleared")
     else:
-        next(worker.scratch.rglob("*.onnx")).unlink()
+        worker.scratch_paths("*.onnx")[0].unlink()
     worker.await_log(RENEWED)
     send(node.port, new_slide().paths)
     assert_analysed_at_no_cost(node, archive)
@@ -38,11 +37,11 @@ def test_it_is_cleared_while_the_worker_idles(pool, archive, new_slide, lost):
 def test_it_is_cleared_in_mid_run(pool, archive, new_slide, lost):
     worker, node = pool.worker(held=True), pool.node(archive.port, analysis={"tries": 1})
     send(node.port, new_slide().paths)
-    node.await_analysis()
+    worker.await_hold()
     if lost == "all":
         shutil.rmtree(worker.scratch)
     else:
-        next(worker.scratch.rglob("0.dcm")).unlink()
+        worker.scratch_paths("0.dcm")[0].unlink()
     worker.let_go()
     assert_analysed_at_no_cost(node, archive)
     assert "its scratch_dir" in node.logged("job put off")[0]["reason"]
@@ -52,9 +51,9 @@ def test_it_is_cleared_in_mid_run(pool, archive, new_slide, lost):
 def test_it_is_full_in_mid_run(pool, archive, new_slide):
     worker, node = pool.worker(held=True), pool.node(archive.port, analysis={"tries": 1})
     send(node.port, new_slide().paths)
-    node.await_analysis()
+    worker.await_hold()
     child = worker.child()
-    os.kill(child, signal.SIGSTOP)
+    freeze(child)
     worker.let_go()
     # As the analysis words it.
     with open(f"/proc/{child}/fd/1", "w") as output:  # noqa: PTH123
@@ -66,7 +65,7 @@ def test_it_is_full_in_mid_run(pool, archive, new_slide):
 @in_a_folder
 def test_a_worker_takes_no_job_until_it_can_write_there(pool, archive, new_slide):
     worker, node = pool.worker(), pool.node(archive.port)
-    worker.send_signal(signal.SIGSTOP)
+    worker.freeze()
     shutil.rmtree(worker.scratch)
     worker.scratch.write_text("A file, where a folder is to be made.")
     worker.send_signal(signal.SIGCONT)

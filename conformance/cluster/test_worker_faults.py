@@ -7,11 +7,12 @@ import time
 
 import pytest
 
+from cluster.servers import contents
 from cluster.stores import each_store, in_a_folder
 from node.pacs import send, verdict
 from node.samples import CLEAR
 from support.edits import everywhere
-from support.processes import wait_for
+from support.processes import freeze, wait_for
 
 
 def holder(pool, node):
@@ -20,28 +21,29 @@ def holder(pool, node):
     return next(worker for worker in pool.workers if worker.name == name)
 
 
-def files_with(mark, folder):
-    return [path for path in folder.rglob("*") if path.is_file() and mark in path.read_bytes()]
+def has_dicom_files(worker):
+    return any(b"DICM" in content for content in contents(worker.scratch))
 
 
 def finish_unnoticed(worker):
     """Freezes a held worker, and lets its child finish. Returns the path of result.json."""
-    worker.send_signal(signal.SIGSTOP)
+    worker.await_hold()
+    worker.freeze()
     worker.let_go()
-    return wait_for(lambda: list(worker.scratch.rglob("result.json")), "its child to finish")[0]
+    return wait_for(lambda: worker.scratch_paths("result.json"), "its child to finish")[0]
 
 
 @each_store
 def test_a_killed_worker_loses_its_job_to_another_and_leaves_no_slide(pool, archive, new_slide):
     victim, node = pool.worker(held=True), pool.node(archive.port)
     send(node.port, new_slide().paths)
-    node.await_analysis()
-    assert files_with(b"DICM", victim.scratch)
+    node.await_analysis(), victim.await_hold()
+    assert has_dicom_files(victim)
     # As when the machine loses power, neither process gets to tidy up.
     child = victim.child()
-    os.kill(child, signal.SIGSTOP), victim.send_signal(signal.SIGSTOP)
+    freeze(child), victim.freeze()
     os.kill(child, signal.SIGKILL), victim.kill()
-    assert not files_with(b"DICM", victim.scratch)
+    assert not has_dicom_files(victim)
 
     heir = pool.worker()
     node.settled()
@@ -69,7 +71,7 @@ def test_a_frozen_worker_loses_its_job_and_its_late_answer_is_dropped(pool, arch
     sleeper.await_log("job given up")
     pool.await_empty_store()
     assert len(archive.reports()) == len(node.audit("analysed")) == 1
-    assert not files_with(b"DICM", sleeper.scratch)
+    assert not has_dicom_files(sleeper)
 
 
 @in_a_folder
@@ -95,7 +97,8 @@ def test_an_analysis_that_hangs_goes_to_another_worker(pool, archive, new_slide)
     stuck = pool.worker(held=True)
     node = pool.node(archive.port, analysis={"stall_s": 3})
     send(node.port, new_slide().paths)
-    node.await_analysis()
+    # The console shows the analysis only until it has hung.
+    stuck.await_log("job taken")
     heir = pool.worker()
     node.settled()
     failure = node.audit("analysis_failed")[0]
@@ -126,7 +129,7 @@ def test_results_that_grow_are_progress(pool, archive, new_slide):
     worker = pool.worker(held=True)
     node = pool.node(archive.port, analysis={"stall_s": 3})
     send(node.port, new_slide().paths)
-    (folder,) = wait_for(lambda: list(worker.scratch.rglob("results")), "the job to start")
+    (folder,) = wait_for(lambda: worker.scratch_paths("results"), "the job to start")
     with (folder / "growing").open("wb", buffering=0) as file:
         for _ in range(50):
             file.write(b"more")
@@ -188,7 +191,7 @@ def test_a_slide_that_kills_every_worker_is_not_assessed(pool, archive, new_slid
 
     def kill_whoever_has_it():
         for worker in pool.workers:
-            if worker.process and list(worker.scratch.rglob("results")):
+            if worker.process and worker.scratch_paths("results"):
                 worker.kill()
         return archive.reports()
 
@@ -218,7 +221,7 @@ def test_a_dismissed_slide_is_called_off_and_leaves_the_store(pool, archive, new
     node.ask("dismiss", 1)
     worker.await_log("job given up")
     pool.await_empty_store()
-    assert not node.audit("analysed") and not files_with(b"DICM", worker.scratch)
+    assert not node.audit("analysed") and not has_dicom_files(worker)
 
 
 @in_a_folder

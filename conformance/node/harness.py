@@ -42,6 +42,8 @@ class Node(Daemon):
         self.config_path = folder / "fimbria.toml"
         # Stands before `fimbria serve` on the command line.
         self.launcher: list[str] = []
+        # Are added to its environment.
+        self.variables: dict[str, str] = {}
         timers = {"settle_s": 0.2, "quiet_s": NEVER_S, "deadline_s": NEVER_S}
         self.config: Json = {
             "data_dir": "data",
@@ -71,17 +73,20 @@ class Node(Daemon):
     def launch(self) -> subprocess.Popen[bytes]:
         """Does not wait for the node to listen."""
         command = [*self.launcher, fimbria_binary(), "serve", "--config", self.config_path]
-        return self.spawn(command, environment(self.folder / "home"))
+        return self.spawn(command, environment(self.folder / "home") | self.variables)
 
     def start(self) -> Self:
-        before = self.log_text().count("listening")
-        process = self.launch()
-        wait_for(
-            lambda: process.poll() is not None or self.log_text().count("listening") > before,
-            "the node to listen",
-        )
-        assert process.poll() is None, self.log_text()[-2000:]
+        assert self.has_started(self.launch()), self.log_text()[-2000:]
         return self
+
+    def has_started(self, process: subprocess.Popen[bytes]) -> bool:
+        """Waits until it listens, or has ended."""
+        wait_for(
+            lambda: process.poll() is not None or "listening" in self.log_text(self.log_start),
+            "the node to listen",
+            pause_s=0.005,
+        )
+        return process.poll() is None
 
     def kill(self) -> None:
         """Fails if it is not running, since a test would then have killed nothing."""
@@ -98,16 +103,6 @@ class Node(Daemon):
             print(f"--- {self.log_path}\n{self.log_text()[-6000:]}")
         else:
             assert code == 0 and "panicked at" not in self.log_text(), self.log_text()[-6000:]
-
-    def children(self) -> list[int]:
-        """The process that analyses, if there is one at the moment."""
-        found = []
-        for listing in Path(f"/proc/{self.pid}/task").glob("*/children"):
-            try:
-                found += [int(pid) for pid in listing.read_text().split()]
-            except OSError:  # The thread has ended.
-                continue
-        return found
 
     def logged(self, message: str) -> list[Json]:
         lines = self.log_text().split("\n")[:-1]

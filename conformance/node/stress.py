@@ -1,16 +1,12 @@
-"""Long runs. The tests make short ones of both. In `conformance/`:
+"""Shows that memory and open files do not grow. In `conformance/`:
 
-../.venv/bin/python -m node.stress kills 200
 ../.venv/bin/python -m node.stress slides 1000
 """
 
 import argparse
 import os
-import random
 import re
-import threading
-import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,11 +24,11 @@ GROWTH_LIMIT_KB = 4096
 EAGER_ALLOCATOR = {"MIMALLOC_PURGE_DELAY": "0", "MIMALLOC_ALLOW_THP": "0"}
 
 
-class Laboratory:
+class Scanner:
     """Makes slides and sends them. What was acknowledged it never sends again."""
 
-    def __init__(self, folder: Path, parts: int) -> None:
-        self.folder, self.parts = folder, parts
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self.expected: dict[str, str] = {}
         self.unsent: list[Path] = []
 
@@ -42,7 +38,7 @@ class Laboratory:
             drawing, word = [(LESION_AT_BOTTOM, "suspicious"), (CLEAR, "not_suspicious")][
                 number % 2
             ]
-            slide: Slide = small_slide(self.folder / str(number), drawing, parts=self.parts)
+            slide: Slide = small_slide(self.folder / str(number), drawing)
             self.expected[slide.options.study_uid] = word
             self.unsent += slide.paths
 
@@ -67,53 +63,10 @@ class Laboratory:
             owed = {delivery["sop_instance_uid"] for delivery in view["jobs"][0]["deliveries"]}
             assert stored[view["study_uid"]] == owed
         archive.assert_repeats_are_identical()
-        assert len(node.spooled()) == self.parts * len(views)
+        assert len(node.spooled()) == len(views)
         assert len(list((node.data / "results").iterdir())) == len(views)
         assert len(node.audit("analysed")) == len(views)
         assert node.command("audit", "verify").returncode == 0
-
-
-def kills(folder: Path, count: int, seed: int = 1) -> Counter[str]:
-    """Returns what the kills cut short, and how many files were sent twice."""
-    chance, laboratory = random.Random(seed), Laboratory(folder / "slides", parts=2)
-    seen: Counter[str] = Counter()
-    with Archive() as archive:
-        node = Node(folder / "node", small_bundle(folder / "bundle"), archive.port)
-        node.configure(dicom={"settle_s": 0.01})
-        began = time.monotonic()
-        with node:
-            # Moments are drawn as shares of an undisturbed round, so that they fit any machine.
-            starting_s = time.monotonic() - began
-            laboratory.scan(2)
-            began = time.monotonic()
-            laboratory.send(node.port)
-            archive.wait_for_reports(2)
-            round_s = time.monotonic() - began
-            node.kill()
-            for _ in range(count):
-                if chance.random() < 0.1:
-                    node.launch()
-                    time.sleep(chance.random() * starting_s)
-                    node.kill()
-                    seen["starting"] += 1
-                    continue
-                laboratory.scan(0 if len(laboratory.unsent) > 4 else 2)
-                node.start()
-                sender = threading.Thread(target=laboratory.send, args=(node.port,))
-                sender.start()
-                time.sleep(chance.random() * 1.5 * round_s)
-                node.kill()
-                sender.join()
-                seen.update({view["status"] for view in node.slides()} - {"done"})
-                seen["receiving"] += bool(laboratory.unsent)
-            node.start()
-            if laboratory.unsent:
-                laboratory.send(node.port)
-            laboratory.assert_each_has_its_results_once(node, archive)
-    seen["slides in all"] = len(laboratory.expected)
-    uids = [dataset.SOPInstanceUID for dataset in archive.stored()]
-    seen["files sent again"] = len(uids) - len(set(uids))
-    return seen
 
 
 @dataclass(frozen=True)
@@ -131,7 +84,7 @@ class Footprint:
 
 def slides(folder: Path, count: int) -> dict[str, list[Footprint]]:
     """The footprints of the node and its analysis process, after each fifth of the slides."""
-    laboratory = Laboratory(folder / "slides", parts=1)
+    scanner = Scanner(folder / "slides")
     footprints: dict[str, list[Footprint]] = {"node": [], "analysis": []}
     with (
         patch.dict(os.environ, EAGER_ALLOCATOR),
@@ -140,13 +93,13 @@ def slides(folder: Path, count: int) -> dict[str, list[Footprint]]:
     ):
         (child,) = node.children()
         for _ in range(5):
-            laboratory.scan(count // 5)
-            laboratory.send(node.port)
-            archive.wait_for_reports(len(laboratory.expected))
+            scanner.scan(count // 5)
+            scanner.send(node.port)
+            archive.wait_for_reports(len(scanner.expected))
             node.settled()
             footprints["node"].append(Footprint.of(node.pid))
             footprints["analysis"].append(Footprint.of(child))
-        laboratory.assert_each_has_its_results_once(node, archive)
+        scanner.assert_each_has_its_results_once(node, archive)
     for first, *_, last in footprints.values():
         assert last.files <= first.files, footprints
         assert last.memory_kb - first.memory_kb < GROWTH_LIMIT_KB, footprints
@@ -155,16 +108,12 @@ def slides(folder: Path, count: int) -> dict[str, list[Footprint]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Long runs against the node.")
-    parser.add_argument("run", choices=["kills", "slides"])
+    parser.add_argument("run", choices=["slides"])
     parser.add_argument("count", type=int)
-    parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     with TemporaryDirectory() as folder:
-        if arguments.run == "kills":
-            print(dict(kills(Path(folder), arguments.count, arguments.seed)))
-        else:
-            for name, footprints in slides(Path(folder), arguments.count).items():
-                print(name, *(f"{it.memory_kb} kB, {it.files} files;" for it in footprints))
+        for name, footprints in slides(Path(folder), arguments.count).items():
+            print(name, *(f"{it.memory_kb} kB, {it.files} files;" for it in footprints))
     print("No slide was lost or doubled.")
 
 

@@ -24,13 +24,28 @@ static long setting(const char *name) {
     return getenv(name) ? atol(getenv(name)) : 0;
 }
 
-static void *faulty_run(void *session, void *options, void *input_names, void **inputs,
-                        size_t input_count, void *output_names, size_t output_count, void *outputs) {
-    FILE *runs = fopen(getenv("RUNS_FILE"), "a");
+static void delay(void) {
+    const char *seconds = getenv("NETWORK_TIME_S"), *hold = getenv("HOLD_FILE");
+    if (seconds) usleep(atof(seconds) * 1e6);
+    if (!hold || access(hold, F_OK)) return;
+    truncate(hold, 1);
+    while (access(hold, F_OK) == 0) usleep(20000);
+}
+
+/* From 1, in all processes. */
+static long count_run(const char *path) {
+    FILE *runs = fopen(path, "a");
     fputc('.', runs);
     fflush(runs);
     long number = ftell(runs);
     fclose(runs);
+    return number;
+}
+
+static void *faulty_run(void *session, void *options, void *input_names, void **inputs,
+                        size_t input_count, void *output_names, size_t output_count, void *outputs) {
+    long number = getenv("RUNS_FILE") ? count_run(getenv("RUNS_FILE")) : -1;
+    delay();
     if (number == setting("FAILING_RUN"))
         return ((void *(*)(int, const char *))api[CREATE_STATUS])(ORT_FAIL, "the device was lost");
     if (number >= setting("FIRST_BLIND_RUN") && number <= setting("LAST_BLIND_RUN")) {

@@ -75,3 +75,14 @@ def loopback_only() -> None:
     links = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     if [line.split()[0] for line in links.splitlines() if line.strip()] != ["lo"]:
         unavailable("needs a network namespace with only loopback: use conformance/run")
+
+
+def isolating_launcher() -> list[str]:
+    """Stands before a command that is to have mounts of its own, and only loopback."""
+    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+    script = f'{tool("ip", "iproute2")} link set lo up && exec "$@"'
+    launcher = [tool("unshare", "util-linux"), "--mount", "--net", *as_root]
+    launcher += ["sh", "-c", script, "sh"]
+    if subprocess.run([*launcher, "true"]).returncode:
+        unavailable("this user may not make namespaces")
+    return launcher

@@ -30,19 +30,37 @@ def free_port() -> int:
             return port
 
 
-def wait_for(probe: Callable[[], T | None], what: str, timeout_s: float = 180) -> T:
+def wait_for(
+    probe: Callable[[], T | None], what: str, timeout_s: float = 180, pause_s: float = 0.05
+) -> T:
     """The probe's first true value."""
     deadline = time.monotonic() + timeout_s
     while not (value := probe()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout_s} s for {what}")
-        time.sleep(0.05)
+        time.sleep(pause_s)
     return value
 
 
 def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((LOOPBACK, port)) == 0
+
+
+def _of_threads(pid: int, name: str) -> Iterator[str]:
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):  # The thread has ended.
+            yield (thread / name).read_text()
+
+
+def freeze(pid: int) -> None:
+    """Until SIGCONT. Its other threads run on until one has taken the signal, so this waits."""
+    os.kill(pid, signal.SIGSTOP)
+    wait_for(
+        lambda: all("State:\tT" in status for status in _of_threads(pid, "status")),
+        f"process {pid} to stop",
+        pause_s=0.005,
+    )
 
 
 @contextmanager
@@ -79,6 +97,8 @@ class Daemon:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.log_path = folder / "log"
+        # Where the latest process began to write in the log.
+        self.log_start = 0
         self.process: subprocess.Popen[bytes] | None = None
         folder.mkdir(parents=True, exist_ok=True)
         self.log_path.touch()
@@ -87,6 +107,7 @@ class Daemon:
         self, command: Sequence[object], env: Mapping[str, str] | None = None
     ) -> subprocess.Popen[bytes]:
         with self.log_path.open("ab") as log:
+            self.log_start = log.tell()
             self.process = subprocess.Popen(
                 list(map(str, command)), env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
@@ -105,6 +126,13 @@ class Daemon:
     def send_signal(self, number: signal.Signals) -> None:
         os.kill(self.pid, number)
 
+    def freeze(self) -> None:
+        freeze(self.pid)
+
+    def children(self) -> list[int]:
+        """The process that analyses, if there is one at the moment."""
+        return [int(pid) for text in _of_threads(self.pid, "children") for pid in text.split()]
+
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
         """Returns the exit code."""
         assert self.process
@@ -119,8 +147,11 @@ class Daemon:
         if self.process:
             self.stop(signal.SIGKILL)
 
-    def log_text(self) -> str:
-        return self.log_path.read_text(errors="replace")
+    def log_text(self, start: int = 0) -> str:
+        """From the byte at `start` on."""
+        with self.log_path.open("rb") as log:
+            log.seek(start)
+            return log.read().decode(errors="replace")
 
     def start(self) -> Self:
         raise NotImplementedError
