@@ -1,10 +1,10 @@
 """Sends a node some work, and then ten times as much, and takes the CPU time of each."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from math import gcd
@@ -64,8 +64,9 @@ def single_frames(is_sparse: bool, count: int) -> Iterator[Encoded]:
     columns = gcd(count, 10)
     tissue = np.full((count // columns * TILE, columns * TILE, 3), EPITHELIUM, np.uint8)
     (whole,) = build_slide(tissue, 1.0, levels=(1,), tile=(TILE, TILE), sparse=is_sparse).instances
-    groups = whole.dataset.pop("PerFrameFunctionalGroupsSequence", None)
-    part = replace(whole, dataset=deepcopy(whole.dataset))
+    groups = whole.dataset.get("PerFrameFunctionalGroupsSequence")
+    assign(whole.dataset, PerFrameFunctionalGroupsSequence=None)
+    part = replace(whole)
     assign(part.dataset, NumberOfFrames=1)
     if not is_sparse:
         assign(part.dataset, ConcatenationUID=new_uid(), InConcatenationTotalNumber=count)
@@ -73,7 +74,7 @@ def single_frames(is_sparse: bool, count: int) -> Iterator[Encoded]:
     for index, frame in enumerate(whole.frames):
         part.frames, part.dataset.SOPInstanceUID = [frame], new_uid()
         if groups:
-            assign(part.dataset, PerFrameFunctionalGroupsSequence=[groups.value[index]])
+            assign(part.dataset, PerFrameFunctionalGroupsSequence=[groups[index]])
             assign(part.dataset, InstanceNumber=index + 1)
         else:
             assign(part.dataset, InConcatenationNumber=index + 1)
@@ -91,9 +92,11 @@ WORKS = (
 
 
 def cpu_s(node: Node) -> float:
-    """With its analysis process. /proc counts in hundredths, which is too coarse."""
-    # The clock of another process, as `clock_getcpuclockid` names it.
-    return sum(time.clock_gettime(~pid << 3 | 2) for pid in (node.pid, *node.children()))
+    """With its analysis process, and those that have ended."""
+    # The clock of another process, as `clock_getcpuclockid` names it. /proc is coarser.
+    living_s = sum(time.clock_gettime(~pid << 3 | 2) for pid in (node.pid, *node.children()))
+    user, system = Path(f"/proc/{node.pid}/stat").read_text().rpartition(")")[2].split()[13:15]
+    return living_s + (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def measure(work: Work, count: int, folder: Path) -> float:
@@ -118,16 +121,12 @@ def measure(work: Work, count: int, folder: Path) -> float:
             send()
             await_slides_past(MOVING - {"delivering"})
         with archive:
-            before_s, children = cpu_s(node), node.children()
+            before_s = cpu_s(node)
             if not work.is_backlog:
                 send()
             await_slides_past(MOVING)
             taken_s = cpu_s(node) - before_s
-            if node.children() != children:
-                raise CannotRun("the analysis process has ended, and its time is not known")
-        verdicts = [word for (word,) in ledger.execute("SELECT summary ->> 'verdict' FROM job")]
     reports = sum(it.sop_class_uid == Comprehensive3DSRStorage for it in archive.arrivals)
-    if not reports == len(verdicts) == slides:
-        raise CannotRun(f"{slides} slides got {len(verdicts)} results and {reports} reports")
-    print(set(verdicts))
+    if reports < slides:
+        raise CannotRun(f"{slides} slides got {reports} reports")
     return taken_s

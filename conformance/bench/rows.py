@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from bench import agreement, growth
+from bench.growth import Work
 from bench.inputs import LEAST_MM2, Inputs
 from bench.report import Line
 from bench.runs import Run, Runner, middle, python, warm
@@ -161,6 +162,6 @@ class Rows:
             figures = f"{ratio:.1f}× the CPU time", f"at most {growth.LIMIT}×"
             yield Line(ours.label, ours, f"{count:,}", tenth, *figures, ratio <= growth.LIMIT)
 
-    def _node_run(self, work: growth.Work, count: int) -> Run:
+    def _node_run(self, work: Work, count: int) -> Run:
         seconds = growth.measure(work, count, self.runner.folder())
         return self.runner.keep(Run(work.title.format(f"{count:,}"), seconds, {}, []))

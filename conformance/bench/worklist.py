@@ -80,7 +80,8 @@ def multiply(ledger: Path, slides_in_a_case: int) -> None:
             insert("instance", instance | own | {"header": header})
             insert("task", task | {"slide_id": number})
             own = {"task_id": number, "uid_seed": str(uuid.UUID(int=number))}
-            insert("job", job | own | {"summary": json.dumps(summary)})
+            own |= {"inputs": json.dumps({number: 0}), "summary": json.dumps(summary)}
+            insert("job", job | own)
             for file in files:
                 insert("delivery", dict(file, id=None, job_id=number))
 

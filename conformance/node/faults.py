@@ -30,7 +30,7 @@ from support.processes import wait_for
 
 NODE_KILLS, ANALYSIS_KILLS = "kills of the node", "kills of the analysis"
 REFUSALS, FULL_DISKS, CLOCK_JUMPS = "refusals", "full disks", "clock jumps"
-PERCENT = {NODE_KILLS: 15, ANALYSIS_KILLS: 15, FULL_DISKS: 15, CLOCK_JUMPS: 25, REFUSALS: 30}
+PERCENT = {NODE_KILLS: 15, ANALYSIS_KILLS: 15, FULL_DISKS: 15, CLOCK_JUMPS: 33, REFUSALS: 22}
 # No kind runs further ahead of another, as a number of all faults. So they stay mixed.
 LEAD = 30
 # The laboratory sends more while fewer slides are under way, or no fault has struck for so long.
