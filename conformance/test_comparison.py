@@ -102,6 +102,37 @@ def piece_lost_beside_a_white_image():
     return slide
 
 
+def piece_lost_under_a_blank(colour, thumbnail=False):
+    """The other image is whole, and sound but for the frames over the lost piece."""
+    slide = pyramid(BENIGN, levels=(1,), **NO_GLASS)
+    drop(slide.instances[0], Box(256, 0, 999, 999))
+    slide.instances.append(pyramid(BENIGN, tile=(64, 64), **identity_of(slide)).instances[1])
+    paint(slide.instances[1], Box(256, 0, 999, 999), colour)
+    return with_thumbnail(slide) if thumbnail else slide
+
+
+def fragment_lost_under_a_blank():
+    """No tissue is cut, but the blank frame also hides tissue that the analysed level has."""
+    drawing = Drawing(640, 400, ((Box(20, 20, 340, 200), STROMA), (Box(410, 99, 80, 80), STROMA)))
+    slide = pyramid(drawing, levels=(1,), **NO_GLASS)
+    drop(slide.instances[0], Box(384, 0, 999, 999))
+    slide.instances.append(pyramid(drawing, tile=(64, 64), **identity_of(slide)).instances[1])
+    paint(slide.instances[1], Box(410, 99, 80, 80), WHITE)
+    return slide
+
+
+def only_level_stated_as(spacing_mm, **options):
+    slide = with_thumbnail(pyramid(BENIGN, 0.5, levels=(1, 16), **options))
+    measures(slide.instances[0]).PixelSpacing = [spacing_mm] * 2
+    return slide
+
+
+def padded_level_stated_wrongly():
+    slide = only_level_stated_as("0.00025", pad_levels=True)
+    slide.instances[1] = pyramid(BENIGN, levels=(8,), **identity_of(slide)).instances[0]
+    return with_thumbnail(slide)
+
+
 ELSE, BLANK, TOTAL = "shows something else", "blank frame", "states no total"
 
 # The slide, and what its gaps must hold.
@@ -149,6 +180,16 @@ MISREAD = {
     ),
     "a piece lost from every level": (lambda: pieces_lost(BENIGN, levels=(1, 2, 4)), "runs off"),
     "a fragment lost from every level": (fragment_that_only_the_thumbnail_shows, "outside"),
+    "a piece lost under white": (lambda: piece_lost_under_a_blank(WHITE), "runs off"),
+    "a piece lost under black": (lambda: piece_lost_under_a_blank(BLACK), "runs off"),
+    "a piece lost under a thumbnail's white": (
+        lambda: piece_lost_under_a_blank(WHITE, thumbnail=True),
+        "runs off",
+    ),
+    "a fragment lost under white": (fragment_lost_under_a_blank, TOTAL),
+    "the only level's spacing is halved": (lambda: only_level_stated_as("0.00025"), "spacing"),
+    "the only level's spacing is doubled": (lambda: only_level_stated_as("0.001"), "spacing"),
+    "a padded level's spacing is halved": (padded_level_stated_wrongly, "spacing"),
 }
 NO_GLASS = {"sparse": True, "omit_glass": True, "tile": (64, 64)}
 
@@ -220,6 +261,7 @@ SOUND = {
     "sparse, with a stated total": lambda: pyramid(BENIGN, levels=(1,), parts=2, **NO_GLASS),
     "sparse, with every tile": lambda: pyramid(BENIGN, levels=(1,), sparse=True, grid_shift=9),
     "a thumbnail of another shape": thumbnail_of_another_shape,
+    "a spacing 2 % from the thumbnail's": lambda: only_level_stated_as("0.00051"),
     "a localizer": lambda: with_a_localizer(True),
     "a localizer with no spacing": lambda: with_a_localizer(False),
 }
@@ -229,6 +271,47 @@ def test_a_sound_level_is_cleared(analysed):
     run = analysed(*(named(name, build()) for name, build in SOUND.items()))
     said = {name: run.of(name)["reason"] or run.of(name)["verdict"] for name in SOUND}
     assert said == dict.fromkeys(SOUND, "not_suspicious")
+
+
+def large_slide(codec, levels, blanked, colour):
+    """Its finest level is too large to be read whole. The fragment lies far from the section."""
+    fragment = Box(2700, 2180, 50, 50)
+    drawing = Drawing(3328, 2560, (*BENIGN.tissue, (fragment, (240, 222, 234))))
+    rgb = drawing.render(0.5)
+    # A scanner's glass is never flat, and every frame of it has another size.
+    noise = np.random.default_rng(1).integers(0, 4, (1000, 1000, 1), np.uint8)
+    rgb -= np.tile(noise, (6, 7, 1))[: rgb.shape[0], : rgb.shape[1]]
+    slide = build_slide(rgb, 0.5, levels=levels, tile=(256, 256), codec=codec)
+    for index in blanked:
+        paint(slide.instances[index], fragment, colour)
+    return slide
+
+
+@pytest.mark.parametrize("codec", ["jpeg", "native"])
+def test_a_fragment_that_only_a_large_level_holds(codec, analysed):
+    losses = {"none": ((), WHITE), "white": ((1, 2), WHITE), "glass": ((1, 2), (243, 243, 243))}
+    slides = (named(name, large_slide(codec, (1, 2, 8), *loss)) for name, loss in losses.items())
+    run = analysed(*slides)
+    assert run.of("none")["verdict"] == "not_suspicious"
+    assert [ELSE in (run.of(name)["reason"] or "") for name in ("white", "glass")] == [True] * 2
+
+
+def test_a_level_that_lacks_a_part_still_settles_the_rest(analysed):
+    """A blank frame cuts tissue in both levels, and so is no loss of the analysed one's."""
+
+    def blank_in_both(name, lost):
+        rgb = BENIGN.render(1)
+        rgb[128:256, 128:256] = WHITE
+        slide = build_slide(rgb, 1, levels=(1,), tile=(128, 128), container_id=name)
+        tall = np.pad(rgb, ((0, 1648), (0, 0), (0, 0)), constant_values=244)
+        options = {"levels": (4,), "tile": (64, 64), "parts": 2, **identity_of(slide)}
+        coarse = build_slide(tall, 1, **options).instances
+        slide.instances.append(coarse[1 - lost])
+        return slide
+
+    run = analysed(blank_in_both("elsewhere", 1), blank_in_both("there", 0))
+    gaps = [" ".join(run.of(name)["coverage"]["gaps"]) for name in ("elsewhere", "there")]
+    assert [BLANK in text for text in gaps] == [False, True]
 
 
 @pytest.fixture(scope="module")

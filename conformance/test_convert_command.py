@@ -129,6 +129,9 @@ def test_a_mirax_slide_is_cropped_and_what_was_not_scanned_is_white(tmp_path):
     source = write_mirax(tmp_path / "a.mrxs", RGB, 1, (3, 1), levels=2, unscanned=[(1, 1)])
     paths = convert(source, tmp_path / "out")
     assert [error for path in paths for error in iod_errors(path)] == []
+    context = dcmread(paths[0]).AcquisitionContextSequence
+    names = [it.ConceptNameCodeSequence[0].CodeValue for it in context]
+    assert (names, [it.NumericValue for it in context]) == (["CUT_COLUMN", "CUT_ROW"], [384, 384])
     expected = RGB.copy()
     expected[256:512, 256:512] = 255
     assert np.abs(seen_by_openslide(paths[0])[..., :3] - expected).mean() < 1

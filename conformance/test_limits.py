@@ -220,6 +220,18 @@ def test_a_slide_that_is_wholly_outside_has_no_flags(keen, analysed, section, fa
     assert_valid(result.dicom_paths)
 
 
+def test_a_flag_on_a_crumb_of_an_immunostain_is_withdrawn_too(keen, analysed, section):
+    """The crumb is too small for its region to be judged."""
+    rgb = np.pad(section[:512, :768], ((0, 0), (0, 384), (0, 0)), constant_values=GLASS)
+    rgb = counterstain_only(rgb)
+    rgb[170:200, 940:970] = (110, 60, 150)
+    result = analysed(slide("crumb", rgb), model=keen).only()
+    assert result["verdict"] == "not_assessed" and "as a whole" in result["reason"]
+    assert any(
+        it["centroid_mm"] == pytest.approx([19.815, 39.045], abs=0.01) for it in result["objects"]
+    )
+
+
 def test_mucin_can_hide_no_lesion_but_a_pale_immunostain_can(guarded, analysed, section):
     def pale(rgb):
         return 255 - (255 - counterstain_only(rgb)) // 3

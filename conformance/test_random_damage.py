@@ -41,8 +41,6 @@ class Original:
         tissue = ((Box(14, 14, 200, 164), STROMA), (Box(26, 26, 140, 140), EPITHELIUM))
         lesion = Lesion("lesion", chance.uniform(0.5, 0.9), (self.box,))
         spacing_um, levels, has_thumbnail = chance.choice(PYRAMIDS)
-        # A thumbnail's spacing is not believed, so only another level can contradict a level's.
-        self.header_harms = [it for it in OF_HEADERS if not (has_thumbnail and it is rescaled)]
         self.downsample = round(1 / spacing_um)
         sparse = chance.random() < 0.4
         codec = chance.choice(LABELLED if chance.random() < 0.3 else USUAL_CODECS)
@@ -65,7 +63,7 @@ class Original:
         chance, instances = random.Random(seed), self.slide.instances
         analysed = [it.downsample for it in instances].index(self.downsample)
         if chance.random() < 0.15:
-            harms = {analysed: chance.choice(self.header_harms)}
+            harms = {analysed: chance.choice(OF_HEADERS)}
         else:
             harms = {analysed: chance.choice(OF_FRAMES)}
             if len(instances) > 2 and chance.random() < 0.5:

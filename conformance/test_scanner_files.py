@@ -1,6 +1,7 @@
 """Scanners' own files in `analyze`, `inspect` and `demo`."""
 
 import json
+import re
 import shutil
 import subprocess
 import zipfile
@@ -133,6 +134,48 @@ def test_an_empty_tile_of_a_finer_level_or_a_lone_one_is_a_gap(bundle, tmp_path)
     for words in ("a.svs: its level 1", "b.tif: its level 0"):
         assert f"{words} is damaged: a tile near x 0, y 0 is empty" in run.stderr
     assert not any(result["coverage"]["full"] for result in run.results)
+
+
+def mirax_lacking(folder, *tiles):
+    """Its tiles lie off the frames of the analysed level, as a real one's do."""
+    return write_mirax(folder / "a.mrxs", CLEAR.render(0.5), 0.5, (3, 1), 3, unscanned=tiles)
+
+
+def tiff_lacking(folder, tiles):
+    """A tile of each level."""
+    path = write_tiff(folder / "a.tif", CLEAR.render(1), 1, levels=(1, 2))
+    for page, tile in enumerate(tiles):
+        empty(path, page, tile)
+    return path
+
+
+# The file, and the middle of its hole in µm if tissue runs into it.
+HOLES = {
+    "a mirax tile in the section": (lambda folder: mirax_lacking(folder, (2, 2)), (320, 320)),
+    "mirax tiles that fill one of the next level": (
+        lambda folder: mirax_lacking(folder, (1, 1), (2, 1), (1, 2), (2, 2)),
+        (256, 256),
+    ),
+    "a TIFF tile in the section": (lambda folder: tiff_lacking(folder, (0, 0)), (120, 120)),
+    "mirax tiles on glass": (lambda folder: mirax_lacking(folder, (6, 0), (6, 1), (7, 1)), None),
+    "a TIFF tile on glass": (lambda folder: tiff_lacking(folder, (4, 2)), None),
+}
+
+
+@pytest.mark.parametrize("name", HOLES)
+def test_tissue_may_not_run_into_tiles_that_every_level_lacks(name, bundle, tmp_path):
+    write, middle_um = HOLES[name]
+    path = write(tmp_path)
+    assert fimbria("convert", path, "--out", tmp_path / "dicom").returncode == 0
+    for slide in (path, tmp_path / "dicom"):
+        result = analyze(slide, bundle, tmp_path / "out" / slide.name).only()
+        if middle_um is None:
+            assert result["verdict"] == "not_suspicious"
+            continue
+        assert result["verdict"] == "not_assessed" and "file lacks" in result["reason"]
+        # The converted scan's corner lies at X 2 mm, Y 3 mm.
+        place_mm = [float(it) for it in re.findall(r"[XY] (\S+) mm", result["reason"])]
+        assert place_mm == pytest.approx([2 - middle_um[1] / 1e3, 3 - middle_um[0] / 1e3], abs=0.26)
 
 
 @pytest.mark.parametrize("stored", ["RGB", "YCbCr"])

@@ -297,3 +297,29 @@ def test_a_speck_costs_no_window_and_a_fragment_of_50_um_does(analysed, tmp_path
     assert analysed_blocks(Box(424, 40, 48, 48)) == 2
     # Each half of it would be a speck.
     assert analysed_blocks(Box(488, 40, 48, 48)) == 3
+    # Specks count once they have company, in their own block or another.
+    assert analysed_blocks(Box(408, 40, 16, 16), Box(464, 40, 16, 16)) == 2
+    assert analysed_blocks(Box(464, 40, 16, 16), Box(552, 168, 16, 16)) == 3
+    assert analysed_blocks(Box(168, 40, 16, 16)) == 2
+    assert analysed_blocks(Box(296, 40, 16, 16), Box(680, 40, 16, 16)) == 1
+
+
+def test_scattered_cells_are_found_and_a_lone_speck_clears_nothing(analysed, tmp_path):
+    """Like a real one, the network answers for a field that is wider than a cell."""
+    of_green = [(networks.GREEN, 240, 230), (networks.BLUE, 2, 1)]
+    stage = {"network": networks.ramps(of_green, field=31), "within": None}
+    large = {"min_area_um2": 5000}
+    bundle = write_bundle(tmp_path / "bundle", lesion=stage, aberrant=large, invasive=large)
+    # None touches the edge of a block.
+    cells = [Box(400 + 32 * x, 144 + 32 * y, 8, 8) for x in range(3) for y in range(3)]
+    pale = (Box(24, 24, 80, 80), (244, 244, 220))
+
+    def slide(name, *tissue):
+        rgb = Drawing(768, 384, tissue).render(1)
+        return build_slide(rgb, 1, codec="native", container_id=name)
+
+    speck, *others = ((box, (120, 20, 190)) for box in cells)
+    slides = slide("many", pale, speck, *others), slide("one", pale, speck), slide("alone", speck)
+    run = analysed(*slides, model=bundle)
+    assert [run.of(name)["verdict"] for name in ("many", "one")] == ["suspicious", "not_suspicious"]
+    assert "No tissue" in run.of("alone")["reason"]

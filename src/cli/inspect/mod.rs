@@ -1,5 +1,6 @@
 //! `fimbria inspect`: what each slide is, and which level would be analysed or why none.
 
+mod choice;
 mod picture;
 mod report;
 mod scanner;

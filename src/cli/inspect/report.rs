@@ -5,6 +5,7 @@ use fimbria_formats::geometry::Grid;
 use fimbria_formats::slide::{Colour, Level, Scan, Slide, Wholeness};
 use serde::Serialize;
 
+use super::choice::Choice;
 use crate::cli::output;
 
 /// The spacing in µm, and the colour, that a stage reads.
@@ -49,16 +50,6 @@ struct LevelReport<'a> {
     wholeness: &'static str,
 }
 
-#[derive(Serialize)]
-struct Choice {
-    stage_spacing_um: f64,
-    /// An index into the slide's levels.
-    level: Option<usize>,
-    /// Why there is no level, or what is missing from it.
-    problems: Vec<String>,
-    notes: Vec<String>,
-}
-
 impl<'a> SlideReport<'a> {
     fn new(slide: &'a Slide, views: &[View], stains: &[String]) -> Self {
         let header = slide.header();
@@ -74,6 +65,7 @@ impl<'a> SlideReport<'a> {
                     .iter()
                     .cloned()
                     .chain(reader.doubt_of_colour())
+                    .chain(slide.doubts_from_headers(reader.level()))
                     .collect(),
                 notes: reader.level().notes.clone(),
             },
@@ -126,17 +118,7 @@ impl<'a> SlideReport<'a> {
         };
         let unused = self.unused.iter().filter(|sentence| !named(sentence));
         lines.extend(unused.map(|sentence| format!("  Not a level: {sentence}")));
-        for Choice { stage_spacing_um, level, problems, notes } in &self.choices {
-            let fate = match (level, problems.is_empty()) {
-                (Some(level), true) => format!("level {level} would be analysed"),
-                (Some(level), false) => {
-                    format!("level {level} would be analysed, but can't clear the slide")
-                }
-                (None, _) => "the slide would not be assessed".into(),
-            };
-            lines.push(format!("  At {stage_spacing_um} µm, {fate}."));
-            lines.extend(problems.iter().chain(notes).map(|sentence| format!("    {sentence}")));
-        }
+        lines.extend(self.choices.iter().flat_map(Choice::lines));
         lines.push(String::new());
         lines
     }

@@ -6,6 +6,7 @@ use fimbria_formats::geometry::Grid;
 use fimbria_pipeline::convert::{ConvertError, Details};
 use serde::Serialize;
 
+use super::choice::Choice;
 use super::report::View;
 use crate::cli::{input, output};
 
@@ -22,14 +23,6 @@ pub struct FileReport {
     levels: Vec<Grid>,
     unused: [String; 0],
     choices: Vec<Choice>,
-}
-
-#[derive(Serialize)]
-struct Choice {
-    stage_spacing_um: f64,
-    level: Option<usize>,
-    problems: Vec<String>,
-    notes: Vec<String>,
 }
 
 impl FileReport {
@@ -87,13 +80,7 @@ impl FileReport {
             let rows = Vec::from_iter([heads].into_iter().chain(rows));
             lines.extend(output::aligned(&rows).map(|line| format!("  {line}")));
         }
-        for Choice { stage_spacing_um, level, problems, notes } in &self.choices {
-            let fate = level.map_or("the slide would not be assessed".into(), |level| {
-                format!("level {level} would be analysed")
-            });
-            lines.push(format!("  At {stage_spacing_um} µm, {fate}."));
-            lines.extend(problems.iter().chain(notes).map(|sentence| format!("    {sentence}")));
-        }
+        lines.extend(self.choices.iter().flat_map(Choice::lines));
         lines.push(String::new());
         lines
     }

@@ -162,13 +162,10 @@ impl Manifest {
         self.measures() && (is_gate || own.any(|it| it.kind != FindingKind::Points))
     }
 
-    /// A speck under this area can't hold any of the bundle's objects: it is half the smallest.
-    pub fn least_tissue_um2(&self) -> f64 {
-        /// Less than a round fragment of 50 µm, which always counts.
-        const MAX_SPECK_UM2: f64 = 1500.0;
-        let halves =
-            self.findings_of(FindingKind::Objects).map(|it| it.min_area_um2.unwrap_or(0.0) / 2.0);
-        if self.measures() { 0.0 } else { halves.fold(MAX_SPECK_UM2, f64::min) }
+    /// The least area that any of its objects may have, if it finds objects.
+    pub fn smallest_object_um2(&self) -> Option<f64> {
+        let objects = self.findings_of(FindingKind::Objects);
+        objects.map(|it| it.min_area_um2.unwrap_or(0.0)).reduce(f64::min)
     }
 
     /// The stage that the verdict rests on, else the first.

@@ -19,6 +19,7 @@ impl Rect {
     }
 
     /// The rectangle with these columns and rows. A backward range gives an empty one.
+    #[inline]
     pub fn spanning(columns: Range<i64>, rows: Range<i64>) -> Self {
         let length = |range: &Range<i64>| {
             range.end.saturating_sub(range.start).clamp(0, i64::from(u32::MAX)) as u32
@@ -38,10 +39,12 @@ impl Rect {
         self.width as usize * self.height as usize
     }
 
+    #[inline]
     pub fn contains(self, x: i64, y: i64) -> bool {
         (self.x..self.right()).contains(&x) && (self.y..self.bottom()).contains(&y)
     }
 
+    #[inline]
     pub fn intersection(self, other: Self) -> Option<Self> {
         let shared = Self::spanning(
             self.x.max(other.x)..self.right().min(other.right()),
@@ -50,6 +53,7 @@ impl Rect {
         (shared.pixel_count() > 0).then_some(shared)
     }
 
+    #[inline]
     pub fn grown(self, margin: u32) -> Self {
         let margin = i64::from(margin);
         Self::spanning(

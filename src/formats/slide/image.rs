@@ -3,7 +3,7 @@
 use dicom_dictionary_std::tags;
 use serde::{Deserialize, Serialize};
 
-use crate::dicom::{CharacterSet, DataSet};
+use crate::dicom::{CharacterSet, Code, DataSet};
 use crate::geometry::{Grid, Placement, SlidePointMm, SpacingUm};
 
 /// A whole glass slide at the finest spacing that is read has 1,520,000.
@@ -55,6 +55,9 @@ pub struct Image {
     pub planar: bool,
     /// Method and ratio of each lossy step, if Lossy Image Compression is 01.
     pub lossy: Option<Vec<(String, Option<String>)>>,
+    /// Column and row, from 0, near which `fimbria convert` saw tissue run into absent tiles.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tissue_cut_at: Option<(u32, u32)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -88,6 +91,15 @@ impl OpticalPath {
 }
 
 impl Image {
+    /// The names of the two items of Acquisition Context Sequence that hold `tissue_cut_at`.
+    pub fn tissue_cut_codes() -> [Code; 2] {
+        [
+            ("CUT_COLUMN", "Column near which tissue runs into absent tiles"),
+            ("CUT_ROW", "Row near which tissue runs into absent tiles"),
+        ]
+        .map(|(value, meaning)| Code::new(value, Code::PRIVATE_SCHEME, meaning))
+    }
+
     pub(super) fn of(dataset: &DataSet, first_frame: &DataSet) -> Self {
         let shared = dataset.item(tags::SHARED_FUNCTIONAL_GROUPS_SEQUENCE);
         let group = |tag| shared.and_then(|shared| shared.item(tag)).or(first_frame.item(tag));
@@ -97,6 +109,14 @@ impl Image {
         let positions = group(tags::PLANE_POSITION_SLIDE_SEQUENCE).into_iter().chain(origin);
         let character_set = dataset.character_set().unwrap_or_default();
         let paths = dataset.items(tags::OPTICAL_PATH_SEQUENCE);
+
+        let [cut_column, cut_row] = Self::tissue_cut_codes().map(|name| {
+            let item = dataset.items(tags::ACQUISITION_CONTEXT_SEQUENCE).iter().find(|item| {
+                let codes = item.codes(tags::CONCEPT_NAME_CODE_SEQUENCE, &character_set);
+                codes.iter().any(|code| code.value == name.value && code.scheme == name.scheme)
+            });
+            Some(item?.number(tags::NUMERIC_VALUE)? as u32)
+        });
 
         let word = |tag| dataset.ascii(tag).unwrap_or_default().to_ascii_uppercase();
         let size = |tag| dataset.integer(tag).unwrap_or(0);
@@ -150,6 +170,7 @@ impl Image {
             signed: size(tags::PIXEL_REPRESENTATION) == 1,
             planar: size(tags::PLANAR_CONFIGURATION) == 1,
             lossy: (word(tags::LOSSY_IMAGE_COMPRESSION) == "01").then(lossy_steps),
+            tissue_cut_at: cut_column.zip(cut_row),
         }
     }
 

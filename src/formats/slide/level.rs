@@ -107,6 +107,17 @@ impl Level {
             || (!image.tiled_full && image.concatenation.uid.is_none())
     }
 
+    /// A sentence, if its conversion found tissue that runs into tiles which the scanner's file lacks.
+    pub(super) fn doubt_of_absent_tiles(&self) -> Option<String> {
+        let (column, row) = self.image().tissue_cut_at?;
+        let place = MatrixPoint { x: column.into(), y: row.into() };
+        let SlidePointMm(x, y) = self.placement.to_slide(place);
+        Some(format!(
+            "Near X {x:.2} mm, Y {y:.2} mm, tissue runs off into tiles that the scanner's file lacks. They are white in the analysed level, instance {}.",
+            self.uid()
+        ))
+    }
+
     /// Whether its codec saves work by shrinking a frame as it decodes.
     pub fn is_quick_to_shrink(&self) -> bool {
         Decoder::new(&self.lead().header.transfer_syntax_uid, self.image())

@@ -82,9 +82,21 @@ impl Slide {
     /// Its largest thumbnail that can be laid over the finest level. It is never analysed.
     pub fn thumbnail(&self) -> Option<Level> {
         let finest = self.levels.iter().find(|level| level.check_spacing().is_ok())?;
-        let thumbnails = self.instances.iter().filter(|it| it.header.role == Role::Thumbnail);
-        let laid = thumbnails.filter_map(|thumbnail| thumbnail::as_level(thumbnail, finest));
+        let laid = self.thumbnails().filter_map(|thumbnail| thumbnail::as_level(thumbnail, finest));
         laid.max_by_key(|level| level.grid.columns)
+    }
+
+    fn thumbnails(&self) -> impl Iterator<Item = &Instance> {
+        self.instances.iter().filter(|it| it.header.role == Role::Thumbnail)
+    }
+
+    /// Sentences on what keeps one of its levels from clearing it, however well that level decodes.
+    pub fn doubts_from_headers(&self, level: &Level) -> impl Iterator<Item = String> + use<> {
+        // Levels that agree on the scan's size outvote a thumbnail.
+        let is_alone = self.levels.iter().filter(|it| self.believes_spacing(it)).count() == 1;
+        let mut thumbnails = self.thumbnails().filter(|_| is_alone);
+        let of_spacing = thumbnails.find_map(|it| thumbnail::doubt_of_spacing(it, level));
+        of_spacing.into_iter().chain(level.doubt_of_absent_tiles())
     }
 
     /// Why each of its other images is no level.

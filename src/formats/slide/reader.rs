@@ -76,6 +76,8 @@ pub struct LevelReader {
     to_srgb: Option<Arc<ToSrgb>>,
     /// The most that the frames can shrink by and still lie on whole pixels.
     max_reduction: u32,
+    /// What every frame shrinks by, in a reader that gives only coarse views.
+    fixed_reduction: Option<u32>,
     /// By frame and reduction.
     cache: Mutex<LruCache<(FrameId, u32), Slot>>,
 }
@@ -107,6 +109,7 @@ impl LevelReader {
             colours,
             to_srgb,
             max_reduction,
+            fixed_reduction: None,
             cache: Mutex::new(LruCache::sparse(tiles)),
         })
     }
@@ -120,6 +123,26 @@ impl LevelReader {
     pub(super) fn with_profile_of(self, other: &Self) -> Self {
         let max_reduction = if other.to_srgb.is_some() { 1 } else { self.max_reduction };
         Self { to_srgb: other.to_srgb.clone(), max_reduction, ..self }
+    }
+
+    /// Has it decode every frame as small as suits that spacing, and so keep more of them.
+    pub fn shrunk_for(self, spacing_um: SpacingUm) -> Self {
+        let reduction = self.reduction_for(&Grid { spacing_um, ..self.level.grid });
+        let (columns, rows) = self.level.tile_size;
+        let cache = LruCache::sparse(cached_tiles((columns / reduction, rows / reduction)));
+        Self { fixed_reduction: Some(reduction), cache: Mutex::new(cache), ..self }
+    }
+
+    /// The finest grid that it gives without resampling.
+    pub fn decoded_grid(&self) -> Grid {
+        self.reduced_grid(self.fixed_reduction.unwrap_or(1))
+    }
+
+    /// How much of its file one of `frames` takes, if it can be read.
+    pub fn stored_bytes(&self, frame: Rect) -> Option<usize> {
+        let mut frames = self.index.touching(Rect::new(frame.x, frame.y, 1, 1)).into_iter();
+        let Frame { part, number, .. } = frames.find(|it| self.index.visible(*it) == frame)?;
+        self.opened.parts[part as usize].frame_bytes(number).ok().map(|bytes| bytes.len())
     }
 
     pub(super) fn lacks_proof_of_colour(&self) -> bool {
@@ -179,9 +202,9 @@ impl LevelReader {
     /// the level's pixels under it, and does not depend on `rect`.
     pub fn read(&self, grid: &Grid, rect: Rect) -> Region {
         let mut faults = BTreeMap::new();
-        let reduction = self.reduction_for(grid);
-        let pixels = match grid.spacing_um == self.level.grid.spacing_um {
-            true => self.copy(rect, 1, &mut faults),
+        let reduction = self.fixed_reduction.unwrap_or_else(|| self.reduction_for(grid));
+        let pixels = match grid.spacing_um == self.decoded_grid().spacing_um {
+            true => self.copy(rect, reduction, &mut faults),
             false => self.resample(grid, rect, reduction, &mut faults),
         };
         Region { pixels, faults: faults.into_values().collect() }

@@ -217,27 +217,27 @@ fn each_line<const N: usize>(
 }
 
 /// Collects the readings of a source's blocks as they pass.
-pub(super) struct Gauge {
+pub(super) struct Readings {
     channel: Channel,
-    readings: Mutex<BTreeMap<Block, Reading>>,
+    by_block: Mutex<BTreeMap<Block, Reading>>,
 }
 
-impl Gauge {
-    /// `None` where the bundle has no limit that needs one.
+impl Readings {
+    /// `None` where the bundle has no limit that needs them.
     pub fn for_bundle(manifest: &Manifest) -> Option<Self> {
         let limits = manifest.limits.as_ref().filter(|limits| limits.judges_regions())?;
         let channel = limits.color.map(|color| color.channel).unwrap_or_default();
-        Some(Self { channel, readings: Mutex::default() })
+        Some(Self { channel, by_block: Mutex::default() })
     }
 
     /// Must be given every block that has tissue, with the pixels that the network gets.
     pub fn measure(&self, pixels: &[Rgb], block: Block, grid: &Grid) {
         if let Some(reading) = Reading::of(pixels, block, grid, self.channel) {
-            self.readings.lock().insert(block, reading);
+            self.by_block.lock().insert(block, reading);
         }
     }
 
-    pub fn take_readings(&self) -> BTreeMap<Block, Reading> {
-        std::mem::take(&mut self.readings.lock())
+    pub fn take(&self) -> BTreeMap<Block, Reading> {
+        std::mem::take(&mut self.by_block.lock())
     }
 }

@@ -11,7 +11,7 @@ use fimbria_formats::slide::{Level, Slide};
 use super::likeness::{Likeness, Overlay};
 use super::miniature::Miniature;
 use super::source::Source;
-use super::{Progress, Resources, cuts, tissue};
+use super::{Progress, Resources, cuts, lost_fragments, tissue};
 
 /// The slide is compared in squares of this many of the miniature's pixels: about half a millimetre.
 const PART_SIDE: u32 = 64;
@@ -22,65 +22,90 @@ const SHARP_UM: f64 = 20.0;
 /// A coarser one shows nothing.
 const COARSEST_UM: f64 = 128.0;
 /// Once a part is settled, further levels may still be of another section, or hold what the first two
-/// both lost. So many pixels of each are read, and a quarter of that in a codec that is slow. A level
-/// with more is only sampled where the stage saw stain, so a fragment that it alone holds is missed.
+/// both lost. The coarser ones are read whole. So many pixels of a finer one are read, and a quarter
+/// of that in a codec that is slow.
 const SAMPLE_PIXELS: f64 = 32e6;
 
 /// A part's row and column.
 type Part = (i64, i64);
 
-/// Sentences on where the source may not have shown the stage what was scanned.
-pub fn gaps(slide: &Slide, source: &Source, resources: Resources<'_>) -> Vec<String> {
-    let (miniature, analysed) = (source.take_miniature(), source.reader().level());
+#[derive(Default)]
+pub struct Compared {
+    /// A sentence on where the source may not have shown the stage what was scanned.
+    pub gap: Option<String>,
+    /// The UIDs of the other images that are blank where it shows tissue.
+    pub blank: Vec<String>,
+}
+
+pub fn run(
+    slide: &Slide,
+    source: &Source,
+    miniature: &Miniature,
+    resources: Resources<'_>,
+) -> Compared {
+    let (analysed, mut compared) = (source.reader().level(), Compared::default());
     let mut has_stain = BTreeMap::<Part, bool>::new();
     for (rect, colours) in miniature.seen() {
         let is_stained = colours.iter().any(|colour| tissue::is_surely_stained(*colour));
         parts_under(rect).for_each(|part| *has_stain.entry(part).or_default() |= is_stained);
     }
-    let blank_frames = cuts::blank_frames(source.reader(), &miniature);
+    let blank_frames = cuts::blank_frames(source.reader(), miniature);
     let suspect: BTreeSet<Part> = blank_frames.iter().copied().flat_map(parts_under).collect();
     let mut unsettled: BTreeSet<Part> = has_stain.keys().copied().collect();
 
     let thumbnail = slide.thumbnail();
     for level in by_merit(slide, analysed, thumbnail.as_ref()) {
         let is_sharp = spacing_um(level) <= SHARP_UM;
+        let is_level = thumbnail.as_ref().is_none_or(|it| !std::ptr::eq(it, level));
+        let share = match (is_sharp && is_level, spacing_um(level) < spacing_um(analysed)) {
+            (false, _) => 0.0,
+            (true, false) => 1.0,
+            (true, true) => share_to_read(level, miniature),
+        };
         let mut parts = &unsettled | &suspect;
-        if is_sharp && thumbnail.as_ref().is_none_or(|it| !std::ptr::eq(it, level)) {
-            parts.extend(sample(&has_stain, level, &miniature));
-        }
-        if parts.is_empty() {
+        parts.extend(sample(&has_stain, share));
+        if parts.is_empty() && share == 0.0 {
             continue;
         }
         let Ok(reader) = slide.open_beside(level, source.reader()) else { continue };
-        let overlay = Overlay::new(&miniature, analysed, &reader);
-        let mut differing = Vec::new();
+        let overlay = Overlay::new(miniature, analysed, reader);
+        if share > 0.0 && parts.len() < has_stain.len() {
+            let places =
+                lost_fragments::places(miniature, analysed, overlay.reader(), resources.progress);
+            parts.extend(places.into_iter().flat_map(parts_under));
+        }
+        let (mut differing, mut is_blank) = (Vec::new(), false);
         for (part, likeness) in compare(&overlay, &Vec::from_iter(parts), resources) {
             match likeness {
                 Likeness::Same if is_sharp => drop(unsettled.remove(&part)),
                 Likeness::Differs(rects) => differing.extend(rects),
+                Likeness::Blank => is_blank = true,
                 _ => {}
             }
         }
-        if let Some(SlidePointMm(x, y)) = mark(source, &miniature, &differing) {
-            return vec![format!(
+        compared.blank.extend(is_blank.then(|| level.uid().to_owned()));
+        if let Some(SlidePointMm(x, y)) = mark(source, miniature, &differing) {
+            compared.gap = Some(format!(
                 "Instance {} shows tissue at X {x:.2} mm, Y {y:.2} mm, where the analysed level, instance {}, shows something else.",
                 level.uid(),
                 analysed.uid()
-            )];
+            ));
+            return compared;
         }
     }
 
     let is_unsettled = |frame: &Rect| parts_under(*frame).any(|part| unsettled.contains(&part));
     let blank_frames: Vec<Rect> = blank_frames.into_iter().filter(is_unsettled).collect();
-    Vec::from_iter(mark(source, &miniature, &blank_frames).map(|SlidePointMm(x, y)| {
+    compared.gap = mark(source, miniature, &blank_frames).map(|SlidePointMm(x, y)| {
         format!(
             "The analysed level, instance {}, has a blank frame that cuts through tissue at X {x:.2} mm, Y {y:.2} mm, and no other image shows that place.",
             analysed.uid()
         )
-    }))
+    });
+    compared
 }
 
-/// The other images: sharp coarser levels, which cost little, then finer ones, then the rest.
+/// The other images: sharp coarser ones, which cost little, then finer levels, then the rest.
 fn by_merit<'a>(
     slide: &'a Slide,
     analysed: &Level,
@@ -95,19 +120,27 @@ fn by_merit<'a>(
         um => (3, um),
     };
     levels.sort_by(|a, b| rank(a).0.cmp(&rank(b).0).then(rank(a).1.total_cmp(&rank(b).1)));
-    levels.extend(thumbnail);
+    // A sharp thumbnail spares the reading of a whole finer level.
+    if let Some(thumbnail) = thumbnail {
+        let is_sharp = spacing_um(thumbnail) <= SHARP_UM;
+        levels.insert(levels.partition_point(|level| !is_sharp || rank(level).0 < 2), thumbnail);
+    }
     levels.retain(|level| level.check_spacing().is_ok() && spacing_um(level) <= COARSEST_UM);
     levels
 }
 
-/// Every part if `level` is small enough, and else parts from all over the tissue.
-fn sample(has_stain: &BTreeMap<Part, bool>, level: &Level, miniature: &Miniature) -> Vec<Part> {
+/// How much of a finer level is read where other images have settled everything.
+fn share_to_read(level: &Level, miniature: &Miniature) -> f64 {
     let allowed = if level.is_quick_to_shrink() { SAMPLE_PIXELS } else { SAMPLE_PIXELS / 4.0 };
     let seen_um2 = miniature.seen().map(|(rect, _)| rect.pixel_count() as f64).sum::<f64>()
         * miniature.grid.spacing_um.pixel_area_um2();
-    let share = allowed * level.grid.spacing_um.pixel_area_um2() / seen_um2;
-    if share >= 1.0 {
-        return has_stain.keys().copied().collect();
+    allowed * level.grid.spacing_um.pixel_area_um2() / seen_um2
+}
+
+/// That share of the parts. Unless it is all of them, they come from all over the tissue.
+fn sample(has_stain: &BTreeMap<Part, bool>, share: f64) -> Vec<Part> {
+    if share == 0.0 || share >= 1.0 {
+        return has_stain.keys().copied().filter(|_| share > 0.0).collect();
     }
     let count = ((share * has_stain.len() as f64) as usize).max(1);
     let stained: Vec<Part> = has_stain.iter().filter(|it| *it.1).map(|it| *it.0).collect();
@@ -115,7 +148,6 @@ fn sample(has_stain: &BTreeMap<Part, bool>, level: &Level, miniature: &Miniature
     stained.into_iter().skip(step / 2).step_by(step).collect()
 }
 
-/// There is at least one part.
 fn compare(
     overlay: &Overlay<'_>,
     parts: &[Part],
@@ -130,7 +162,7 @@ fn compare(
         let rect = Rect::new(column * side, row * side, PART_SIDE, PART_SIDE);
         Some(((row, column), overlay.likeness(rect)))
     };
-    let threads = 0..resources.threads.clamp(1, parts.len());
+    let threads = 0..resources.threads.max(1).min(parts.len());
     let found = in_parallel(threads, |_| Vec::from_iter(std::iter::from_fn(compare_next)));
     found.into_iter().flatten().collect()
 }

@@ -6,10 +6,11 @@ use fimbria_formats::geometry::{MatrixPoint, Rect, SlidePointMm};
 use fimbria_formats::slide::{Colour, Level, LevelReader, Slide, Wholeness};
 
 use super::cuts::{self, OpenEdge};
+use super::miniature::Miniature;
 use super::tissue::{self, Cell, DARK, PATCH_CHROMA};
 use super::{OnProgress, Progress};
 
-/// Shrinking and rounding carry tissue's shade this far past its edge, in the witness's pixels.
+/// Shrinking and rounding carry tissue's shade this far past its edge, in the other image's pixels.
 const EDGE_PX: f64 = 1.0;
 /// A cell under this luma is shaded. In a cell of one pixel, JPEG's ringing could do that.
 const SHADED_LUMA: u32 = 225;
@@ -26,84 +27,97 @@ const MIN_AREA_UM2: f64 = 500.0;
 /// With more frames than this under a block, decoding it is quicker than proving it covered.
 const MAX_FRAMES_TO_SUBTRACT: usize = 64;
 
-/// Sentences on why the analysed level may not hold all that was scanned.
-pub fn gaps(slide: &Slide, analysed: &LevelReader, progress: OnProgress<'_>) -> Vec<String> {
+/// Sentences on why the analysed level may not hold all that was scanned. The `blank` images, named
+/// by their UIDs, have lost tissue that it shows.
+pub fn gaps(
+    slide: &Slide,
+    analysed: &LevelReader,
+    miniature: &Miniature,
+    blank: &[String],
+    progress: OnProgress<'_>,
+) -> Vec<String> {
     let own = analysed.level();
     let is_dense = is_dense(analysed);
-    let (mut doubts, mut sound, mut vouchers) = (Vec::new(), Vec::new(), Vouchers::default());
+    let (mut doubts, mut sound, mut agreeing) = (Vec::new(), Vec::new(), AgreeingImages::default());
     let thumbnail = slide.thumbnail();
     let levels = slide.levels().iter().filter(|level| level.instances != own.instances);
     for (level, is_thumbnail) in levels.map(|it| (it, false)).chain(thumbnail.iter().zip([true])) {
-        if is_thumbnail && vouchers.has_whole {
+        if is_thumbnail && agreeing.has_whole {
             break;
         }
-        let witness = Witness { level, analysed };
-        let (matrix, slack) = (witness.in_analysed(level.grid.bounds()), witness.reach(BLUR_PX));
-        let testimony = if is_dense && holds(own.grid.bounds().grown(slack), matrix) {
-            Testimony::NothingOutside(None)
+        let other = OtherImage { level, analysed };
+        let (matrix, slack) = (other.in_analysed(level.grid.bounds()), other.reach(BLUR_PX));
+        let outside = if is_dense && holds(own.grid.bounds().grown(slack), matrix) {
+            Outside::Nothing(None)
         } else {
-            witness.testify(slide, progress)
+            other.look_outside(slide, progress)
         };
-        match testimony {
-            Testimony::TissueAt(SlidePointMm(x, y)) => {
+        match outside {
+            Outside::TissueAt(SlidePointMm(x, y)) => {
                 return vec![format!(
                     "Instance {} shows tissue at X {x:.2} mm, Y {y:.2} mm, outside the frames of the analysed level, instance {}.",
                     level.uid(),
                     own.uid()
                 )];
             }
-            Testimony::Unsure(_) if is_thumbnail => {}
-            Testimony::Unsure(reason) => doubts.push((reason, witness.in_analysed_core())),
-            // A blank image shows nothing outside the frames, whatever lay there.
-            Testimony::NothingOutside(Some(reader))
-                if !is_dense && is_sharp(level, own) && !witness.shows_tissue_inside(&reader) => {}
-            Testimony::NothingOutside(reader) if is_sharp(level, own) => {
+            Outside::Unsure(_) if is_thumbnail => {}
+            Outside::Unsure(reason) => doubts.push((reason, other.in_analysed_core())),
+            // An image that is blank over tissue inside the frames may be so outside them too.
+            Outside::Nothing(Some(reader))
+                if !is_dense
+                    && is_sharp(level, own)
+                    && (blank.iter().any(|uid| uid == level.uid())
+                        || !other.shows_tissue_inside(&reader)) => {}
+            Outside::Nothing(reader) if is_sharp(level, own) => {
                 sound.push(matrix.grown(slack));
                 if may_vouch(level, own) && holds(matrix.grown(slack), own.grid.bounds()) {
-                    vouchers.add(reader);
+                    agreeing.add(reader);
                 }
             }
-            Testimony::NothingOutside(_) => {}
+            Outside::Nothing(_) => {}
         }
     }
     if !is_dense {
         doubts.extend(slide.unused().iter().map(|reason| (reason.to_string(), own.grid.bounds())));
     }
-    // Tissue may lie behind a witness's damage, unless another has shown that place.
+    // Tissue may lie behind an image's damage, unless another has shown that place.
     doubts.retain(|(_, doubted)| !sound.iter().any(|seen| holds(*seen, *doubted)));
     let doubts = doubts.into_iter().map(|(reason, _)| {
         format!("Another level can't show whether tissue lies outside the analysed one's frames. {reason}")
     });
-    doubts.chain(vouchers.doubt_of_pieces(analysed, is_dense)).collect()
+    doubts.chain(agreeing.doubt_of_pieces(analysed, miniature, is_dense)).collect()
 }
 
 /// The images that span the analysed level, and show no tissue outside its frames.
 #[derive(Default)]
-struct Vouchers {
+struct AgreeingImages {
+    /// Whether one of them can't have lost a piece itself.
     has_whole: bool,
-    /// Those that may have lost a piece themselves.
-    sparse: Vec<LevelReader>,
+    /// Of those that had to be read.
+    readers: Vec<LevelReader>,
 }
 
-impl Vouchers {
+impl AgreeingImages {
     fn add(&mut self, reader: Option<Box<LevelReader>>) {
-        match reader.filter(|it| it.level().may_be_in_pieces() && !is_dense(it)) {
-            Some(reader) => {
-                reader.forget_tiles();
-                self.sparse.push(*reader);
-            }
-            None => self.has_whole = true,
+        self.has_whole |=
+            reader.as_ref().is_none_or(|it| !it.level().may_be_in_pieces() || is_dense(it));
+        if let Some(reader) = reader {
+            reader.forget_tiles();
+            self.readers.push(*reader);
         }
     }
 
     /// A sentence, if the analysed level may have come in pieces, and one of them may be lost.
-    fn doubt_of_pieces(&self, analysed: &LevelReader, is_dense: bool) -> Option<String> {
+    fn doubt_of_pieces(
+        &self,
+        analysed: &LevelReader,
+        miniature: &Miniature,
+        is_dense: bool,
+    ) -> Option<String> {
         let own = analysed.level();
-        if self.has_whole || !own.may_be_in_pieces() {
-            return None;
-        }
+        own.may_be_in_pieces().then_some(())?;
         let mut edges = OpenEdge::all(analysed).take_while(|_| !is_dense);
-        if self.sparse.is_empty() {
+        if !self.has_whole && self.readers.is_empty() {
             return (own.wholeness == Wholeness::Unproven || edges.next().is_some()).then(|| {
                 format!(
                     "The analysed level, instance {}, is sparse and states no total of its parts, and no other image shows that it is whole.",
@@ -112,18 +126,19 @@ impl Vouchers {
             });
         }
         let is_shown = |edge: &OpenEdge| {
-            self.sparse.iter().any(|voucher| {
-                let beyond =
-                    edge.beyond(Witness { level: voucher.level(), analysed }.reach(BLUR_PX));
-                !holds(own.grid.bounds(), beyond)
-                    || !voucher.frames_in(own.locate(beyond, voucher.level())).is_empty()
-            })
+            let mut readers = self.readers.iter().rev();
+            readers
+                .any(|it| OtherImage { level: it.level(), analysed }.shows_glass_beyond(it, *edge))
         };
-        let place = edges.find(|edge| !is_shown(edge) && edge.cuts_tissue(analysed))?.beyond(0);
-        let corner = MatrixPoint { x: place.x as f64, y: place.y as f64 };
-        let SlidePointMm(x, y) = own.placement.to_slide(corner);
+        let cut = edges.find(|edge| edge.cuts_tissue(analysed, miniature) && !is_shown(edge))?;
+        let Rect { x, y, width, height } = cut.beyond(0..=0);
+        let middle = MatrixPoint {
+            x: x as f64 + f64::from(width) / 2.0,
+            y: y as f64 + f64::from(height) / 2.0,
+        };
+        let SlidePointMm(x, y) = own.placement.to_slide(middle);
         Some(format!(
-            "Tissue runs off the frames of the analysed level, instance {}, at X {x:.2} mm, Y {y:.2} mm, where no image has a frame. A part of each sparse level may be missing.",
+            "Tissue runs off the frames of the analysed level, instance {}, at X {x:.2} mm, Y {y:.2} mm, where every other image is blank or has no frame. A part of the slide may be missing.",
             own.uid()
         ))
     }
@@ -144,24 +159,25 @@ fn scale(level: &Level, analysed: &Level) -> f64 {
     level.grid.spacing_um.coarsest() / analysed.grid.spacing_um.coarsest()
 }
 
-enum Testimony {
+/// What another image shows outside the analysed level's frames.
+enum Outside {
     TissueAt(SlidePointMm),
     /// With its reader, if it had to be read.
-    NothingOutside(Option<Box<LevelReader>>),
+    Nothing(Option<Box<LevelReader>>),
     /// A sentence on what could not be read.
     Unsure(String),
 }
 
-struct Witness<'a> {
+struct OtherImage<'a> {
     level: &'a Level,
     analysed: &'a LevelReader,
 }
 
-impl Witness<'_> {
-    fn testify(&self, slide: &Slide, progress: OnProgress<'_>) -> Testimony {
+impl OtherImage<'_> {
+    fn look_outside(&self, slide: &Slide, progress: OnProgress<'_>) -> Outside {
         let reader = match slide.open_level(self.level, Colour::AsScanned) {
             Ok(reader) => reader,
-            Err(reason) => return Testimony::Unsure(reason.to_string()),
+            Err(reason) => return Outside::Unsure(reason.to_string()),
         };
         let grid = &self.level.grid;
         let blocks: std::collections::BTreeSet<_> =
@@ -186,12 +202,24 @@ impl Witness<'_> {
                         cell.rect.pixel_count() as f64 * grid.spacing_um.pixel_area_um2();
                     if *outside_um2 >= MIN_AREA_UM2 {
                         let corner = MatrixPoint { x: cell.rect.x as f64, y: cell.rect.y as f64 };
-                        return Testimony::TissueAt(self.level.placement.to_slide(corner));
+                        return Outside::TissueAt(self.level.placement.to_slide(corner));
                     }
                 }
             }
         }
-        doubt.map_or(Testimony::NothingOutside(Some(Box::new(reader))), Testimony::Unsure)
+        doubt.map_or(Outside::Nothing(Some(Box::new(reader))), Outside::Unsure)
+    }
+
+    /// Whether the scanner saw what lies beyond the edge. A writer's blank, or no frame, shows nothing.
+    fn shows_glass_beyond(&self, reader: &LevelReader, edge: OpenEdge) -> bool {
+        let (own, grid, blur) = (self.analysed.level(), &self.level.grid, self.reach(BLUR_PX));
+        let half_tile = own.tile_size.0.min(own.tile_size.1) / 2;
+        let beyond = edge.beyond(blur..=half_tile.max(blur)).intersection(own.grid.bounds());
+        let rect = beyond.and_then(|it| own.locate(it, self.level).intersection(grid.bounds()));
+        rect.is_none_or(|rect| {
+            let pixels = reader.read(grid, rect).pixels;
+            2 * pixels.iter().filter(|pixel| cuts::is_blank(**pixel)).count() < pixels.len()
+        })
     }
 
     /// Whether it shows any tissue where the analysed level has frames.

@@ -1,5 +1,7 @@
 //! Where tissue ends exactly at a frame's edge. No section does, so something is missing there.
 
+use std::ops::{Range, RangeInclusive};
+
 use fimbria_formats::geometry::Rect;
 use fimbria_formats::slide::{LevelReader, Rgb};
 
@@ -7,11 +9,11 @@ use super::miniature::{Miniature, is_flat};
 use super::tissue;
 
 /// A shorter cut may be a speck that happens to lie there.
-const MIN_CUT_UM: f64 = 32.0;
+pub const MIN_CUT_UM: f64 = 32.0;
 /// Stain is judged over this many pixels of an edge.
 const RUN_PX: u32 = 4;
 /// A writer's blank is brighter or darker than this, which glass is.
-const GLASS: std::ops::Range<u8> = 200..253;
+const GLASS: Range<u8> = 200..253;
 /// Left, right, up and down.
 const SIDES: [(i64, i64); 4] = [(-1, 0), (1, 0), (0, -1), (0, 1)];
 
@@ -32,16 +34,28 @@ impl OpenEdge {
         })
     }
 
-    /// The pixel that lies so far beyond its middle.
-    pub fn beyond(self, distance_px: u32) -> Rect {
-        let Rect { x, y, width, height } = self.line;
-        let middle = Rect::new(x + i64::from(width / 2), y + i64::from(height / 2), 1, 1);
-        let distance = i64::from(distance_px);
-        moved(middle, self.outward.0 * distance, self.outward.1 * distance)
+    /// The pixels that lie from so far to so far beyond it.
+    pub fn beyond(self, distances_px: RangeInclusive<u32>) -> Rect {
+        let [near, far] = [distances_px.start(), distances_px.end()].map(|&distance| {
+            moved(
+                self.line,
+                self.outward.0 * i64::from(distance),
+                self.outward.1 * i64::from(distance),
+            )
+        });
+        Rect::spanning(
+            near.x.min(far.x)..near.right().max(far.right()),
+            near.y.min(far.y)..near.bottom().max(far.bottom()),
+        )
     }
 
-    pub fn cuts_tissue(self, reader: &LevelReader) -> bool {
+    /// The miniature spares the decoding of frames that have only glass there.
+    pub fn cuts_tissue(self, reader: &LevelReader, miniature: &Miniature) -> bool {
         let grid = &reader.level().grid;
+        let near = miniature.read(grid.cover(self.line, &miniature.grid).grown(1));
+        if !near.into_iter().flatten().any(tissue::is_stained) {
+            return false;
+        }
         let cells = tissue::cells(&reader.read(grid, self.line).pixels, self.line, grid, RUN_PX);
         let stained = cells.iter().filter(|cell| tissue::is_surely_stained(cell.mean));
         let length_px: usize = stained.map(|cell| cell.rect.pixel_count()).sum();
@@ -49,12 +63,16 @@ impl OpenEdge {
     }
 }
 
+/// Whether it is a white, grey or black that a writer fills with, and no glass has.
+pub fn is_blank(colour: Rgb) -> bool {
+    !GLASS.contains(&colour[1]) && !tissue::is_surely_stained(colour)
+}
+
 /// The frames of one white, grey or black against which tissue ends, as rectangles of the miniature.
 pub fn blank_frames(reader: &LevelReader, miniature: &Miniature) -> Vec<Rect> {
     let colours = |rect: Rect| {
         rect.intersection(miniature.grid.bounds()).map_or(Vec::new(), |rect| miniature.read(rect))
     };
-    let is_blank = |colour: Rgb| !GLASS.contains(&colour[1]) && !tissue::is_surely_stained(colour);
     let is_cut = |line: Rect| {
         let stained =
             colours(line).into_iter().flatten().filter(|it| tissue::is_surely_stained(*it));

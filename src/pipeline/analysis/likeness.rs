@@ -6,6 +6,7 @@
 use fimbria_formats::geometry::{Grid, MatrixPoint, Placement, Rect, SpacingUm};
 use fimbria_formats::slide::{Level, LevelReader, Rgb};
 
+use super::cuts;
 use super::miniature::Miniature;
 use super::tissue::{DARK, PATCH_CHROMA};
 
@@ -22,6 +23,12 @@ const RINGING_CELLS: u32 = 2;
 const DRIFT_PX: f32 = 2.0;
 /// Parts overlap by this many cells, so that drift moves nothing out of them all.
 const OVERLAP_CELLS: u32 = 2;
+/// Fewer squares than this may be dust that the other image has lost in shrinking.
+const MIN_BLANK_SQUARES: usize = 9;
+/// Cells that were resampled and rounded give a square's mean, or its chroma, to within this.
+const ROUNDING: f32 = 1.5;
+/// Means that differ by no more than this can't differ in stain either.
+const EQUAL: f32 = 2.5;
 const AROUND: [(f32, f32); 9] = [
     (0., 0.),
     (-1., 0.),
@@ -38,8 +45,10 @@ type Mean = [f32; 3];
 
 pub enum Likeness {
     Same,
-    /// The other image is absent, damaged or blank in some of the part.
+    /// The other image is absent, damaged or in doubt in some of the part.
     Unknown,
+    /// It decodes, and shows nothing where the stage saw tissue.
+    Blank,
     /// It shows tissue, and the stage saw something else, in these rectangles of the miniature.
     Differs(Vec<Rect>),
 }
@@ -47,31 +56,48 @@ pub enum Likeness {
 /// Another image, laid over a stage's miniature.
 pub struct Overlay<'a> {
     miniature: &'a Miniature,
-    reader: &'a LevelReader,
+    reader: LevelReader,
     /// The miniature's pixels along the side of a cell.
     factor: u32,
     /// What the other image is read on: two to four pixels a cell.
     grid: Grid,
+    /// A pixel for each cell, if the two images have the same corner and orientation.
+    cell_grid: Option<Grid>,
     /// In `grid`: the first cell's corner, and the steps to the next cell across and down.
     axes: [MatrixPoint; 3],
 }
 
 impl<'a> Overlay<'a> {
-    pub fn new(miniature: &'a Miniature, analysed: &Level, reader: &'a LevelReader) -> Self {
-        let (level, SpacingUm { x, y }) = (reader.level(), miniature.grid.spacing_um);
-        let coarser_um = level.grid.spacing_um.coarsest().max(analysed.grid.spacing_um.coarsest());
+    pub fn new(miniature: &'a Miniature, analysed: &Level, reader: LevelReader) -> Self {
+        let (other_um, SpacingUm { x, y }) =
+            (reader.level().grid.spacing_um, miniature.grid.spacing_um);
+        let coarser_um = other_um.coarsest().max(analysed.grid.spacing_um.coarsest());
         let factor = ((MIN_CELL_PX * coarser_um / x).ceil() as u32).next_power_of_two();
         let cell_um = SpacingUm { x: x * f64::from(factor), y: y * f64::from(factor) };
-        let grid = match level.grid.spacing_um.coarsest() * 4.0 > cell_um.x * 1.1 {
-            true => level.grid,
+        let reader = reader.shrunk_for(cell_um);
+        let (level, decoded) = (reader.level(), reader.decoded_grid());
+        let grid = match decoded.spacing_um.coarsest() * 4.0 > cell_um.x * 1.1 {
+            true => decoded,
             false => level.grid.resampled(SpacingUm::square(cell_um.x / 2.0)),
         };
+        let cell_grid = level.is_aligned_with(analysed).then(|| level.grid.resampled(cell_um));
         let from = analysed.placement.resampled(cell_um);
         let to: Placement = level.placement_under(analysed).resampled(grid.spacing_um);
         let [corner, across, down] = [(0.0, 0.0), (1.0, 0.0), (0.0, 1.0)]
             .map(|(x, y)| to.to_matrix(from.to_slide(MatrixPoint { x, y })));
         let step = |to: MatrixPoint| MatrixPoint { x: to.x - corner.x, y: to.y - corner.y };
-        Self { miniature, reader, factor, grid, axes: [corner, step(across), step(down)] }
+        Self {
+            miniature,
+            reader,
+            factor,
+            grid,
+            cell_grid,
+            axes: [corner, step(across), step(down)],
+        }
+    }
+
+    pub fn reader(&self) -> &LevelReader {
+        &self.reader
     }
 
     /// `part` is a rectangle of the miniature.
@@ -87,35 +113,74 @@ impl<'a> Overlay<'a> {
         let Some(rect) = under.grown(DRIFT_PX as u32 + 1).intersection(sound) else {
             return Likeness::Unknown;
         };
+        let spans_part = sound.grown(2 * DRIFT_PX as u32).intersection(under) == Some(under)
+            && (self.reader.missing().is_empty() || self.has_frames_over(rect));
+        let own = self.cell_means(cells);
+        let doubtful = self.doubtful_squares(cells, &own);
+        if doubtful.is_empty() {
+            return if spans_part { Likeness::Same } else { Likeness::Unknown };
+        }
         let region = self.reader.read(&self.grid, rect);
-        let is_whole = region.faults.is_empty()
-            && self.reader.missing().is_empty()
-            && sound.grown(2 * DRIFT_PX as u32).intersection(under) == Some(under);
-        let pair = Pair {
-            overlay: self,
-            cells,
-            own: self.cell_means(cells),
-            other: Sums::new(rect, region.pixels),
-        };
+        let is_whole = spans_part && region.faults.is_empty();
+        let pair = Pair { overlay: self, cells, own, other: Sums::new(rect, region.pixels) };
 
         let (mut differing, mut is_blank) = (Vec::new(), false);
-        for (square, difference) in pair.differences((0.0, 0.0)) {
+        for (square, difference) in pair.differences(doubtful, (0.0, 0.0)) {
             match difference {
                 Difference::OtherShowsTissue => differing.push(square.magnified(self.factor)),
                 Difference::OtherIsBlank => is_blank = true,
             }
         }
-        let fits = |&(x, y): &(f32, f32)| {
-            let mut differences = pair.differences((x * DRIFT_PX, y * DRIFT_PX));
-            differences.all(|(_, difference)| difference == Difference::OtherIsBlank)
+        let moved = |&(x, y): &(f32, f32)| {
+            let found = pair.differences(squares_of(cells), (x * DRIFT_PX, y * DRIFT_PX));
+            found.map(|(_, difference)| difference)
+        };
+        let fits = |drift| moved(drift).all(|it| it == Difference::OtherIsBlank);
+        let stays_blank = |drift| {
+            let mut blank = moved(drift).filter(|it| *it == Difference::OtherIsBlank);
+            blank.nth(MIN_BLANK_SQUARES - 1).is_some()
         };
         if !differing.is_empty() && !AROUND[1..].iter().any(fits) {
             Likeness::Differs(differing)
         } else if is_whole && !is_blank {
             Likeness::Same
+        } else if is_blank && region.faults.is_empty() && AROUND.iter().all(stays_blank) {
+            Likeness::Blank
         } else {
             Likeness::Unknown
         }
+    }
+
+    /// Whether a level that lacks frames has all those under `rect` of `grid`.
+    fn has_frames_over(&self, rect: Rect) -> bool {
+        let level = &self.reader.level().grid;
+        let rect = self.grid.cover(rect, level).intersection(level.bounds());
+        rect.is_some_and(|rect| cuts::left_of(rect, self.reader.frames_in(rect)).is_empty())
+    }
+
+    /// The squares that need a close look. Where the cells of the two images lie on each other,
+    /// a quick one clears nearly all.
+    fn doubtful_squares(&self, cells: Rect, own: &[Mean]) -> Vec<Rect> {
+        let region = self.cell_grid.map(|grid| self.reader.read(&grid, cells));
+        let Some(other) = region.filter(|it| it.faults.is_empty()).map(|it| it.pixels) else {
+            return squares_of(cells).collect();
+        };
+        let other = Vec::from_iter(other.as_flattened().iter().map(|value| f32::from(*value)));
+        let width = cells.width as usize;
+        let [own, other] = [own.as_flattened(), &other].map(|means| square_means(means, width));
+        let (own, other) = (own.as_chunks::<3>().0, other.as_chunks::<3>().0);
+        let mut doubtful = Vec::new();
+        for (y, (own, other)) in own.chunks(width).zip(other.chunks(width)).enumerate() {
+            // Most rows are glass in both images, which vector code can tell.
+            let samples = own.as_flattened().iter().zip(other.as_flattened());
+            if samples.fold(true, |all, (own, other)| all & ((own - other).abs() <= EQUAL)) {
+                continue;
+            }
+            let differing = (0..width - 1).filter(|&x| !agree(own[x], other[x], ROUNDING));
+            doubtful
+                .extend(differing.map(|x| Rect::new(cells.x + x as i64, cells.y + y as i64, 2, 2)));
+        }
+        doubtful
     }
 
     /// Where the corner of a cell lies in the other image.
@@ -138,19 +203,47 @@ impl<'a> Overlay<'a> {
     /// Not a number where the stage saw nothing.
     fn cell_means(&self, cells: Rect) -> Vec<Mean> {
         let (factor, width) = (self.factor as usize, cells.width as usize);
-        let mut means = vec![[0.0; 3]; cells.pixel_count()];
         let weight = 1.0 / (factor * factor) as f32;
         let colours = self.miniature.read(cells.magnified(self.factor));
+        let as_mean =
+            |colour: &Option<Rgb>| colour.map_or([f32::NAN; 3], |it| each(|at| it[at].into()));
+        if factor == 1 {
+            return colours.iter().map(as_mean).collect();
+        }
+        let mut means = vec![[0.0; 3]; cells.pixel_count()];
         for (y, row) in colours.chunks_exact(width * factor).enumerate() {
             for (mean, colours) in means[y / factor * width..].iter_mut().zip(row.chunks(factor)) {
-                for colour in colours {
-                    let colour = colour.map_or([f32::NAN; 3], |colour| colour.map(f32::from));
+                for colour in colours.iter().map(as_mean) {
                     *mean = each(|channel| mean[channel] + weight * colour[channel]);
                 }
             }
         }
         means
     }
+}
+
+fn squares_of(cells: Rect) -> impl Iterator<Item = Rect> {
+    (cells.y..cells.bottom() - 1)
+        .flat_map(move |y| (cells.x..cells.right() - 1).map(move |x| Rect::new(x, y, 2, 2)))
+}
+
+/// For each cell, the mean of the square that starts with it. Those at a row's end mean nothing.
+fn square_means(samples: &[f32], width: usize) -> Vec<f32> {
+    let from = |cell: usize| samples.get(3 * cell..).unwrap_or_default();
+    let corners = from(0).iter().zip(from(1)).zip(from(width).iter().zip(from(width + 1)));
+    corners.map(|((a, b), (c, d))| (a + b + c + d) / 4.0).collect()
+}
+
+/// Whether two means are near and the first has the second's stain, were that off by `error`.
+#[inline]
+fn agree(own: Mean, other: Mean, error: f32) -> bool {
+    let is_near = |channel: usize| (own[channel] - other[channel]).abs() <= TOLERANCE - error;
+    is_near(0) & is_near(1) & is_near(2) && !lacks_stain(own, chroma(other) + error)
+}
+
+#[inline]
+fn lacks_stain(own: Mean, other_chroma: f32) -> bool {
+    other_chroma >= f32::from(PATCH_CHROMA) && chroma(own) < LOST_STAIN * other_chroma
 }
 
 #[derive(PartialEq)]
@@ -168,12 +261,13 @@ struct Pair<'a> {
 }
 
 impl Pair<'_> {
-    /// The squares that differ, in cells, with the other image moved by `drift_px`.
-    fn differences(&self, drift_px: (f32, f32)) -> impl Iterator<Item = (Rect, Difference)> {
-        let cells = self.cells;
-        let corners = (cells.y..cells.bottom() - 1)
-            .flat_map(move |y| (cells.x..cells.right() - 1).map(move |x| Rect::new(x, y, 2, 2)));
-        corners.filter_map(move |square| Some((square, self.difference(square, drift_px)?)))
+    /// Those of the squares that differ, with the other image moved by `drift_px`.
+    fn differences(
+        &self,
+        squares: impl IntoIterator<Item = Rect>,
+        drift_px: (f32, f32),
+    ) -> impl Iterator<Item = (Rect, Difference)> {
+        squares.into_iter().filter_map(move |it| Some((it, self.difference(it, drift_px)?)))
     }
 
     fn difference(&self, square: Rect, drift_px: (f32, f32)) -> Option<Difference> {
@@ -190,11 +284,7 @@ impl Pair<'_> {
             (y - self.other.rect.y as f64) as f32 + drift_px.1,
         );
         let other = self.other.mean(centre, reach).filter(|_| !own[0].is_nan())?;
-        let is_near = (0..3).all(|channel| (own[channel] - other[channel]).abs() <= TOLERANCE);
-        let lacks_stain = |own: Mean, other_chroma: f32| {
-            other_chroma >= f32::from(PATCH_CHROMA) && chroma(own) < LOST_STAIN * other_chroma
-        };
-        if is_near && !lacks_stain(own, chroma(other)) {
+        if agree(own, other, 0.0) {
             return None;
         }
 
@@ -299,7 +389,9 @@ fn each(value: impl Fn(usize) -> f32) -> Mean {
 
 #[inline]
 fn chroma([red, green, blue]: Mean) -> f32 {
-    red.max(green).max(blue) - red.min(green).min(blue)
+    // Quicker than `max` and `min`, which look out for NaN.
+    let (low, high) = if red < green { (red, green) } else { (green, red) };
+    (if blue > high { blue } else { high }) - (if blue < low { blue } else { low })
 }
 
 fn shows_tissue(mean: Mean) -> bool {

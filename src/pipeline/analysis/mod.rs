@@ -10,6 +10,7 @@ mod cuts;
 mod enclosure;
 mod likeness;
 mod limits;
+mod lost_fragments;
 mod miniature;
 mod novelty;
 mod objects;
@@ -38,6 +39,7 @@ use std::time::Instant;
 
 pub use colour_and_sharpness::Reading;
 pub use cross_level_check::may_vouch;
+pub(crate) use cuts::MIN_CUT_UM;
 use enclosure::Enclosed;
 use fimbria_formats::bundle::{Manifest, Stage};
 use fimbria_formats::findings::{
@@ -50,6 +52,7 @@ use planes::Planes;
 pub use source::Sources;
 use stage::StageRun;
 pub use survey::tissue_blocks;
+pub(crate) use tissue::is_surely_stained;
 use windows::Tiling;
 
 use crate::engine::{NetworkError, Networks};
@@ -138,13 +141,16 @@ pub fn analyse(
     analysis.timings.inference_s = (networks.busy() - busy_before).as_secs_f64();
     let mut short = Vec::new();
     for source in sources.iter() {
-        let doubts = cross_level_check::gaps(slide, source.reader(), resources.progress);
-        if !doubts.is_empty() || !source.reader().missing().is_empty() {
+        let (reader, miniature) = (source.reader(), source.take_miniature());
+        let compared = comparison::run(slide, source, &miniature, resources);
+        let doubts =
+            cross_level_check::gaps(slide, reader, &miniature, &compared.blank, resources.progress);
+        if !doubts.is_empty() || !reader.missing().is_empty() {
             short.push(source);
         }
         source.forget_pixels();
-        analysis.gaps.extend(source.gaps().into_iter().chain(doubts));
-        analysis.gaps.extend(comparison::gaps(slide, source, resources));
+        analysis.gaps.extend(source.gaps().into_iter().chain(doubts).chain(compared.gap));
+        analysis.gaps.extend(slide.doubts_from_headers(reader.level()));
     }
     analysis.gaps.extend(network_gaps.into_iter().chain(sources.misfits(manifest)));
     // The first stage has no gate, so its source has been surveyed whole.

@@ -13,10 +13,11 @@ use fimbria_formats::slide::{
 use lru::LruCache;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::colour_and_sharpness::Gauge;
+use super::colour_and_sharpness::Readings;
 use super::enclosure::Enclosed;
 use super::miniature::Miniature;
 use super::overview;
+use super::specks::{Speck, SpeckRule, Specks};
 use super::tissue::{self, Cell, HALO_PX, Survey, Tissue};
 
 /// 48 KB each. Holds what one row of windows in a strip shares with the next.
@@ -47,11 +48,11 @@ impl Sources {
             sources.distinct[sources.by_stage[&stage.name]].fill_holes()?;
         }
         for source in &mut sources.distinct {
-            let pixel_um2 = source.grid.spacing_um.pixel_area_um2();
-            source.least_tissue_pixels = (manifest.least_tissue_um2() / pixel_um2) as usize;
+            source.speck_rule = SpeckRule::of(manifest, &source.grid);
         }
         if let Some(stage) = manifest.gauged_stage() {
-            sources.distinct[sources.by_stage[&stage.name]].gauge = Gauge::for_bundle(manifest);
+            sources.distinct[sources.by_stage[&stage.name]].readings =
+                Readings::for_bundle(manifest);
         }
         Ok(sources)
     }
@@ -95,15 +96,17 @@ pub(super) struct Source {
     /// The blocks that frames touch or come near, and perhaps those they enclose. All others are white.
     blocks: BTreeSet<Block>,
     overview_grid: Option<Grid>,
-    gauge: Option<Gauge>,
-    least_tissue_pixels: usize,
+    readings: Option<Readings>,
+    speck_rule: Option<SpeckRule>,
     cache: Mutex<LruCache<Block, Arc<OnceLock<Vec<Rgb>>>>>,
     learned: Mutex<Learned>,
 }
 
 #[derive(Default)]
 struct Learned {
+    /// Without their specks.
     surveys: HashMap<Block, Survey>,
+    specks: HashMap<Block, Arc<Specks>>,
     /// Of the surveyed blocks, for the miniature.
     colours: HashMap<Block, Box<[Rgb]>>,
     unreadable: BTreeSet<Block>,
@@ -128,8 +131,8 @@ impl Source {
             grid,
             blocks,
             overview_grid: overview.as_ref().map(|overview| overview.grid),
-            gauge: None,
-            least_tissue_pixels: 0,
+            readings: None,
+            speck_rule: None,
             cache: Mutex::new(LruCache::new(CACHED_BLOCKS)),
             learned: Mutex::new(Learned { overview, ..Learned::default() }),
         })
@@ -152,8 +155,9 @@ impl Source {
         &self.reader
     }
 
-    pub fn gauge(&self) -> Option<&Gauge> {
-        self.gauge.as_ref()
+    /// Of colour and sharpness, where the bundle's limits judge them on these pixels.
+    pub fn readings(&self) -> Option<&Readings> {
+        self.readings.as_ref()
     }
 
     pub fn grid(&self) -> &Grid {
@@ -183,6 +187,31 @@ impl Source {
         around.into_iter().any(|(right, down)| {
             let other = Block { column: block.column + right, row: block.row + down };
             self.blocks.contains(&other) && self.survey(other).reaches(-right, -down)
+        }) || self.has_speck_in_company(block.rect().grown(HALO_PX))
+    }
+
+    fn has_speck_in_company(&self, rect: Rect) -> bool {
+        self.specks_under(rect).any(|specks| {
+            let mut near = specks.all.iter().filter(|it| it.bounds.intersection(rect).is_some());
+            near.any(|speck| !self.is_alone(speck))
+        })
+    }
+
+    /// Scattered cells may be one lesion. So may the two sides of a speck that a block's edge cuts.
+    fn is_alone(&self, speck: &Speck) -> bool {
+        let near = speck.bounds.grown(self.speck_rule.map_or(0, |rule| rule.distance_px));
+        let mut pixels = 0;
+        self.specks_under(near).all(|specks| {
+            pixels += specks.tissue_pixels_in(near);
+            pixels <= speck.pixels
+        })
+    }
+
+    fn specks_under(&self, rect: Rect) -> impl Iterator<Item = Arc<Specks>> {
+        let is_asked = |block: &Block| self.speck_rule.is_some() && self.blocks.contains(block);
+        Block::touching(rect).filter(is_asked).filter_map(|block| {
+            self.survey(block);
+            self.learned().specks.get(&block).cloned()
         })
     }
 
@@ -217,6 +246,9 @@ impl Source {
     pub fn tissue(&self) -> Tissue {
         let mut tissue = Tissue::default();
         self.learned().surveys.values().for_each(|survey| tissue.add(survey.tissue));
+        let specks = Vec::from_iter(self.learned().specks.values().cloned());
+        let counted = specks.iter().flat_map(|it| &it.all).filter(|speck| !self.is_alone(speck));
+        tissue.add_pixels(counted.map(|speck| speck.pixels).sum());
         tissue
     }
 
@@ -251,17 +283,20 @@ impl Source {
         if let Some(survey) = self.learned().surveys.get(&block) {
             return *survey;
         }
-        let (survey, colours, shrunk) = self.with_pixels(block, |pixels| {
-            self.gauge.iter().for_each(|gauge| gauge.measure(pixels, block, &self.grid));
+        let (survey, specks, colours, shrunk) = self.with_pixels(block, |pixels| {
+            self.readings.iter().for_each(|readings| readings.measure(pixels, block, &self.grid));
             let shrunk =
                 self.overview_grid.map(|small| overview::shrink(pixels, block, &self.grid, &small));
             let side = tissue::cell_side_px(&self.grid);
             let cells = tissue::cells(pixels, block.rect(), &self.grid, side);
             let colours = Miniature::colours_of(&cells, block, &self.grid);
-            (Survey::of_cells(&cells, block.rect(), self.least_tissue_pixels), colours, shrunk)
+            let mut mask = tissue::mask(&cells);
+            let specks = self.speck_rule.and_then(|rule| rule.take_specks(&cells, &mut mask));
+            (Survey::of_cells(&cells, &mask, block.rect()), specks, colours, shrunk)
         });
         let mut learned = self.learned();
         learned.surveys.insert(block, survey);
+        learned.specks.extend(specks.map(|specks| (block, Arc::new(specks))));
         learned.colours.insert(block, colours);
         if let (Some(overview), Some((rect, pixels))) = (&mut learned.overview, shrunk) {
             overview::paint(overview, rect, &pixels);

@@ -99,7 +99,7 @@ impl<'a> StageRun<'a> {
             planes: &planes[index],
             source,
             gate: planes.iter().find_map(|planes| planes.gate_of(stage)),
-            is_surveyed: source.gauge().is_some() || stages[..index].iter().any(has_surveyed),
+            is_surveyed: source.readings().is_some() || stages[..index].iter().any(has_surveyed),
             measures_clear_spaces: manifest.measures_clear_spaces(stage),
             enclosed,
             readiness: Mutex::new(Readiness::new(tiling)),

@@ -7,8 +7,6 @@ use fimbria_formats::geometry::{Grid, Rect};
 use fimbria_formats::slide::Rgb;
 use multiversion::multiversion;
 
-use super::specks;
-
 const CELL_UM: f64 = 8.0;
 /// A block this near to tissue is analysed with it, so that no object loses its fringe.
 pub const HALO_PX: u32 = 16;
@@ -44,7 +42,7 @@ impl Cell {
     }
 
     pub fn is_stained(&self) -> bool {
-        self.chroma() >= STAINED_CHROMA
+        is_stained(self.mean)
     }
 
     pub fn darkest_channel(&self) -> u8 {
@@ -56,8 +54,17 @@ fn chroma([red, green, blue]: Rgb) -> u8 {
     red.max(green).max(blue) - red.min(green).min(blue)
 }
 
+pub fn is_stained(colour: Rgb) -> bool {
+    chroma(colour) >= STAINED_CHROMA
+}
+
 pub fn is_surely_stained(colour: Rgb) -> bool {
     chroma(colour) >= CERTAIN_CHROMA
+}
+
+/// Of a patch's mean colour.
+pub fn is_stained_or_dark(colour: Rgb) -> bool {
+    chroma(colour) >= PATCH_CHROMA || DARK.contains(&colour[1])
 }
 
 /// A power of two, so that cells share out a block.
@@ -115,6 +122,15 @@ pub fn mean_of(columns: &[[u16; 3]], count: u32) -> Rgb {
     }
 }
 
+/// Which of a block's cells are tissue.
+pub fn mask(cells: &[Cell]) -> Vec<bool> {
+    let scanned = cells.iter().map(Cell::darkest_channel).filter(|&value| value < UNSCANNED);
+    let darker_than = DARK_CELL.max(scanned.max().unwrap_or(0).saturating_sub(CONTRAST - 1));
+    Vec::from_iter(cells.iter().map(|cell| {
+        cell.is_stained() || cell.darkest_channel() < darker_than || cell.darkest_pixel < DARK_PIXEL
+    }))
+}
+
 /// What one block shows.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Survey {
@@ -125,21 +141,13 @@ pub struct Survey {
 
 impl Survey {
     pub fn of(pixels: &[Rgb], block: Rect, grid: &Grid) -> Self {
-        Self::of_cells(&cells(pixels, block, grid, cell_side_px(grid)), block, 0)
+        let cells = cells(pixels, block, grid, cell_side_px(grid));
+        Self::of_cells(&cells, &mask(&cells), block)
     }
 
-    /// A speck of fewer than `least_pixels` counts as glass.
-    pub fn of_cells(cells: &[Cell], block: Rect, least_pixels: usize) -> Self {
-        let scanned = cells.iter().map(Cell::darkest_channel).filter(|&value| value < UNSCANNED);
-        let darker_than = DARK_CELL.max(scanned.max().unwrap_or(0).saturating_sub(CONTRAST - 1));
-        let mut is_tissue = Vec::from_iter(cells.iter().map(|cell| {
-            cell.is_stained()
-                || cell.darkest_channel() < darker_than
-                || cell.darkest_pixel < DARK_PIXEL
-        }));
-        specks::unmark(cells, &mut is_tissue, least_pixels);
+    pub fn of_cells(cells: &[Cell], is_tissue: &[bool], block: Rect) -> Self {
         let mut survey = Self::default();
-        for (cell, is_tissue) in cells.iter().zip(is_tissue) {
+        for (cell, &is_tissue) in cells.iter().zip(is_tissue) {
             let pixels = if is_tissue { cell.rect.pixel_count() as u64 } else { 0 };
             survey.tissue.add(Tissue { pixels, greatest_chroma: cell.chroma() });
             if is_tissue {
@@ -178,6 +186,10 @@ impl Tissue {
         self.greatest_chroma = self.greatest_chroma.max(other.greatest_chroma);
     }
 
+    pub fn add_pixels(&mut self, pixels: usize) {
+        self.pixels += pixels as u64;
+    }
+
     pub fn area_mm2(&self, grid: &Grid) -> f64 {
         self.pixels as f64 * grid.spacing_um.pixel_area_um2() / 1e6
     }
@@ -187,6 +199,6 @@ impl Tissue {
     pub fn is_stained(&self, glass_chroma: u8) -> bool {
         let least =
             glass_chroma.saturating_add(ABOVE_GLASS_CHROMA).clamp(STAINED_CHROMA, CERTAIN_CHROMA);
-        self.greatest_chroma >= least
+        self.pixels > 0 && self.greatest_chroma >= least
     }
 }

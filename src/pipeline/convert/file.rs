@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use fimbria_formats::dicom::{Sha256, uid};
 use fimbria_formats::disk;
-use fimbria_formats::geometry::SpacingUm;
+use fimbria_formats::geometry::{Rect, SpacingUm};
 use uuid::Uuid;
 
 use super::ConvertError;
@@ -21,6 +21,7 @@ const MAX_SIZE: (i64, i64) = (1 << 21, 1 << 19);
 const MAX_THUMBNAIL_SIDE: u16 = 4096;
 const FRAME_SIDE: u32 = 256;
 const APERIO: &str = "aperio";
+const HAMAMATSU: &str = "hamamatsu";
 const MIRAX: &str = "mirax";
 const GENERIC_TIFF: &str = "generic-tiff";
 
@@ -50,6 +51,8 @@ pub(super) struct Image {
     /// The base level's pixels in one of its own, across and down.
     pub scale: (f64, f64),
     pub copied: Option<JpegTiles>,
+    /// The middle of the first frame in which tissue runs into absent tiles, once it has been read.
+    pub tissue_cut_at: Option<(u32, u32)>,
 }
 
 pub(super) struct Properties(BTreeMap<String, String>);
@@ -92,6 +95,13 @@ impl Image {
 
     pub fn frames_across(&self) -> usize {
         self.size.0.div_ceil(self.frame_size().0) as usize
+    }
+
+    /// The part of a frame that lies inside the image.
+    pub fn frame_rect(&self, index: usize) -> Rect {
+        let ((width, height), across) = (self.frame_size(), self.frames_across());
+        let (x, y) = ((index % across) as u32 * width, (index / across) as u32 * height);
+        Rect::new(x.into(), y.into(), width.min(self.size.0 - x), height.min(self.size.1 - y))
     }
 
     pub fn frame_count(&self) -> usize {
@@ -184,6 +194,11 @@ impl ScannerFile {
     pub(super) fn must_be_gapless(&self) -> bool {
         self.format() == APERIO || (self.format() == GENERIC_TIFF && self.images.len() == 1)
     }
+
+    /// Whether it may leave tiles out. Hamamatsu's levels are whole pictures.
+    pub(super) fn may_lack_tiles(&self) -> bool {
+        !self.must_be_gapless() && self.format() != HAMAMATSU
+    }
 }
 
 /// OpenSlide's hash leaves out the finer levels, so it is the same for a damaged copy.
@@ -265,6 +280,7 @@ fn levels(
                 downsample,
                 scale: (scale, scale),
                 copied,
+                tissue_cut_at: None,
             });
         }
     }
@@ -300,7 +316,14 @@ fn thumbnail(handle: &Handle, directories: &[Directory<'_>], base: &Image) -> Op
     let fits = directory.number(tiff::NEW_SUBFILE_TYPE).unwrap_or(0) == 0
         && width.max(height) <= MAX_THUMBNAIL_SIDE
         && scale_of(wide(base.size), wide(size), downsample).is_some();
-    fits.then_some(Image { level: None, size, downsample, scale, copied: None })
+    fits.then_some(Image {
+        level: None,
+        size,
+        downsample,
+        scale,
+        copied: None,
+        tissue_cut_at: None,
+    })
 }
 
 /// The end of the file's name, where names differ.

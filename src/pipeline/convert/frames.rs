@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use fimbria_formats::geometry::Rect;
 use fimbria_formats::parallel::in_parallel;
 use fimbria_formats::slide::{Rgb, WHITE};
 use jpeg_encoder::{ChromaSubsamplingMethod, ColorType, Encoder, SamplingFactor};
@@ -19,8 +20,22 @@ const MAX_REOPENINGS: usize = 256;
 /// At a level's edge, rounding may leave so many pixels empty.
 const EDGE_PIXELS: u32 = 2;
 
-/// A JPEG stream, or why there is none.
-pub type Frame = Result<Vec<u8>, String>;
+/// Or why there is none.
+pub type Frame = Result<Encoded, String>;
+type Jpeg = Result<Vec<u8>, String>;
+
+#[derive(Clone)]
+pub struct Encoded {
+    pub jpeg: Vec<u8>,
+    /// Tissue runs into absent tiles here, and the image's header does not tell of any such place.
+    pub has_untold_cut: bool,
+}
+
+impl From<Vec<u8>> for Encoded {
+    fn from(jpeg: Vec<u8>) -> Self {
+        Self { jpeg, has_untold_cut: false }
+    }
+}
 
 impl ScannerFile {
     /// With `verify`, OpenSlide also decodes what is copied.
@@ -53,16 +68,20 @@ impl ScannerFile {
         match (image.level, &image.copied) {
             (None, _) => {
                 jpeg(&Vec::from_iter(self.handle.thumbnail()?.iter().map(on_white)), image.size)
+                    .map(Into::into)
             }
             (Some(level), Some(tiles)) => {
                 if verify {
                     self.read(image, level, index)?;
                 }
-                tiles.frame(&self.file, index)
+                tiles.frame(&self.file, index).map(Into::into)
             }
             (Some(level), None) => {
                 let (pixels, width) = self.read(image, level, index)?;
-                padded_jpeg(&pixels, width as usize, image.frame_size())
+                let has_untold_cut = image.tissue_cut_at.is_none()
+                    && self.cuts_tissue(image, level, image.frame_rect(index), &pixels)?;
+                let jpeg = padded_jpeg(&pixels, width as usize, image.frame_size())?;
+                Ok(Encoded { jpeg, has_untold_cut })
             }
         }
     }
@@ -74,24 +93,37 @@ impl ScannerFile {
         level: i32,
         index: usize,
     ) -> Result<(Vec<Argb>, u32), String> {
-        let (frame_size, across) = (image.frame_size(), image.frames_across());
-        let (x, y) =
-            ((index % across) as u32 * frame_size.0, (index / across) as u32 * frame_size.1);
-        let (to_right, to_bottom) = (image.size.0 - x, image.size.1 - y);
-        let (width, height) = (frame_size.0.min(to_right), frame_size.1.min(to_bottom));
-        let in_base = |pixels: u32| (f64::from(pixels) * image.downsample).round() as i64;
-        let corner =
-            (self.corner.0.saturating_add(in_base(x)), self.corner.1.saturating_add(in_base(y)));
-        let pixels = self.handle.read(level, corner, (width, height))?;
+        let rect @ Rect { x, y, width, height } = image.frame_rect(index);
+        let (to_right, to_bottom) = (image.size.0 - x as u32, image.size.1 - y as u32);
+        let pixels = self.read_rect(image, level, rect)?;
 
         // An empty tile is no error to OpenSlide.
         let inner =
             |side: u32, to_edge: u32| side.min(to_edge.saturating_sub(EDGE_PIXELS)) as usize;
         let mut rows = pixels.chunks(width as usize).take(inner(height, to_bottom));
         if self.must_be_gapless() && rows.any(|row| row[..inner(width, to_right)].contains(&0)) {
-            return Err(format!("a tile near x {}, y {} is empty", corner.0, corner.1));
+            let (x, y) = self.in_file(image, rect);
+            return Err(format!("a tile near x {x}, y {y} is empty"));
         }
         Ok((pixels, width))
+    }
+
+    pub(super) fn read_rect(
+        &self,
+        image: &Image,
+        level: i32,
+        rect: Rect,
+    ) -> Result<Vec<Argb>, String> {
+        self.handle.read(level, self.in_file(image, rect), (rect.width, rect.height))
+    }
+
+    /// The pixel of the file's base level at which a rectangle of the image starts.
+    fn in_file(&self, image: &Image, rect: Rect) -> (i64, i64) {
+        let in_base = |pixels: i64| (pixels as f64 * image.downsample).round() as i64;
+        (
+            self.corner.0.saturating_add(in_base(rect.x)),
+            self.corner.1.saturating_add(in_base(rect.y)),
+        )
     }
 }
 
@@ -101,10 +133,10 @@ fn on_white(pixel: &Argb) -> Rgb {
     colour.map(|premultiplied| premultiplied.saturating_add(u8::MAX - alpha))
 }
 
-fn padded_jpeg(pixels: &[Argb], width: usize, size: (u32, u32)) -> Frame {
+fn padded_jpeg(pixels: &[Argb], width: usize, size: (u32, u32)) -> Jpeg {
     let white = || vec![WHITE; size.0 as usize * size.1 as usize];
     // Most of a .mrxs is empty, and every frame that is encoded has one size.
-    static EMPTY: OnceLock<Frame> = OnceLock::new();
+    static EMPTY: OnceLock<Jpeg> = OnceLock::new();
     if pixels.iter().all(|pixel| *pixel == 0) {
         return EMPTY.get_or_init(|| jpeg(&white(), size)).clone();
     }
@@ -115,7 +147,7 @@ fn padded_jpeg(pixels: &[Argb], width: usize, size: (u32, u32)) -> Frame {
     jpeg(&frame, size)
 }
 
-fn jpeg(pixels: &[Rgb], (width, height): (u32, u32)) -> Frame {
+fn jpeg(pixels: &[Rgb], (width, height): (u32, u32)) -> Jpeg {
     let mut bytes = Vec::new();
     let mut encoder = Encoder::new(&mut bytes, QUALITY);
     // The only YCbCr that a slide's header can state is YBR_FULL_422.

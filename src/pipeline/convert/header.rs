@@ -8,7 +8,7 @@ use dicom_dictionary_std::tags::*;
 use dicom_dictionary_std::uids;
 use fimbria_formats::dicom::write::DataSet;
 use fimbria_formats::dicom::{Code, uid};
-use fimbria_formats::slide::stains_fit;
+use fimbria_formats::slide::{self, stains_fit};
 use jiff::civil::DateTime;
 use moxcms::{ColorDateTime, ColorProfile};
 use uuid::Uuid;
@@ -41,7 +41,7 @@ impl ScannerFile {
             .text(ACQUISITION_DATE_TIME, scanned("%Y%m%d%H%M%S"))
             .text(CONTENT_DATE, scanned("%Y%m%d"))
             .text(CONTENT_TIME, scanned("%H%M%S"))
-            .empty(ACQUISITION_CONTEXT_SEQUENCE)
+            .items(ACQUISITION_CONTEXT_SEQUENCE, tissue_cut(image))
             .text(FOCUS_METHOD, "AUTO")
             .text(EXTENDED_DEPTH_OF_FIELD, "NO")
             .integer(NUMBER_OF_OPTICAL_PATHS, 1)
@@ -206,6 +206,18 @@ fn pixels(image: &Image, frame_bytes: Option<u64>) -> DataSet {
         .text(LOSSY_IMAGE_COMPRESSION, "01")
         .text(LOSSY_IMAGE_COMPRESSION_METHOD, "ISO_10918_1")
         .text(LOSSY_IMAGE_COMPRESSION_RATIO, format!("{ratio:<8.2}"))
+}
+
+/// Content items that keep an analysis from taking absent tiles, which are white, for glass.
+fn tissue_cut(image: &Image) -> impl Iterator<Item = DataSet> {
+    let place = image.tissue_cut_at.into_iter().flat_map(<[u32; 2]>::from);
+    slide::Image::tissue_cut_codes().into_iter().zip(place).map(|(name, pixels)| {
+        DataSet::new()
+            .text(VALUE_TYPE, "NUMERIC")
+            .code(CONCEPT_NAME_CODE_SEQUENCE, &name)
+            .number(NUMERIC_VALUE, pixels.into())
+            .code(MEASUREMENT_UNITS_CODE_SEQUENCE, &Code::new("{pixels}", "UCUM", "pixels"))
+    })
 }
 
 /// PS3.16 TID 8001 and 8003.

@@ -10,6 +10,7 @@ mod file;
 mod find;
 mod frames;
 mod header;
+mod holes;
 mod openslide;
 mod pyramid;
 mod tiff;

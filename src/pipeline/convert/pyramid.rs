@@ -7,6 +7,7 @@ use std::{fs, io};
 use dicom_dictionary_std::uids::JPEG_BASELINE8_BIT;
 use fimbria_formats::dicom::write::{EncapsulatedFile, write_without_pixels};
 use fimbria_formats::disk;
+use fimbria_formats::geometry::Rect;
 use fimbria_formats::slide::{Instance, Slide};
 use tempfile::TempDir;
 
@@ -167,11 +168,19 @@ impl ScannerFile {
                             |_| colours.clone().and_then(|()| self.frame_again(image, index));
                         frame.or_else(again).unwrap_or_else(|cause| {
                             damage.get_or_insert(damaged(cause));
-                            LOST_FRAME.into()
+                            LOST_FRAME.to_vec().into()
                         })
                     }
                 };
-                file.push(&frame)?;
+                // The header grows by this, and the frames follow it, so the image starts anew.
+                if frame.has_untold_cut {
+                    let Rect { x, y, width, height } = self.images[image].frame_rect(index);
+                    self.images[image].tissue_cut_at =
+                        Some((x as u32 + width / 2, y as u32 + height / 2));
+                    drop(file);
+                    return self.write_image(image, folder, on_damage, work);
+                }
+                file.push(&frame.jpeg)?;
             }
             (work.progress)(indices.end as u64, count as u64);
         }

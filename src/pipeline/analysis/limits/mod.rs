@@ -28,9 +28,10 @@ pub(super) fn apply(
 ) -> io::Result<()> {
     let Some(limits) = &manifest.limits else { return Ok(()) };
     if limits.judges_regions() {
-        let gauged = sources.iter().find_map(|source| Some((source, source.gauge()?)));
-        let (source, gauge) = gauged.ok_or(io::Error::other("no stage measured the limits"))?;
-        let mut regions = Regions::new(*source.grid(), source.placement(), gauge.take_readings());
+        let measured = sources.iter().find_map(|source| Some((source, source.readings()?)));
+        let (source, readings) =
+            measured.ok_or(io::Error::other("no stage measured the limits"))?;
+        let mut regions = Regions::new(*source.grid(), source.placement(), readings.take());
         for (stage, planes) in manifest.stages.iter().zip(planes) {
             let grid = sources.named(&stage.name).grid();
             planes.novelty.iter().for_each(|plane| regions.add_novelty(plane, grid));
@@ -89,6 +90,7 @@ fn weigh(
     let all_lie_outside = |is_sound: &dyn Fn(Block) -> bool| {
         !flags().flat_map(|object| regions.under(object)).any(is_sound)
     };
+    // A region with too little stain to be judged is not sound: an immunostain has many at its edges.
     let is_wholly_spoilt = is_excessive
         && color_mm2 + blurred_mm2 >= WHOLE_SHARE * judged_mm2
         && all_lie_outside(&|block| regions.is_sound(block, limits));
