@@ -302,6 +302,8 @@ def test_a_speck_costs_no_window_and_a_fragment_of_50_um_does(analysed, tmp_path
     assert analysed_blocks(Box(464, 40, 16, 16), Box(552, 168, 16, 16)) == 3
     assert analysed_blocks(Box(168, 40, 16, 16)) == 2
     assert analysed_blocks(Box(296, 40, 16, 16), Box(680, 40, 16, 16)) == 1
+    # The scan's edge may have cut it from something larger.
+    assert analysed_blocks(Box(424, 0, 16, 16)) == 2
 
 
 def test_scattered_cells_are_found_and_a_lone_speck_clears_nothing(analysed, tmp_path):

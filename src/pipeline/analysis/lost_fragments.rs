@@ -12,8 +12,9 @@ use fimbria_formats::slide::{Level, LevelReader, Rgb};
 use super::miniature::{Miniature, is_flat};
 use super::{OnProgress, Progress, cuts, tissue};
 
-/// So many frames of each kind have to prove empty.
-const EMPTY_FRAMES: usize = 32;
+/// Of the frames of each kind, one in so many has to prove empty, within these bounds.
+const ONE_IN: usize = 8;
+const EMPTY_FRAMES: (usize, usize) = (4, 32);
 /// Colour is judged on patches of this many pixels a side, over which JPEG's tint averages out.
 const PATCH_PX: u32 = 4;
 /// A patch shows something else if a channel differs by this much.
@@ -51,7 +52,8 @@ pub fn places(
     let mut places = Vec::new();
     for mut candidates in kinds.into_values() {
         candidates.sort_by_key(|candidate| Reverse(candidate.bytes));
-        let mut empty = 0;
+        let (mut empty, enough) =
+            (0, (candidates.len() / ONE_IN).clamp(EMPTY_FRAMES.0, EMPTY_FRAMES.1));
         for (candidate, done) in candidates.iter().zip(0..) {
             progress(Progress { step: "coverage", done, total });
             if shows_tissue(other, candidate) {
@@ -60,7 +62,7 @@ pub fn places(
                 // The size of a frame that is not compressed tells nothing of the next one.
                 empty += usize::from(candidate.bytes < raw_bytes);
             }
-            if empty == EMPTY_FRAMES {
+            if empty == enough {
                 break;
             }
         }

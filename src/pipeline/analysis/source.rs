@@ -197,14 +197,15 @@ impl Source {
         })
     }
 
-    /// Scattered cells may be one lesion. So may the two sides of a speck that a block's edge cuts.
+    /// Scattered cells may be one lesion. A speck at the scan's edge may be a part of something larger.
     fn is_alone(&self, speck: &Speck) -> bool {
         let near = speck.bounds.grown(self.speck_rule.map_or(0, |rule| rule.distance_px));
-        let mut pixels = 0;
-        self.specks_under(near).all(|specks| {
-            pixels += specks.tissue_pixels_in(near);
-            pixels <= speck.pixels
-        })
+        let (rim, mut pixels) = (speck.bounds.grown(1), 0);
+        rim.intersection(self.grid.bounds()) == Some(rim)
+            && self.specks_under(near).all(|specks| {
+                pixels += specks.tissue_pixels_in(near);
+                pixels <= speck.pixels
+            })
     }
 
     fn specks_under(&self, rect: Rect) -> impl Iterator<Item = Arc<Specks>> {

@@ -16,6 +16,8 @@ use crate::analysis::{MIN_CUT_UM, is_surely_stained};
 const MIN_HOLE_PX: usize = 8;
 /// Compression and rounding blur the edge of a hole by so many pixels.
 const EDGE_PX: usize = 2;
+/// Only so many of the lines that cross the shortest cut are looked at.
+const LINES_PER_CUT: usize = 4;
 /// Compression moves a writer's white or black by no more than this.
 const FILL_TOLERANCE: u8 = 5;
 
@@ -36,9 +38,12 @@ impl ScannerFile {
         if !pixels.iter().any(is_tissue) {
             return Ok(false);
         }
-        let least = (MIN_CUT_UM / (image.scale.0 * base_um.coarsest())).ceil() as usize;
-        let rows = pixels.chunks(width).map(<[Argb]>::to_vec);
-        let columns = (0..width).map(|x| pixels[x..].iter().step_by(width).copied().collect());
+        let cut_px = (MIN_CUT_UM / (image.scale.0 * base_um.coarsest())).ceil() as usize;
+        let step = (cut_px / LINES_PER_CUT).max(1);
+        let least = cut_px / step;
+        let rows = (0..).zip(pixels.chunks(width)).step_by(step).map(|(y, row)| (y, row.to_vec()));
+        let column = |x: usize| (x, pixels[x..].iter().step_by(width).copied().collect());
+        let columns = (0..width).step_by(step).map(column);
         let down = straight_edges(rows, least);
         let across = straight_edges(columns, least);
         let across = across.map(|edge| Vec::from_iter(edge.into_iter().map(|(y, x)| (x, y))));
@@ -61,11 +66,11 @@ impl ScannerFile {
 /// Where `least` or more of the lines go from tissue into emptiness at one place. An edge has a pixel
 /// in the emptiness for each: its place along the line, and the line's number.
 fn straight_edges(
-    lines: impl Iterator<Item = Vec<Argb>>,
+    lines: impl Iterator<Item = (usize, Vec<Argb>)>,
     least: usize,
 ) -> impl Iterator<Item = Vec<(usize, usize)>> {
     let mut edges = BTreeMap::<usize, Vec<_>>::new();
-    for (number, line) in lines.enumerate() {
+    for (number, line) in lines {
         for at in places_past_tissue(&line) {
             // It counts for its neighbours too, so that a blurred edge stays one.
             (at..=at + EDGE_PX)
