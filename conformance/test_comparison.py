@@ -296,6 +296,16 @@ def test_a_fragment_that_only_a_large_level_holds(codec, analysed):
     assert [ELSE in (run.of(name)["reason"] or "") for name in ("white", "glass")] == [True] * 2
 
 
+def test_a_large_level_of_another_section(analysed):
+    size = {"width_um": 3328, "height_um": 2560}
+    slide = pyramid(replace(BENIGN, **size), tile=(512, 512))
+    other = replace(BENIGN, tissue=((BENIGN.tissue[0][0], EPITHELIUM),), **size)
+    (base,) = pyramid(other, 0.5, levels=(1,), tile=(512, 512), **identity_of(slide)).instances
+    base.name = "base.dcm"
+    slide.instances.append(base)
+    assert ELSE in analysed(slide).only()["reason"]
+
+
 def test_a_level_that_lacks_a_part_still_settles_the_rest(analysed):
     """A blank frame cuts tissue in both levels, and so is no loss of the analysed one's."""
 

@@ -25,6 +25,8 @@ const COARSEST_UM: f64 = 128.0;
 /// both lost. The coarser ones are read whole. So many pixels of a finer one are read, and a quarter
 /// of that in a codec that is slow.
 const SAMPLE_PIXELS: f64 = 32e6;
+/// A sample leaves out so much of a part's rim, which would have the frames around it decoded too.
+const SAMPLE_INSET: i64 = 4;
 
 /// A part's row and column.
 type Part = (i64, i64);
@@ -63,7 +65,7 @@ pub fn run(
             (true, true) => share_to_read(level, miniature),
         };
         let mut parts = &unsettled | &suspect;
-        parts.extend(sample(&has_stain, share));
+        parts.extend(has_stain.keys().filter(|_| share >= 1.0));
         if parts.is_empty() && share == 0.0 {
             continue;
         }
@@ -74,8 +76,13 @@ pub fn run(
                 lost_fragments::places(miniature, analysed, overlay.reader(), resources.progress);
             parts.extend(places.into_iter().flat_map(parts_under));
         }
+        let mut rects = Vec::from_iter(parts.iter().map(|part| (*part, rect_of(*part, 0))));
+        if 0.0 < share && share < 1.0 {
+            let sampled = sample(&has_stain, share).filter(|part| !parts.contains(part));
+            rects.extend(sampled.map(|part| (part, rect_of(part, SAMPLE_INSET))));
+        }
         let (mut differing, mut is_blank) = (Vec::new(), false);
-        for (part, likeness) in compare(&overlay, &Vec::from_iter(parts), resources) {
+        for (part, likeness) in compare(&overlay, &rects, resources) {
             match likeness {
                 Likeness::Same if is_sharp => drop(unsettled.remove(&part)),
                 Likeness::Differs(rects) => differing.extend(rects),
@@ -137,30 +144,26 @@ fn share_to_read(level: &Level, miniature: &Miniature) -> f64 {
     allowed * level.grid.spacing_um.pixel_area_um2() / seen_um2
 }
 
-/// That share of the parts. Unless it is all of them, they come from all over the tissue.
-fn sample(has_stain: &BTreeMap<Part, bool>, share: f64) -> Vec<Part> {
-    if share == 0.0 || share >= 1.0 {
-        return has_stain.keys().copied().filter(|_| share > 0.0).collect();
-    }
+/// That share of the parts, from all over the tissue.
+fn sample(has_stain: &BTreeMap<Part, bool>, share: f64) -> impl Iterator<Item = Part> {
     let count = ((share * has_stain.len() as f64) as usize).max(1);
     let stained: Vec<Part> = has_stain.iter().filter(|it| *it.1).map(|it| *it.0).collect();
     let step = stained.len().div_ceil(count).max(1);
-    stained.into_iter().skip(step / 2).step_by(step).collect()
+    stained.into_iter().skip(step / 2).step_by(step)
 }
 
 fn compare(
     overlay: &Overlay<'_>,
-    parts: &[Part],
+    parts: &[(Part, Rect)],
     resources: Resources<'_>,
 ) -> BTreeMap<Part, Likeness> {
-    let (next, side) = (AtomicUsize::new(0), i64::from(PART_SIDE));
+    let next = AtomicUsize::new(0);
     let compare_next = || {
         let done = next.fetch_add(1, Relaxed);
-        let &(row, column) = parts.get(done)?;
+        let &(part, rect) = parts.get(done)?;
         let (done, total) = (done as u64, parts.len() as u64);
         (resources.progress)(Progress { step: "coverage", done, total });
-        let rect = Rect::new(column * side, row * side, PART_SIDE, PART_SIDE);
-        Some(((row, column), overlay.likeness(rect)))
+        Some((part, overlay.likeness(rect)))
     };
     let threads = 0..resources.threads.max(1).min(parts.len());
     let found = in_parallel(threads, |_| Vec::from_iter(std::iter::from_fn(compare_next)));
@@ -175,6 +178,12 @@ fn mark(source: &Source, miniature: &Miniature, rects: &[Rect]) -> Option<SlideP
     let middle = |start: i64, end: i64| (start + end) as f64 / 2.0;
     let centre = MatrixPoint { x: middle(rect.x, rect.right()), y: middle(rect.y, rect.bottom()) };
     Some(source.placement().resampled(miniature.grid.spacing_um).to_slide(centre))
+}
+
+fn rect_of((row, column): Part, inset: i64) -> Rect {
+    let side = i64::from(PART_SIDE);
+    let span = |at: i64| at * side + inset..(at + 1) * side - inset;
+    Rect::spanning(span(column), span(row))
 }
 
 fn parts_under(rect: Rect) -> impl Iterator<Item = Part> {
