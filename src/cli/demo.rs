@@ -15,7 +15,7 @@ use signal_hook::iterator::Signals;
 use super::Failure;
 use super::input::{self, PixelSize};
 use super::output::printable;
-use crate::demo::{self, Kept, News, Results, Trip};
+use crate::demo::{self, Kept, Progress, Results, Trip};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -51,31 +51,32 @@ pub fn run(
     bar.enable_steady_tick(Duration::from_millis(120));
     let refused = std::cell::Cell::new(false);
     let say = |line: String| bar.suspend(|| eprintln!("{}", printable(&line)));
-    let trip = demo::run(files, &out, serve.then_some(port.unwrap_or(0)), &|news| match news {
-        News::Advice(advice) => say(advice.into()),
-        News::Started { node, archive } => {
-            say(format!("Started a node on {node} and an archive on {archive}."))
-        }
-        News::Sending { files } => {
-            say(format!("Sending {} by C-STORE.", dicom_files(files)));
-            bar.set_message("The node is receiving");
-        }
-        News::Refused { file, why } => {
-            refused.set(true);
-            say(format!("error: {}: {why}", file.display()));
-        }
-        News::Analysing(step) => {
-            if bar.message() != step.name {
-                if bar.is_hidden() {
-                    say(format!("Analysing: {}", step.name));
-                }
-                bar.set_style(analysing.clone());
-                bar.set_message(step.name.clone());
+    let trip =
+        demo::run(files, &out, serve.then_some(port.unwrap_or(0)), &|progress| match progress {
+            Progress::Advice(advice) => say(advice.into()),
+            Progress::Started { node, archive } => {
+                say(format!("Started a node on {node} and an archive on {archive}."))
             }
-            bar.set_length(step.total);
-            bar.set_position(step.done);
-        }
-    });
+            Progress::Sending { files } => {
+                say(format!("Sending {} by C-STORE.", dicom_files(files)));
+                bar.set_message("The node is receiving");
+            }
+            Progress::Refused { file, why } => {
+                refused.set(true);
+                say(format!("error: {}: {why}", file.display()));
+            }
+            Progress::Analysing(step) => {
+                if bar.message() != step.name {
+                    if bar.is_hidden() {
+                        say(format!("Analysing: {}", step.name));
+                    }
+                    bar.set_style(analysing.clone());
+                    bar.set_message(step.name.clone());
+                }
+                bar.set_length(step.total);
+                bar.set_position(step.done);
+            }
+        });
     bar.finish_and_clear();
     drop(own);
     let trip = trip?;

@@ -77,10 +77,11 @@ impl From<Fault> for Refusal {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let mut shelf = Shelf { colour: Colour::of_stage(arguments.icc), open: LruCache::unbounded() };
+    let mut slides =
+        OpenSlides { colour: Colour::of_stage(arguments.icc), open: LruCache::unbounded() };
     output::to_stdout(|out| {
         for line in io::stdin().lock().split(b'\n') {
-            let (answer, pixels) = answer(&mut shelf, &line?)
+            let (answer, pixels) = answer(&mut slides, &line?)
                 .unwrap_or_else(|refusal| (json!({ "error": refusal.to_string() }), Vec::new()));
             writeln!(out, "{answer}")?;
             out.write_all(pixels.as_flattened())?;
@@ -91,12 +92,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn answer(shelf: &mut Shelf, line: &[u8]) -> Result<(Value, Vec<Rgb>), Refusal> {
+fn answer(slides: &mut OpenSlides, line: &[u8]) -> Result<(Value, Vec<Rgb>), Refusal> {
     let Request { slide, spacing_um, ask } = serde_json::from_slice(line)?;
     if !SPACINGS_UM.contains(&spacing_um) {
         return Err(Refusal::Spacing(spacing_um));
     }
-    let open = shelf.take(slide, spacing_um)?;
+    let open = slides.take(slide, spacing_um)?;
     match ask {
         Ask::About => Ok((open.about(), Vec::new())),
         Ask::Tissue => {
@@ -155,12 +156,12 @@ impl Open {
 }
 
 /// Keeps the slides' indexes of frames, which are slow to make, and one slide's decoded tiles.
-struct Shelf {
+struct OpenSlides {
     colour: Colour,
     open: LruCache<(PathBuf, u64), Open>,
 }
 
-impl Shelf {
+impl OpenSlides {
     fn take(&mut self, path: PathBuf, spacing_um: f64) -> Result<&Open, Refusal> {
         let key = (path, spacing_um.to_bits());
         if let Some((_, last)) = self.open.iter().next().filter(|(last, _)| **last != key) {

@@ -28,7 +28,7 @@ pub async fn health() -> &'static str {
 
 /// Whether a slide that came now would be taken. A destination that is down does not stop that.
 pub async fn readiness(State(app): Shared) -> (StatusCode, &'static str) {
-    let hindrance = app.blocking(|app| {
+    let problem = app.blocking(|app| {
         app.node.read(|tx| tx.audit_head())?;
         let disk = operations::disk(app)?;
         Ok(match app.node.is_stopping() {
@@ -36,9 +36,9 @@ pub async fn readiness(State(app): Shared) -> (StatusCode, &'static str) {
             false => (disk.free_bytes < disk.min_free_bytes).then_some("the disk is full\n"),
         })
     });
-    match hindrance.await.unwrap_or(Some("the data folder can't be read\n")) {
+    match problem.await.unwrap_or(Some("the data folder can't be read\n")) {
         None => (StatusCode::OK, "ready\n"),
-        Some(hindrance) => (StatusCode::SERVICE_UNAVAILABLE, hindrance),
+        Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, problem),
     }
 }
 

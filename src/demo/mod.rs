@@ -57,7 +57,7 @@ pub enum DemoError {
 }
 
 /// What the user is told on the way.
-pub enum News<'a> {
+pub enum Progress<'a> {
     Advice(&'a str),
     Started { node: std::net::SocketAddr, archive: std::net::SocketAddr },
     Sending { files: usize },
@@ -105,7 +105,7 @@ pub fn run(
     files: Option<Vec<PathBuf>>,
     out: &Path,
     console_port: Option<u16>,
-    tell: &dyn Fn(News<'_>),
+    tell: &dyn Fn(Progress<'_>),
 ) -> Result<Trip, DemoError> {
     let folder = new_run_folder(out)?;
     let scratch =
@@ -118,9 +118,9 @@ pub fn run(
     let config = Config::parse(&configuration(&archive, console_port), scratch.path())?;
     let prepared = Prepared::new(config)?;
     let (handle, console) = (prepared.handle(), console::Bound::new(prepared.handle())?);
-    prepared.advice.iter().for_each(|advice| tell(News::Advice(advice)));
+    prepared.advice.iter().for_each(|advice| tell(Progress::Advice(advice)));
     let node = prepared.start()?;
-    tell(News::Started { node: node.address(), archive: archive.address() });
+    tell(Progress::Started { node: node.address(), archive: archive.address() });
 
     send(&node, &files, tell)?;
     let views = await_results(&node, tell)?;
@@ -179,20 +179,20 @@ pub fn unpack_sample(folder: &Path) -> Result<Vec<PathBuf>, DemoError> {
     SAMPLE_SLIDE.into_iter().enumerate().map(unpack).collect()
 }
 
-fn send(node: &Node, files: &[PathBuf], tell: &dyn Fn(News<'_>)) -> Result<(), DemoError> {
-    tell(News::Sending { files: files.len() });
+fn send(node: &Node, files: &[PathBuf], tell: &dyn Fn(Progress<'_>)) -> Result<(), DemoError> {
+    tell(Progress::Sending { files: files.len() });
     let peer = dimse::Peer::new(&node.address().to_string(), ARCHIVE_TITLE, NODE_TITLE);
     // The node syncs and hashes an instance before it answers, and one may have gigabytes.
     let peer = dimse::Peer { timeout: Duration::from_secs(600), ..peer };
     for (file, outcome) in files.iter().zip(peer.store(files)) {
         match outcome {
             net::Outcome::Failed(SendError::Refused(why)) => {
-                tell(News::Refused { file, why: &why })
+                tell(Progress::Refused { file, why: &why })
             }
             net::Outcome::Failed(error) => return Err(DemoError::Send(error)),
             // The node gives no warnings: that is its answer to other pixels under a known UID.
             net::Outcome::Faltered(status) | net::Outcome::StoredWithWarning(status) => {
-                tell(News::Refused { file, why: &format!("the node answered with {status}") });
+                tell(Progress::Refused { file, why: &format!("the node answered with {status}") });
             }
             net::Outcome::Stored => {}
         }
@@ -200,7 +200,7 @@ fn send(node: &Node, files: &[PathBuf], tell: &dyn Fn(News<'_>)) -> Result<(), D
     Ok(())
 }
 
-fn await_results(node: &Node, tell: &dyn Fn(News<'_>)) -> Result<Vec<SlideView>, DemoError> {
+fn await_results(node: &Node, tell: &dyn Fn(Progress<'_>)) -> Result<Vec<SlideView>, DemoError> {
     let mut moved = Instant::now();
     loop {
         let views = node.slides()?;
@@ -208,7 +208,7 @@ fn await_results(node: &Node, tell: &dyn Fn(News<'_>)) -> Result<Vec<SlideView>,
             return if views.is_empty() { Err(DemoError::NothingTaken) } else { Ok(views) };
         };
         if let Some((_, step)) = node.progress() {
-            tell(News::Analysing(&step));
+            tell(Progress::Analysing(&step));
         }
         if views.iter().any(|view| view.status == Status::Analysing) {
             moved = Instant::now();

@@ -39,6 +39,8 @@ pub enum EvaluateError {
     File { path: PathBuf, cause: io::Error },
     #[error("the labels: {0}")]
     Labels(String),
+    #[error("the labels: no row names a column {0:?} beside a label column")]
+    NoHeader(String),
     #[error("the results: {0}")]
     Results(String),
 }

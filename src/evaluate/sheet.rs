@@ -31,9 +31,7 @@ impl Sheet {
             })?;
             Some((header, rows, char::from(separator)))
         });
-        let no_header = || {
-            EvaluateError::Labels(format!("no row names a column {key:?} beside a label column"))
-        };
+        let no_header = || EvaluateError::NoHeader(key.into());
         let (header, rows, separator) = found.ok_or_else(no_header)?;
         let columns: Vec<_> = header.iter().map(|cell| words(cell)).collect();
         let is_doubled = |name: &&String| {

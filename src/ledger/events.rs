@@ -49,6 +49,10 @@ impl Tx<'_> {
             None => {
                 let mut near =
                     self.slides_by_container(&header.into(), header.role == Role::Volume)?;
+                // A container that several slides state does not tell whose thumbnail it is.
+                if header.role != Role::Volume && near.len() > 1 {
+                    near.clear();
+                }
                 for key in link_keys([header]) {
                     near.extend(self.rows(
                         "SELECT slide_id FROM slide_key WHERE key = ?",

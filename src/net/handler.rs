@@ -28,6 +28,10 @@ pub trait Handler: Send + Sync + 'static {
     /// was too malformed to offer. Failures that `open` or a sink returned are not repeated here.
     /// A flood is thinned out, and the next refusal says by how many.
     fn refused(&self, _refusal: &Refusal) {}
+
+    /// Follows `refused` for each instance that was not offered, flood or not. `start` is the start
+    /// of its file, if there is one. `cause` is one of a few clauses.
+    fn not_offered(&self, _cause: &'static str, _start: &[u8]) {}
 }
 
 /// Takes one instance as a Part 10 file, its start promptly and the rest in large writes.

@@ -266,7 +266,7 @@ impl Drop for Node {
         self.threads.wait();
         let (executor, senders) = (self.executor.clone(), self.senders.clone());
         self.threads.run_last(move || {
-            // One that is still held up by a file may have sent others before it.
+            // A sender that is still busy with a file may have sent others before it.
             senders.iter().try_for_each(|sender| sender.record_attempt()).and(executor.stop())
         });
         let stopped = AuditEvent::new(AuditKind::Stopped, "In good order.");

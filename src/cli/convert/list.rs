@@ -68,7 +68,7 @@ fn sheet(path: &Path) -> Result<(Sheet, usize), String> {
                 return Ok((sheet, index.unwrap_or(0)));
             }
             Err(EvaluateError::File { cause, .. }) => return Err(cause.to_string()),
-            Err(EvaluateError::Labels(problem)) if problem.starts_with("no row names") => {}
+            Err(EvaluateError::NoHeader(_)) => {}
             Err(EvaluateError::Labels(problem)) => problems.push(problem),
             Err(other) => problems.push(other.to_string()),
         }

@@ -1,14 +1,15 @@
 //! Whose slide it is: the attributes that every result copies from its source.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use dicom_core::{Tag, VR};
 use dicom_dictionary_std::tags;
 use serde::{Deserialize, Serialize};
 
-use super::CharacterSet;
 use super::dataset::{DataSet, Value, unpadded};
 use super::encoding::{ITEM, has_long_length, tag_bytes, tag_of};
+use super::{CharacterSet, Sha256};
 
 const UTF_8: &[u8] = b"ISO_IR 192";
 
@@ -58,10 +59,19 @@ const OTHERS: [Tag; 38] = [
     tags::REASON_FOR_PERFORMED_PROCEDURE_CODE_SEQUENCE,
 ];
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Identity {
     /// In the order of their tags.
     elements: Vec<Encoded>,
+    /// A slide of thousands of instances compares them all at each arrival.
+    #[serde(skip)]
+    sha256: OnceLock<Sha256>,
+}
+
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        self.sha256() == other.sha256()
+    }
 }
 
 /// A whole element in Explicit VR Little Endian. Stored as hexadecimal digits.
@@ -110,7 +120,12 @@ impl Identity {
                 encode_all(source, kept, None).unwrap_or_default()
             }
         };
-        Self { elements }
+        Self { elements, sha256: OnceLock::new() }
+    }
+
+    fn sha256(&self) -> &Sha256 {
+        let bytes = || Vec::from_iter(self.elements.iter().flat_map(|it| &it.1).copied());
+        self.sha256.get_or_init(|| Sha256::of(&bytes()))
     }
 
     /// The Patient, General Study, Patient Study, Clinical Trial and Specimen attributes that the

@@ -47,7 +47,10 @@ fn group_study(instances: Vec<Instance>) -> Vec<Slide> {
     for thumbnail in thumbnails {
         let header = &thumbnail.header;
         let closeness = |slide: &Slide| {
+            // Another slide's thumbnail may be more like it than its own levels are.
+            let has_level = slide.instances[0].header.role == Role::Volume;
             let others = slide.instances.iter().map(|instance| &instance.header);
+            let others = others.filter(|other| !has_level || other.role == Role::Volume);
             let related = |other: &&Header| {
                 let same_scan =
                     agree(&other.frame_of_reference_uid, &header.frame_of_reference_uid)

@@ -105,8 +105,12 @@ impl Tx<'_> {
             BTreeMap::from_iter(old.iter().flat_map(|it| &it.jobs).map(|it| (it.id, it)));
         let jobs = new.iter().flat_map(|facts| &facts.jobs);
         let mut jobs = Vec::from_iter(jobs.filter(|job| old_jobs.remove(&job.id) != Some(job)));
-        for id in old_jobs.keys() {
+        for (id, job) in &old_jobs {
             self.run("DELETE FROM job WHERE id = ?", &[id])?;
+            if job.state.is_unfinished() {
+                // Its folder is there only if a commit failed after the folder had been moved.
+                let _ = std::fs::remove_dir_all(self.folder.results(job.uid_seed));
+            }
         }
         jobs.sort_by_key(|job| (job.state.is_unfinished(), job.state == JobState::Current));
         jobs.into_iter().try_for_each(|job| self.save_job(job))?;
@@ -126,13 +130,18 @@ impl Tx<'_> {
     /// The rows by which neighbours and the next batch are found.
     fn save_copies(&self, old: Option<&Slide>, new: &Slide) -> Result<()> {
         let id = new.id();
-        let keys = |slide: &Slide| link_keys(slide.instances().map(|it| it.header()));
-        let (old_keys, new_keys) = (old.map(keys).unwrap_or_default(), keys(new));
+        let (before, now) =
+            (old.map_or(&[][..], |it| &it.facts().instances), &new.facts().instances);
+        let has_only_grown =
+            before.len() <= now.len() && before.iter().zip(now).all(|(a, b)| Arc::ptr_eq(a, b));
+        let unchanged = if has_only_grown { before.len() } else { 0 };
+        let [old_keys, new_keys] =
+            [before, now].map(|all| link_keys(all[unchanged..].iter().map(|it| it.header())));
         for key in old_keys.difference(&new_keys) {
             self.run("DELETE FROM slide_key WHERE key = ? AND slide_id = ?", &[key, &id])?;
         }
         for key in new_keys.difference(&old_keys) {
-            self.run("INSERT INTO slide_key VALUES (?, ?)", &[key, &id])?;
+            self.run("INSERT OR IGNORE INTO slide_key VALUES (?, ?)", &[key, &id])?;
         }
 
         self.run("DELETE FROM batch WHERE slide_id = ?", &[&id])?;

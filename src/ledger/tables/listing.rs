@@ -75,8 +75,12 @@ impl Tx<'_> {
         self.rows(sql, &[&limit], only)
     }
 
-    pub fn mark_all_slides_changed(&self) -> Result<()> {
-        self.run("INSERT OR IGNORE INTO changed SELECT id FROM slide", &[]).map(drop)
+    /// Leaves all slides to be listed afresh.
+    pub fn empty_worklist(&self) -> Result<()> {
+        Ok(self.sql.execute_batch(
+            "DELETE FROM listed_slide; DELETE FROM listed_case; DELETE FROM changed_case;
+             UPDATE missing SET case_id = NULL; INSERT OR IGNORE INTO changed SELECT id FROM slide",
+        )?)
     }
 
     /// Makes the case if it is new.

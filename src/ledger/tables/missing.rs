@@ -36,6 +36,8 @@ const IDENTIFIERS: &str =
 impl Tx<'_> {
     /// Does nothing if a level of its slide has come.
     pub fn note_missing(&self, header: &Header, reason: &str) -> Result<()> {
+        let uid = &header.sop_instance_uid;
+        self.run("DELETE FROM missing WHERE sop_instance_uid = ?", &[uid])?;
         let (own, is_piece) = (SlideIdentifiers::of(header), may_be_unmissed_piece(header));
         let sql = format!("SELECT {IDENTIFIERS} FROM instance WHERE study_uid = ? AND is_level");
         let mut statement = self.sql.prepare_cached(&sql)?;
@@ -44,8 +46,6 @@ impl Tx<'_> {
                 return Ok(());
             }
         }
-        let uid = &header.sop_instance_uid;
-        self.run("DELETE FROM missing WHERE sop_instance_uid = ?", &[uid])?;
         let SlideIdentifiers {
             study_uid,
             series_uid,

@@ -86,7 +86,10 @@ impl Details {
                 (own.role, &own.image) != (others.role, &others.image) && rest(own) != rest(others),
             ),
             (Detail::Codec, codecs[0] != codecs[1]),
-            (Detail::Layout, self.layout_sha256 != other.layout_sha256),
+            (
+                Detail::Layout,
+                self.layout_sha256.zip(other.layout_sha256).is_some_and(|(a, b)| a != b),
+            ),
         ];
         let attributes = own.identity.differences(&others.identity).map(Detail::Attribute);
         attributes.chain(others_differ.into_iter().filter(|it| it.1).map(|it| it.0)).collect()

@@ -60,6 +60,11 @@ impl Failures {
         }
     }
 
+    /// How many more workers the job may take down before it is given up.
+    pub fn workers_to_spare(self) -> usize {
+        WORKERS_LOST_ALLOWED.saturating_sub(self.interruptions) as usize
+    }
+
     /// Counts the failure of a job of that age, and returns the pause before its next try.
     pub(crate) fn add(
         &mut self,

@@ -19,7 +19,7 @@ pub struct Batch {
     pub destination: String,
     pub service: Service,
     pub priority: i32,
-    /// Never empty. The one that states the verdict is last.
+    /// Never empty. The one that states the verdict is last, but for those that keep failing.
     files: Vec<Delivery>,
 }
 
@@ -64,7 +64,7 @@ impl Slide {
             }
         }
         let batch = |((job, destination, service), mut files): ((_, &String, _), Vec<Delivery>)| {
-            files.sort_by_key(|file| file.is_report);
+            files.sort_by_key(|file| (file.may_be_overtaken() && !file.is_report, file.is_report));
             let priority = self.task(self.job(job)?.task)?.priority;
             Some(Batch { job, destination: destination.clone(), service, priority, files })
         };

@@ -164,10 +164,13 @@ impl Slide {
     }
 
     fn note_move(&mut self, records: &[Arc<InstanceRecord>], cx: &mut Context<'_>) {
-        if records.iter().any(|record| record.is_level()) {
+        let has_level = records.iter().any(|record| record.is_level());
+        if has_level {
             self.lapse_requests(cx);
         }
-        self.note_change(cx);
+        if has_level || self.heeds_thumbnails() || self.facts.change.is_some() {
+            self.note_change(cx);
+        }
     }
 
     /// Takes all that is left of a slide whose levels have gone to others. Where both have a task

@@ -143,14 +143,15 @@ fn perform(
 fn offer(permit: &Permit, context: &Context, request: &Command) -> Result<Offer, Failure> {
     if request.sop_class_uid.as_ref() != Some(&context.sop_class_uid) {
         let comment = "the SOP class is not that of the presentation context";
-        return Err(permit.refuse(Status::SOP_CLASS_NOT_SUPPORTED, comment));
+        return Err(permit.refuse_instance(Status::SOP_CLASS_NOT_SUPPORTED, comment, &[]));
     }
     let Some(sop_instance_uid) = request.sop_instance_uid.clone() else {
         let comment = "the SOP Instance UID is not 1 to 64 digits and dots";
-        return Err(permit.refuse(Status::INVALID_SOP_INSTANCE, comment));
+        return Err(permit.refuse_instance(Status::INVALID_SOP_INSTANCE, comment, &[]));
     };
     if !request.has_data_set {
-        return Err(permit.refuse(Status::CANNOT_UNDERSTAND, "the request has no data set"));
+        let comment = "the request has no data set";
+        return Err(permit.refuse_instance(Status::CANNOT_UNDERSTAND, comment, &[]));
     }
     Ok(Offer {
         sop_class_uid: context.sop_class_uid.clone(),

@@ -71,8 +71,8 @@ impl Store<'_> {
         }
         let meta = Meta::parse(&head);
         let mut incoming = match &meta {
-            Some(meta) => self.open(&meta.offer, &head[meta.length..]),
-            None => self.refuse(Status::CANNOT_UNDERSTAND, "a part is not a DICOM file"),
+            Some(meta) => self.open(meta, &head),
+            None => self.refuse(Status::CANNOT_UNDERSTAND, "a part is not a DICOM file", &[]),
         };
         while let Some(chunk) = self.next_chunk(&mut part).await? {
             incoming.push(&chunk);
@@ -90,15 +90,18 @@ impl Store<'_> {
         part.chunk().await
     }
 
-    /// Opens a sink, and gives it the start of the data set.
-    fn open(&self, offer: &Offer, start: &[u8]) -> Transfer {
+    /// Opens a sink, and gives it the start of the data set, which follows `meta` in `head`.
+    fn open(&self, meta: &Meta, head: &[u8]) -> Transfer {
+        let (offer, start) = (&meta.offer, &head[meta.length..]);
         let Offer { sop_class_uid: class, transfer_syntax_uid: syntax, .. } = offer;
         if !is_storage_class(class) {
-            return self.refuse(Status::SOP_CLASS_NOT_SUPPORTED, "not a storage SOP class");
+            return self.refuse(Status::SOP_CLASS_NOT_SUPPORTED, "not a storage SOP class", &[]);
         }
         if !takes_syntax(self.syntaxes, class, syntax) {
             let comment = format!("SOP class {class} is not taken in syntax {syntax}");
-            return self.refuse(Status::TRANSFER_SYNTAX_NOT_SUPPORTED, &comment);
+            let failure = self.permit.refuse(Status::TRANSFER_SYNTAX_NOT_SUPPORTED, &comment);
+            self.permit.handler().not_offered("its transfer syntax is not taken", head);
+            return Transfer::refused(failure);
         }
         if let Some(study_uid) = self.study_uid {
             let vr =
@@ -106,7 +109,7 @@ impl Store<'_> {
             if Elements::new(start, vr).uid(tags::STUDY_INSTANCE_UID).as_deref() != Some(study_uid)
             {
                 let comment = "the instance is not of the study that the URL names";
-                return self.refuse(Status::PROCESSING_FAILURE, comment);
+                return self.refuse(Status::PROCESSING_FAILURE, comment, head);
             }
         }
         let mut incoming = Transfer::open(self.permit.handler(), &self.permit.caller, offer);
@@ -114,7 +117,7 @@ impl Store<'_> {
         incoming
     }
 
-    fn refuse(&self, status: Status, comment: &str) -> Transfer {
-        Transfer::refused(self.permit.refuse(status, comment))
+    fn refuse(&self, status: Status, cause: &'static str, head: &[u8]) -> Transfer {
+        Transfer::refused(self.permit.refuse_instance(status, cause, head))
     }
 }

@@ -248,6 +248,13 @@ impl Permit<'_> {
         self.connection.report(Some(&self.caller), comment, false);
         Failure::new(status, comment)
     }
+
+    /// The same for one instance, with the `start` of its file.
+    pub fn refuse_instance(&self, status: Status, cause: &'static str, start: &[u8]) -> Failure {
+        let failure = self.refuse(status, cause);
+        self.handler().not_offered(cause, start);
+        failure
+    }
 }
 
 impl Drop for Permit<'_> {

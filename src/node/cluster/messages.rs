@@ -33,7 +33,7 @@ pub struct Report {
     pub worker: Name,
     /// As in its [`Presence`].
     pub store: Option<Uuid>,
-    pub news: Update,
+    pub update: Update,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -126,7 +126,7 @@ impl Store {
         Place(self.pool.to_string()).of(node)
     }
 
-    /// Of the node's home, for an operator.
+    /// Of the node's prefix, for an operator.
     pub fn address_of(&self, node: Uuid) -> String {
         format!("{}/{}", self.address, self.prefix(node))
     }

@@ -1,7 +1,9 @@
 //! Why an instance is not kept, and the trace that it leaves.
 
+use std::io::Write;
+
 use fimbria_formats::slide::{Header, Role};
-use fimbria_ledger::{Result, Tx};
+use fimbria_ledger::{DataFolder, Result, Tx};
 use fimbria_lifecycle::{AuditEvent, AuditKind, Object, Party, Refusal};
 use fimbria_net::{Failure, Offer, Status};
 
@@ -54,13 +56,10 @@ impl Refused {
         header: Option<&Header>,
     ) -> Result<()> {
         let Offer { sop_class_uid, sop_instance_uid, .. } = offer;
-        tx.count_refused(&self.cause())?;
         let slide = tx.slide_of_instance(sop_instance_uid)?;
         // Only other pixels under a known UID may be of another slide.
         let is_unknown = slide.is_none() || matches!(self, Self::ByLifecycle(Refusal::OtherPixels));
-        if let Some(header) = header.filter(|_| is_unknown) {
-            tx.note_missing(header, &format!("An instance was refused: {}.", self.cause()))?;
-        }
+        count(tx, &self.cause(), header.filter(|_| is_unknown))?;
         tx.audit(AuditEvent {
             slide,
             peer: Some(peer.clone()),
@@ -68,6 +67,19 @@ impl Refused {
             ..AuditEvent::new(AuditKind::InstanceRefused, self.failure().to_string())
         })
     }
+}
+
+/// As much as the start of a slide's file says.
+pub fn readable_header(folder: &DataFolder, start: &[u8]) -> Option<Header> {
+    let mut file = folder.scratch_file().ok()?;
+    file.write_all(start).ok()?;
+    Header::read_remains(file.path())
+}
+
+/// With a `header`, its case shows a slide that is missing.
+pub fn count(tx: &Tx<'_>, cause: &str, header: Option<&Header>) -> Result<()> {
+    tx.count_refused(cause)?;
+    header.map_or(Ok(()), |it| tx.note_missing(it, &format!("An instance was refused: {cause}.")))
 }
 
 /// A label or an overview shows the patient's name, and is not kept.

@@ -3,12 +3,14 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use fimbria_formats::slide::Role;
 use fimbria_lifecycle::{AuditEvent, AuditKind, Origin, Party};
 use fimbria_net::{
     Caller, CommitmentReport, Credentials, Denial, Failure, Handler, Offer, Refusal, Sink, Status,
 };
 
 use super::callers::Callers;
+use super::refusals;
 use super::spool::{Discard, Source, Spooler};
 use super::transfers::Transfers;
 use crate::config::Config;
@@ -127,6 +129,19 @@ impl Handler for Scp {
         );
         let peer = Some(Party { name, ae_title, host: Some(host) });
         if let Err(error) = self.ledger.write(|tx| tx.audit(AuditEvent { peer, ..event })) {
+            tracing::error!("{error}");
+        }
+    }
+
+    fn not_offered(&self, cause: &'static str, start: &[u8]) {
+        let header = refusals::readable_header(&self.ledger.folder, start);
+        let level = header.filter(|it| it.role == Role::Volume);
+        let counted = self.ledger.write(|tx| {
+            let known = level.as_ref().map(|it| tx.slide_of_instance(&it.sop_instance_uid));
+            let is_unknown = known.transpose()?.flatten().is_none();
+            refusals::count(tx, cause, level.as_ref().filter(|_| is_unknown))
+        });
+        if let Err(error) = counted {
             tracing::error!("{error}");
         }
     }

@@ -124,10 +124,9 @@ impl Spooler {
 
     /// As much as the start of the transfer says.
     fn readable_header(&self) -> Option<Header> {
-        let mut start = self.ledger.folder.scratch_file().ok()?;
-        start.write_all(&self.transfer.start()).ok()?;
+        let header = refusals::readable_header(&self.ledger.folder, &self.transfer.start())?;
         let sop_instance_uid = self.offer.sop_instance_uid.clone();
-        Some(Header { sop_instance_uid, ..Header::read_remains(start.path())? })
+        Some(Header { sop_instance_uid, ..header })
     }
 
     /// Records the refusal, and returns the sender's answer.

@@ -58,7 +58,7 @@ pub enum WorkerState {
     Busy,
     /// It is there, but takes no job from this node.
     Unfit,
-    /// It has been silent for a lease, and did not take its leave.
+    /// It has been silent for a lease, and did not say that it was stopping.
     Lost,
 }
 

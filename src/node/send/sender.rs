@@ -1,5 +1,8 @@
 //! Sends one destination's batches. Each destination has its own thread, so none holds up another.
 
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
 use fimbria_formats::dicom::Sha256;
 use fimbria_ledger::{Result, Tx, now};
 use fimbria_lifecycle::{
@@ -7,6 +10,7 @@ use fimbria_lifecycle::{
 };
 use fimbria_net::{Outcome, SendError};
 use parking_lot::Mutex;
+use rustix::io::Errno;
 
 use super::commitment;
 use crate::connections::Peer;
@@ -60,12 +64,16 @@ impl Sender {
         })?;
         let paths = batch.paths_at(now, &folder);
         for ((file, path), checksum) in files.iter().zip(paths.paths()).zip(checksums) {
-            if checksum.is_none() || Sha256::of_file(path).ok() != checksum {
-                return self
-                    .ledger
-                    .handle_for_job(job, Event::ResultDamaged { job, file })
-                    .map(|()| Next::Now);
+            match is_intact(path, checksum) {
+                Ok(true) => continue,
+                Ok(false) => self.ledger.handle_for_job(job, Event::ResultDamaged { job, file })?,
+                Err(error) => {
+                    let outcome = SendOutcome::BrokeOff(format!("it can't be read: {error}"));
+                    self.note(job, |attempt| attempt.outcomes.push((file.to_string(), outcome)));
+                    self.record_attempt()?;
+                }
             }
+            return Ok(Next::Now);
         }
 
         let (mut outcomes, mut broken_off) = (self.peer.store(&paths), None);
@@ -152,5 +160,15 @@ impl Sender {
         }
         let outage = Outage::after(before.as_ref(), &problem, tx.now, &self.ledger.policy.delivery);
         tx.save_outage(destination, &outage)
+    }
+}
+
+/// Fails for a cause that may pass, such as too many open files.
+fn is_intact(path: &Path, checksum: Option<Sha256>) -> io::Result<bool> {
+    match Sha256::of_file(path) {
+        Ok(found) => Ok(Some(found) == checksum),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        Err(error) if error.raw_os_error() == Some(Errno::IO.raw_os_error()) => Ok(false),
+        Err(error) => Err(error),
     }
 }

@@ -32,7 +32,7 @@ const INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) fn adopt(tx: &Tx<'_>) -> Result<()> {
     if tx.memo(VERSION_MEMO)? != Some(VERSION) {
-        tx.mark_all_slides_changed()?;
+        tx.empty_worklist()?;
         tx.set_memo(VERSION_MEMO, &VERSION)?;
     }
     Ok(())

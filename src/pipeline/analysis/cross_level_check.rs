@@ -3,6 +3,7 @@
 
 use fimbria_formats::findings::Block;
 use fimbria_formats::geometry::{MatrixPoint, Rect, SlidePointMm};
+use fimbria_formats::slide::vouching::{BLUR_PX, PATCH_PX};
 use fimbria_formats::slide::{Colour, Level, LevelReader, Slide, Wholeness};
 
 use super::cuts::{self, OpenEdge};
@@ -14,12 +15,8 @@ use super::{OnProgress, Progress};
 const EDGE_PX: f64 = 1.0;
 /// A cell under this luma is shaded. In a cell of one pixel, JPEG's ringing could do that.
 const SHADED_LUMA: u32 = 225;
-/// Colour goes this far, since it is stored at half the resolution.
-const BLUR_PX: f64 = 3.0;
 /// JPEG carries a faint tint this far: one coding unit.
 const RINGING_PX: f64 = 16.0;
-/// Over a patch of this side, that tint averages to less than `PATCH_CHROMA`.
-const PATCH_PX: u32 = 4;
 /// More than that tint in any one pixel.
 const STRONG_CHROMA: u8 = 24;
 /// A quarter of the smallest fragment that must count, which is 50 µm across.
@@ -65,12 +62,12 @@ pub fn gaps(
             // An image that is blank over tissue inside the frames may be so outside them too.
             Outside::Nothing(Some(reader))
                 if !is_dense
-                    && is_sharp(level, own)
+                    && level.is_sharp_enough_for(own)
                     && (blank.iter().any(|uid| uid == level.uid())
                         || !other.shows_tissue_inside(&reader)) => {}
-            Outside::Nothing(reader) if is_sharp(level, own) => {
+            Outside::Nothing(reader) if level.is_sharp_enough_for(own) => {
                 sound.push(matrix.grown(slack));
-                if may_vouch(level, own) && holds(matrix.grown(slack), own.grid.bounds()) {
+                if level.may_vouch_for(own) && holds(matrix.grown(slack), own.grid.bounds()) {
                     agreeing.add(reader);
                 }
             }
@@ -142,17 +139,6 @@ impl AgreeingImages {
             own.uid()
         ))
     }
-}
-
-/// Whether, by their headers, `level` could show that `analysed` lacks a part.
-pub fn may_vouch(level: &Level, analysed: &Level) -> bool {
-    level.wholeness == Wholeness::Whole && is_sharp(level, analysed)
-}
-
-/// Whether one absent frame of `analysed` would hold a whole patch of `level`, wherever it lies.
-fn is_sharp(level: &Level, analysed: &Level) -> bool {
-    let (columns, rows) = analysed.tile_size;
-    f64::from(columns.min(rows)) / scale(level, analysed) >= 2.0 * (BLUR_PX + f64::from(PATCH_PX))
 }
 
 fn scale(level: &Level, analysed: &Level) -> f64 {

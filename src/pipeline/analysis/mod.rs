@@ -38,7 +38,6 @@ use std::path::Path;
 use std::time::Instant;
 
 pub use colour_and_sharpness::Reading;
-pub use cross_level_check::may_vouch;
 pub(crate) use cuts::MIN_CUT_UM;
 use enclosure::Enclosed;
 use fimbria_formats::bundle::{Manifest, Stage};

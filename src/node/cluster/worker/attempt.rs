@@ -128,7 +128,7 @@ impl Attempt {
             Ok(sha256) => return Ok((sha256, Aftermath::Finished)),
             // A service manager signals the child as well.
             Err(Obstacle::Run(error)) if worker.heartbeat.tick(None) => error,
-            Err(hindrance) => return Err(hindrance),
+            Err(error) => return Err(error),
         };
         let aftermath = match error {
             RunError::Fault(_) => Aftermath::Setback(FAULT.into()),
@@ -192,12 +192,12 @@ impl Attempt {
         }
     }
 
-    /// Returns whether the node has taken the news. The broker is waited for however long it is
+    /// Returns whether the node has taken the update. The broker is waited for however long it is
     /// away, the node for a lease.
-    fn tell(&self, heartbeat: &Heartbeat, news: Update) -> bool {
+    fn tell(&self, heartbeat: &Heartbeat, update: Update) -> bool {
         let (lease, mut since) = (self.ticket.offer.lease, Instant::now());
         loop {
-            match heartbeat.report(self, news.clone()) {
+            match heartbeat.report(self, update.clone()) {
                 Ok(Reply::Ruled(ruling)) => return ruling == Ruling::Go,
                 Ok(_) if since.elapsed() > lease => return false,
                 Ok(_) => {}

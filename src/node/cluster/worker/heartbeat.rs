@@ -78,11 +78,11 @@ impl Heartbeat {
         }
     }
 
-    pub fn report(&self, attempt: &Attempt, news: Update) -> Result<Reply, BrokerError> {
+    pub fn report(&self, attempt: &Attempt, update: Update) -> Result<Reply, BrokerError> {
         let (offer, Presence { name: worker, store, .. }) = (attempt.ticket.offer, self.presence());
         self.link.broker.report(
             offer.node,
-            &Report { offer: offer.id, attempt: attempt.id, worker, store, news },
+            &Report { offer: offer.id, attempt: attempt.id, worker, store, update },
         )
     }
 
@@ -130,7 +130,7 @@ impl Heartbeat {
     }
 
     /// Takes no job for a while, and says why.
-    pub fn sit_out(&self, trouble: String, time: Duration) {
+    pub fn pause_for(&self, trouble: String, time: Duration) {
         if self.state.lock().presence.trouble.replace(trouble.clone()).as_ref() != Some(&trouble) {
             tracing::warn!(reason = trouble, "taking no jobs");
         }
@@ -151,7 +151,7 @@ impl Heartbeat {
     }
 
     /// A job that is still in hand is stuck in a transfer, and is handed back from here.
-    pub fn take_leave(&self) {
+    pub fn announce_exit(&self) {
         let held = self.state.lock().held.take();
         if self.link.broker.is_connected() {
             held.inspect(|held| held.attempt.release(self));

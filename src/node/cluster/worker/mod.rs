@@ -158,7 +158,7 @@ impl Worker {
         let beat = cluster::beat(self.config.cluster.lease);
         if !self.is_fit {
             if let Err(trouble) = self.heartbeat.link.store.marked_or_not().probe() {
-                return self.heartbeat.sit_out(trouble.to_string(), beat);
+                return self.heartbeat.pause_for(trouble.to_string(), beat);
             }
             if let Err(trouble) = self.recover() {
                 return self.back_off(trouble);
@@ -177,7 +177,7 @@ impl Worker {
             },
             Err(trouble) => {
                 self.queues.clear();
-                self.heartbeat.sit_out(trouble.to_string(), beat);
+                self.heartbeat.pause_for(trouble.to_string(), beat);
             }
         }
     }
@@ -185,7 +185,7 @@ impl Worker {
     /// A worker that fails fast would otherwise take the jobs of those that work.
     fn back_off(&mut self, trouble: String) {
         self.is_fit = false;
-        self.heartbeat.sit_out(trouble, self.rest);
+        self.heartbeat.pause_for(trouble, self.rest);
         self.rest = (self.rest * 2).min(LONGEST_REST);
     }
 
@@ -271,7 +271,7 @@ impl Drop for Running {
         while !self.thread.is_finished() && asked.elapsed() < STOPPING_LIMIT {
             thread::sleep(Duration::from_millis(5));
         }
-        self.heartbeat.take_leave();
+        self.heartbeat.announce_exit();
         tracing::info!("stopped");
     }
 }

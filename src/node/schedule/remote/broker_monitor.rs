@@ -23,13 +23,13 @@ impl BrokerMonitor {
             return;
         }
         let start = Instant::now();
-        let tended = self.subscribe(remote).and_then(|()| publish(remote));
+        let published = self.subscribe(remote).and_then(|()| publish(remote));
         let connection = remote.link.broker.connections();
         let before = self.asked.replace((start, connection));
         let is_unbroken =
             before.is_some_and(|(time, same)| same == connection && time.elapsed() < remote.lease);
 
-        let is_up = remote.note(Part::Broker, tended);
+        let is_up = remote.note(Part::Broker, published);
         let mut leases = remote.leases();
         if is_up && is_unbroken {
             leases.steady_since.get_or_insert(start);
@@ -45,8 +45,8 @@ impl BrokerMonitor {
     fn subscribe(&mut self, remote: &Arc<Remote>) -> Result<(), BrokerError> {
         let broker = &remote.link.broker;
         if !self.takes_reports {
-            let judge = remote.clone();
-            broker.take_reports(remote.node, move |report| judge.rule(report))?;
+            let shared = remote.clone();
+            broker.take_reports(remote.node, move |report| shared.rule(report))?;
             self.takes_reports = true;
         }
         if !self.watches_workers {

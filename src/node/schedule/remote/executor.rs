@@ -48,9 +48,10 @@ impl Executor for Remote {
     fn submit(&self, job: PreparedJob) {
         let (offer, bundle) = (Uuid::new_v4(), job.record.bundle_sha256);
         let failed_on = self.histories.lock().get(&job.record.id).map(|it| it.failed_on.clone());
-        self.leases()
-            .offers
-            .insert(offer, Offered::new(Arc::new(job), bundle, failed_on.unwrap_or_default()));
+        let losses_allowed = job.record.failures.workers_to_spare();
+        let mut offered = Offered::new(Arc::new(job), bundle, failed_on.unwrap_or_default());
+        offered.losses_allowed = losses_allowed;
+        self.leases().offers.insert(offer, offered);
         self.to_upload.put(offer);
     }
 

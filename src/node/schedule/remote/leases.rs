@@ -31,6 +31,8 @@ pub struct Offered<Job> {
     pub job: Job,
     pub bundle: Sha256,
     pub stage: Stage,
+    /// After so many lost workers no other may take it, although the offer is not closed yet.
+    pub losses_allowed: usize,
     /// Where the job has failed before. The fault may be that machine's.
     failed_on: BTreeSet<Name>,
     /// By attempt. There are two when a worker that was given up for lost comes back.
@@ -100,7 +102,7 @@ impl<Job> Default for Leases<Job> {
 
 impl<Job> Leases<Job> {
     pub fn hear(&mut self, report: Report, now: Instant) -> (Ruling, Effect) {
-        let Report { offer, attempt, worker, store, news } = report;
+        let Report { offer, attempt, worker, store, update } = report;
         let is_shunned = store != self.store
             || self.offers.get(&offer).is_some_and(|it| self.shuns(it, &worker, now));
         let Some(offered) = self.offers.get_mut(&offer) else {
@@ -115,13 +117,14 @@ impl<Job> Leases<Job> {
         let was_lost = offered.lost.remove(&attempt).is_some();
         let was_held = offered.holders.remove(&attempt).is_some();
         let has_other_holder = !offered.holders.is_empty();
+        let has_lost_too_many = offered.lost.len() >= offered.losses_allowed;
         let mut hold = |worker, step: Option<Step>| {
             let is_proven = step.is_some();
             offered.holders.insert(attempt, Holder { worker, heard: now, step, is_proven });
             (Ruling::Go, if was_held && !was_lost { Effect::None } else { Effect::Changed })
         };
-        let answer = match news {
-            Update::Taking if has_other_holder || is_shunned => {
+        let answer = match update {
+            Update::Taking if has_other_holder || is_shunned || has_lost_too_many => {
                 return (Ruling::Wait, Effect::None);
             }
             Update::Taking => return hold(worker, None),
@@ -197,7 +200,16 @@ impl<Job> Leases<Job> {
 impl<Job> Offered<Job> {
     pub fn new(job: Job, bundle: Sha256, failed_on: BTreeSet<Name>) -> Self {
         let (holders, lost, ended) = Default::default();
-        Self { job, bundle, stage: Stage::Uploading, failed_on, holders, lost, ended }
+        Self {
+            job,
+            bundle,
+            stage: Stage::Uploading,
+            losses_allowed: usize::MAX,
+            failed_on,
+            holders,
+            lost,
+            ended,
+        }
     }
 
     pub fn holder(&self) -> Option<&Name> {

@@ -22,10 +22,10 @@ impl Scene {
         scene
     }
 
-    fn say(&mut self, attempt: u128, news: Update) -> (Ruling, Effect) {
+    fn say(&mut self, attempt: u128, update: Update) -> (Ruling, Effect) {
         let worker = Name::try_from(format!("worker-{attempt}")).unwrap();
         let report =
-            Report { offer: OFFER, attempt: Uuid::from_u128(attempt), worker, store: None, news };
+            Report { offer: OFFER, attempt: Uuid::from_u128(attempt), worker, store: None, update };
         self.leases.hear(report, self.now)
     }
 
