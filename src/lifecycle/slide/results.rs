@@ -21,7 +21,7 @@ pub(super) enum Need {
 
 impl Slide {
     /// What the slide consists of now. A thumbnail counts only if it is all that names the patient.
-    fn present_inputs(&self) -> Inputs {
+    pub(super) fn present_inputs(&self) -> Inputs {
         let has_level = self.has_level();
         let levels = self.instances().filter(|it| !has_level || it.is_level());
         levels.map(|it| (it.id, it.revision)).collect()

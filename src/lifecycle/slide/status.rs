@@ -27,6 +27,9 @@ const FLAG_NOT_REMADE: &str = "Its stored result is damaged, and the new analysi
      the flag. Look at the slide, then rerun or dismiss it.";
 const OTHER_PATIENT_THAN_LOST_REPORT: &str = "Its report from before the restore names another \
      patient ID. Have the archive send its own copy of the slide or, if this one is right, rerun it.";
+const OTHER_PATIENT_AND_BUNDLE_MISSING: &str = "Its report from before the restore names another \
+     patient ID, and was made by a version of the bundle that the node no longer has. Have the \
+     archive send its own copy of the slide. Put that version into service.";
 const LOST_FLAG_STANDS: &str = "A report from before the restore flags it, but the new analysis \
      did not. Look at the slide, then rerun or dismiss it.";
 const LOST_FLAG_INCOMPLETE: &str = "A report from before the restore flags it, and a part of it has \
@@ -159,12 +162,14 @@ impl Slide {
     }
 
     /// The backup may lack the correction under which that report was made.
-    fn has_other_patient_than_lost_report(&self, task: &Task) -> bool {
+    pub(super) fn has_other_patient_than_lost_report(&self, task: &Task) -> bool {
         let lost =
             self.standing_lost_reports_of(task).into_iter().filter(|it| it.patient_id.is_some());
         let mut levels =
             self.instances().filter(|it| it.is_level()).map(|it| &it.header().patient_id);
-        levels.next().is_some_and(|own| { lost }.any(|it| it.patient_id != *own))
+        // Only an operator can have had it analysed under this patient.
+        let is_confirmed = || self.jobs_of(task.id).any(|job| job.inputs == self.present_inputs());
+        levels.next().is_some_and(|own| { lost }.any(|it| it.patient_id != *own)) && !is_confirmed()
     }
 
     pub(super) fn task_hold(&self, task: &Task, need: &Need) -> Option<&'static str> {
@@ -175,10 +180,11 @@ impl Slide {
                     let is_damaged = *cause == Cause::DamagedResult;
                     return Some(if is_damaged { DAMAGED_WITHOUT_PIXELS } else { PIXELS_DELETED });
                 }
-                let hold = if self.has_other_patient_than_lost_report(task) {
-                    Some(OTHER_PATIENT_THAN_LOST_REPORT)
-                } else {
-                    task.lacks_bundle.then_some(BUNDLE_MISSING)
+                let hold = match (self.has_other_patient_than_lost_report(task), task.lacks_bundle)
+                {
+                    (true, true) => Some(OTHER_PATIENT_AND_BUNDLE_MISSING),
+                    (true, false) => Some(OTHER_PATIENT_THAN_LOST_REPORT),
+                    (false, lacks_bundle) => lacks_bundle.then_some(BUNDLE_MISSING),
                 };
                 hold.filter(|_| task.asked != Some(Asked::Rerun))
             }
