@@ -43,8 +43,8 @@ FAULTS = [
     (
         "corrected frame positions are dropped",
         "instance/details.rs",
-        "self.layout_sha256 != other.layout_sha256",
-        "false",
+        ".is_some_and(|(a, b)| a != b)",
+        ".is_none()",
     ),
     (
         "an old rerun lets a correction withdraw a flag",

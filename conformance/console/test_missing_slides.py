@@ -41,7 +41,7 @@ def label_alone(console, slide):
     send(console.port, [copy_with(slide.paths[1], **own)])
 
 
-def shelves(console):
+def categories(console):
     return {name for name, count in console.get("/api/cases").json()["counts"].items() if count}
 
 
@@ -55,9 +55,9 @@ def test_a_case_that_lacks_a_slide_is_not_under_none_flagged(mishap, new_console
     with new_console() as console:
         send(console.port, first.paths)
         console.settled()
-        assert shelves(console) == {"all", "none_flagged"}
+        assert categories(console) == {"all", "none_flagged"}
         mishap(console, second)
-        assert shelves(console) == {"all", "incomplete"}
+        assert categories(console) == {"all", "incomplete"}
         console.restart()
         (listed,) = console.cases()
         assert listed["gaps"] == {"missing": 1} and names(listed["missing"]) == ["A2"]
@@ -69,10 +69,10 @@ def test_a_case_that_lacks_a_slide_is_not_under_none_flagged(mishap, new_console
 
         send(console.port, second.paths[:1])
         console.settled(2)
-        assert shelves(console) == {"all", "none_flagged"}
+        assert categories(console) == {"all", "none_flagged"}
         # After a level, the same mishap leaves no gap.
         mishap(console, second)
-        assert shelves(console) == {"all", "none_flagged"}
+        assert categories(console) == {"all", "none_flagged"}
         assert console.ask("summary")["missing"] == console.cases()[0]["missing"] == []
 
 
@@ -81,7 +81,7 @@ def test_a_case_whose_only_slide_is_missing_is_listed_until_it_comes(new_console
     with new_console() as console:
         for mishap in (label_alone, cut_short, cut_short):
             mishap(console, slide)
-        assert shelves(console) == {"all", "incomplete"}
+        assert categories(console) == {"all", "incomplete"}
         (listed,) = console.cases(text="A1")
         assert (listed["received"], listed["slides"]) == (0, [])
         (missing,) = listed["missing"]
@@ -89,6 +89,21 @@ def test_a_case_whose_only_slide_is_missing_is_listed_until_it_comes(new_console
         send(console.port, slide.paths[:1])
         console.settled()
         assert [(it["received"], it["missing"]) for it in console.cases()] == [(1, [])]
+
+
+def test_an_operator_dismisses_a_slide_that_will_never_come(new_console, case):
+    first, second = case
+    with new_console() as console:
+        send(console.port, first.paths)
+        console.settled()
+        cut_short(console, second)
+        assert console.command("slides", "dismiss-missing", "2.25.1").returncode != 0
+        assert categories(console) == {"all", "incomplete"}
+        series_uid = second.instances[0].dataset.SeriesInstanceUID
+        assert series_uid in console.command("slides", "summary").stdout
+        console.ask("dismiss-missing", series_uid)
+        assert categories(console) == {"all", "none_flagged"}
+        assert len(console.audit("dismissed")) == 1
 
 
 def test_a_refusal_that_names_no_case_is_counted(new_console, case):

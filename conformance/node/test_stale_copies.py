@@ -47,6 +47,18 @@ def test_a_stale_copy_is_discarded_whatever_was_added(new_node, new_slide, archi
     assert said(standing(archive.reports())) == [(WRONG, "suspicious")]
 
 
+def test_a_source_that_may_not_correct_can_come_last(new_node, new_slide, archive):
+    """The node never saw the old version, so only the configuration tells which is right."""
+    (old,) = new_slide().paths
+    with new_node(source=[SOURCES[0], SOURCES[2] | {"corrects": False}]) as node:
+        send(node.port, [copy_with(old, PatientID="RIGHT")])
+        node.settled()
+        send(node.port, [old], calling="GATEWAY")
+        node.settled()
+        assert len(node.audit("discarded")) == 1
+    assert said(archive.reports()) == [("RIGHT", "suspicious")]
+
+
 def test_a_copy_from_between_two_corrections_is_stale_too(new_node, new_slide, archive):
     (old,) = new_slide().paths
     with new_node(source=SOURCES) as node:
@@ -60,17 +72,17 @@ def test_a_copy_from_between_two_corrections_is_stale_too(new_node, new_slide, a
     assert len(archive.reports()) == 3
 
 
-def test_a_stale_copy_that_also_brings_news_is_refused(new_node, new_slide, archive):
+def test_a_stale_copy_that_also_brings_a_change_is_refused(new_node, new_slide, archive):
     slide = new_slide()
     (old,) = slide.paths
-    news = [
+    changes = [
         stained(slide, "p53"),
         {"ImageOrientationSlide": [0, 1, 0, 1, 0, 0]},
         {"PatientName": "Third^Person"},
     ]
     with new_node(source=SOURCES) as node:
         send_and_correct(node, old)
-        responses = offer(node.port, [copy_with(old, **it) for it in news], calling="SCANNER")
+        responses = offer(node.port, [copy_with(old, **it) for it in changes], calling="SCANNER")
         assert [it.Status for it in responses] == [CANNOT_UNDERSTAND] * 3
         assert node.settled()[0]["status"] == "done" and len(node.audit("instance_refused")) == 3
     assert said(archive.reports()) == [(WRONG, "suspicious"), ("RIGHT", "suspicious")]

@@ -84,6 +84,18 @@ def test_dicomweb_client_stores_several_instances(new_server, port, slide, heavy
     assert [it.ReferencedSOPInstanceUID for it in response.ReferencedSOPSequence] == uids(sent)
 
 
+def test_what_the_protocol_refuses_is_counted_and_missing(new_server, port, slide):
+    good = slide.paths[0].read_bytes()
+    with new_server() as node:
+        assert post(port, multipart(good, b"no DICOM"), path="/studies/2.25.1")[0] == 409
+        summary = node.ask("summary")
+        assert list(summary["refused"].values()) == [1, 1]
+        (missing,) = summary["missing"]
+        assert "not of the study that the URL names" in missing["reason"]
+        assert post(port, multipart(good))[0] == 200
+        assert node.ask("summary")["missing"] == []
+
+
 def test_the_status_tells_all_from_some_from_none(new_server, port, slide):
     good = slide.paths[0].read_bytes()
     mpeg = good.replace(b"1.2.840.10008.1.2.4.50", b"1.2.840.10008.1.2.4.95")
