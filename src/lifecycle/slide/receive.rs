@@ -178,6 +178,10 @@ impl Slide {
     pub(crate) fn absorb(&mut self, mut other: Self, cx: &mut Context<'_>) {
         self.lapse_requests(cx);
         other.lapse_requests(cx);
+        // A report that is being made would not cite the other's.
+        if !other.facts.jobs.is_empty() {
+            self.note_change(cx);
+        }
         let (own, facts) = (self.facts.tasks.clone(), &mut self.facts);
         facts.instances.extend(other.facts.instances);
         facts.instances.sort_by_key(|record| record.id);

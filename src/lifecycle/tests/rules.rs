@@ -9,7 +9,7 @@ use fimbria_formats::slide::Header;
 use fimbria_lifecycle::*;
 
 use crate::samples::{HOUR, arrival, bundle, policy, route};
-use crate::simulation::World;
+use crate::simulation::{Step, World};
 
 const SLIDE: SlideId = SlideId(1);
 const SETTLE: Duration = Duration::from_secs(2);
@@ -347,4 +347,30 @@ fn a_lost_flag_is_superseded_only_under_its_own_patient_even_after_a_change_of_m
     world.work_off(Suspicious, true);
     assert_eq!(current(&world), [("tubes", Suspicious)]);
     assert_eq!(world.archive["2"].lost.cites, ["1"]);
+}
+
+/// The simulation takes some 600,000 histories to come upon this.
+#[test]
+fn a_running_job_starts_again_when_a_slide_with_a_report_joins_its_own() {
+    let send = |instance| Step::Send { source: 0, instance, has_extra: false };
+    let history = [
+        send(3),
+        Step::Correct { source: 0, detail: 1, sends: 1 },
+        Step::Synchronise,
+        send(0),
+        Step::Analyse(NotSuspicious, false),
+        Step::Correct { source: 0, detail: 0, sends: 2 },
+        send(2),
+        Step::Wait(SETTLE),
+        Step::StartJob(0),
+        Step::SendScan { source: 1 },
+        send(4),
+        Step::Analyse(Suspicious, false),
+    ];
+    let mut world = World::default();
+    for step in history {
+        world.take(step);
+        world.check();
+    }
+    world.check_that_all_ends_well();
 }

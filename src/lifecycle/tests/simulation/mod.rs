@@ -8,7 +8,7 @@ mod world;
 use proptest::prelude::*;
 use proptest::test_runner::contextualize_config;
 use proptest_state_machine::{ReferenceStateMachine, StateMachineTest, prop_state_machine};
-use steps::Step;
+pub use steps::Step;
 pub use world::World;
 
 const HISTORIES: u32 = 3000;
