@@ -10,7 +10,7 @@ from node.pacs import offer, said, send, standing
 from node.samples import CLEAR, copy_with, stained
 from node.test_corrections import HASTY
 from support.headers import SRGB
-from support.processes import LOOPBACK
+from support.processes import LOOPBACK, wait_for
 from support.product import analyze
 
 CANNOT_UNDERSTAND = 0xC000
@@ -57,6 +57,49 @@ def test_a_source_that_may_not_correct_can_come_last(new_node, new_slide, archiv
         node.settled()
         assert len(node.audit("discarded")) == 1
     assert said(archive.reports()) == [("RIGHT", "suspicious")]
+
+
+def test_a_source_that_may_not_correct_can_pass_on_a_correction_first(new_node, new_slide, archive):
+    (old,) = new_slide().paths
+    right = copy_with(old, PatientID="RIGHT")
+    with new_node(source=[SOURCES[0], SOURCES[2] | {"corrects": False}]) as node:
+        for path, source in [
+            (old, "GATEWAY"),
+            (right, "GATEWAY"),
+            (right, "PACS"),
+            (old, "GATEWAY"),
+        ]:
+            send(node.port, [path], calling=source)
+            node.settled()
+    assert said(standing(archive.reports())) == [("RIGHT", "suspicious")]
+
+
+def test_a_stale_copy_is_discarded_after_the_pixels_have_gone(new_node, new_slide, archive):
+    old = copy_with(new_slide().paths[0], PatientSex="M")
+    with new_node(source=SOURCES, storage={"keep_pixels_days": 0}, dicom=HASTY) as node:
+        for path, source in [
+            (old, "SCANNER"),
+            (copy_with(old, PatientSex="F"), "PACS"),
+            (old, "SCANNER"),
+        ]:
+            send(node.port, [path], calling=source)
+            node.settled()
+            wait_for(lambda: not node.spooled(), "the pixels to be deleted")
+    assert [it.PatientSex for it in standing(archive.reports())] == ["F"]
+
+
+def test_the_archive_names_a_patient_where_a_gateway_added_a_case(new_node, new_slide, archive):
+    nameless = copy_with(new_slide().paths[0], PatientID="", AccessionNumber="")
+    changes = [
+        ({}, "PACS"),
+        ({"AccessionNumber": "A1"}, "GATEWAY"),
+        ({"PatientID": "RIGHT"}, "PACS"),
+    ]
+    with new_node(source=SOURCES) as node:
+        for change, source in changes:
+            send(node.port, [copy_with(nameless, **change)], calling=source)
+            node.settled()
+    assert said(standing(archive.reports())) == [("RIGHT", "suspicious")]
 
 
 def test_a_copy_from_between_two_corrections_is_stale_too(new_node, new_slide, archive):

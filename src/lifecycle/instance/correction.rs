@@ -11,6 +11,7 @@ use crate::policy::Policy;
 
 /// A slide's instances are corrected alike, so a few of them tell as much as thousands.
 const FELLOWS_ASKED: usize = 8;
+const PATIENT_ID: Detail = Detail::Attribute(tags::PATIENT_ID);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Receipt {
@@ -69,9 +70,11 @@ impl InstanceRecord {
             return Err(Refusal::OtherPixels);
         }
         let (changed, sender) = (known.differences(new), arrival.origin.source.as_str());
+        let is_only_sender =
+            self.source == sender && self.origins.iter().all(|it| it.source == sender);
         if changed.is_empty() {
             return Ok(Receipt::Repeated);
-        } else if !policy.may_correct(sender) && self.source != sender {
+        } else if !policy.may_correct(sender) && !is_only_sender {
             return Ok(Receipt::Stale);
         }
         let copy = OtherCopy { details: new, sender, policy };
@@ -93,18 +96,21 @@ impl InstanceRecord {
         let is_replaced = |it: Detail| known.states(it) && new.states(it);
         let issuer = Detail::Attribute(tags::ISSUER_OF_PATIENT_ID);
         let weighs = |it: Detail| it.is_essential() && (it != issuer || is_replaced(it));
+        // An archive's own copy, which lacks what a gateway added, must be able to restore pixels.
+        let restores_pixels = !self.spooled && undone.iter().all(|it| !new.states(*it));
         let (mut undone, own) =
             (undone.into_iter().filter(|it| weighs(*it)).peekable(), own.iter().copied());
         if undone.peek().is_none() {
-            let brings_news =
+            let brings_change =
                 own.clone().any(|it| is_replaced(it) || (weighs(it) && it.is_only_copied()));
-            return Ok(if brings_news || !self.spooled {
+            return Ok(if brings_change || restores_pixels {
                 Receipt::Corrected
             } else {
                 Receipt::Stale
             });
         }
-        let mut replaced = own.filter(|it| weighs(*it) && is_replaced(*it)).peekable();
+        let is_change = |it: Detail| is_replaced(it) || (it == PATIENT_ID && new.states(it));
+        let mut replaced = own.filter(|it| weighs(*it) && is_change(*it)).peekable();
         if replaced.peek().is_none() {
             Ok(Receipt::Stale)
         } else if undone.all(|it| !new.states(it)) && replaced.all(Detail::is_only_copied) {
@@ -130,8 +136,15 @@ impl InstanceRecord {
             changed.iter().all(|it| it.is_only_copied() || !self.received.details.states(*it));
         if overruled.iter().any(|old| old.file_sha256 == arrival.received.file_sha256) {
             Ok(Receipt::Stale)
-        } else if overruled.is_empty() || self.source == copy.sender {
+        } else if overruled.is_empty() {
             Ok(Receipt::Corrected)
+        } else if self.source == copy.sender {
+            // It may have been the last only because it added something to the corrected file.
+            if changed.contains(&PATIENT_ID) {
+                Err(Refusal::UndoesCorrection)
+            } else {
+                Ok(Receipt::Corrected)
+            }
         } else if is_only_copied && overruled.iter().any(|old| old.source == copy.sender) {
             Ok(Receipt::Stale)
         } else {
