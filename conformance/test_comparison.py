@@ -60,6 +60,21 @@ def thumbnail_with_no_geometry():
     return slide
 
 
+def other_level_stated_as(spacing_mm):
+    slide = replaced_by(7)
+    if spacing_mm:
+        measures(slide.instances[1]).PixelSpacing = spacing_mm
+    else:
+        del measures(slide.instances[1]).PixelSpacing
+    return slide
+
+
+def tip_under_white():
+    """The frame cuts the tissue on its left side alone."""
+    drawing = Drawing(640, 400, ((Box(20, 20, 90, 360), STROMA), (Box(100, 134, 130, 116), STROMA)))
+    return painted(WHITE, drawing=drawing, levels=(1,))
+
+
 def blank_under_a_bad_frame():
     slide = painted(WHITE)
     slide.instances[1].frames[0] = b"no JPEG"
@@ -156,6 +171,13 @@ MISREAD = {
     ),
     "a white frame in a level alone": (lambda: painted(WHITE, levels=(1,)), BLANK),
     "a black frame in a level alone": (lambda: painted(BLACK, levels=(1,)), BLANK),
+    "a pale frame in a level alone": (lambda: painted((240, 240, 240), levels=(1,)), BLANK),
+    "a white frame over a section's tip": (tip_under_white, BLANK),
+    "a repeated frame, and a level with no spacing": (lambda: other_level_stated_as(None), ELSE),
+    "a repeated frame, and a level with an odd spacing": (
+        lambda: other_level_stated_as(["0.0033", "0.0044"]),
+        ELSE,
+    ),
     "a white frame under a bad one": (blank_under_a_bad_frame, BLANK),
     "a repeated frame": (lambda: replaced_by(7), ELSE),
     "a frame from elsewhere": (lambda: replaced_by(0), ELSE),
@@ -226,6 +248,11 @@ def with_a_blank_coarse_frame(colour):
     return slide
 
 
+def section_that_ends_at_a_frame(glass):
+    drawing = Drawing(640, 400, ((Box(20, 20, 364, 360), STROMA),), glass=glass)
+    return pyramid(drawing, levels=(1,))
+
+
 def with_a_localizer(has_spacing):
     slide = pyramid(BENIGN)
     picture = np.full((60, 150, 3), (200, 120, 160), np.uint8)
@@ -262,6 +289,8 @@ SOUND = {
     "sparse, with every tile": lambda: pyramid(BENIGN, levels=(1,), sparse=True, grid_shift=9),
     "a thumbnail of another shape": thumbnail_of_another_shape,
     "a spacing 2 % from the thumbnail's": lambda: only_level_stated_as("0.00051"),
+    "a section that ends at a frame": lambda: section_that_ends_at_a_frame((240, 240, 240)),
+    "the same on white glass": lambda: section_that_ends_at_a_frame(WHITE),
     "a localizer": lambda: with_a_localizer(True),
     "a localizer with no spacing": lambda: with_a_localizer(False),
 }

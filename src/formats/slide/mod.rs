@@ -84,11 +84,16 @@ impl Slide {
         &self.levels
     }
 
-    /// Its largest thumbnail that can be laid over the finest level. It is never analysed.
+    /// Its largest thumbnail that can be laid over the finest level or, failing that, a level whose
+    /// spacing is absent or not believed. It is never analysed.
     pub fn thumbnail(&self) -> Option<Level> {
         let finest = self.levels.iter().find(|level| level.check_spacing().is_ok())?;
-        let laid = self.thumbnails().filter_map(|thumbnail| thumbnail::as_level(thumbnail, finest));
-        laid.max_by_key(|level| level.grid.columns)
+        let misstated =
+            self.levels.iter().filter(|it| it.check_spacing().is_err()).map(Level::lead);
+        let unstated = self.instances.iter().filter(|it| it.header.image.spacing_um().is_none());
+        let images = self.thumbnails().chain(misstated).chain(unstated);
+        let laid = images.filter_map(|image| thumbnail::as_level(image, finest));
+        laid.max_by_key(|level| (level.lead().header.role == Role::Thumbnail, level.grid.columns))
     }
 
     fn thumbnails(&self) -> impl Iterator<Item = &Instance> {

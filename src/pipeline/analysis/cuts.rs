@@ -1,5 +1,6 @@
 //! Where tissue ends exactly at a frame's edge. No section does, so something is missing there.
 
+use std::cell::LazyCell;
 use std::ops::{Range, RangeInclusive};
 
 use fimbria_formats::geometry::Rect;
@@ -14,6 +15,8 @@ pub const MIN_CUT_UM: f64 = 32.0;
 const RUN_PX: u32 = 4;
 /// A writer's blank is brighter or darker than this, which glass is.
 const GLASS: Range<u8> = 200..253;
+/// A round lumen could pass for a square frame of fewer of the miniature's pixels.
+const MIN_SQUARE_PX: u32 = 16;
 /// Left, right, up and down.
 const SIDES: [(i64, i64); 4] = [(-1, 0), (1, 0), (0, -1), (0, 1)];
 
@@ -70,29 +73,43 @@ pub fn is_blank(colour: Rgb) -> bool {
 
 /// The frames of one white, grey or black against which tissue ends, as rectangles of the miniature.
 pub fn blank_frames(reader: &LevelReader, miniature: &Miniature) -> Vec<Rect> {
+    let frames = || reader.frames().map(|frame| reader.level().grid.cover(frame, &miniature.grid));
     let colours = |rect: Rect| {
-        rect.intersection(miniature.grid.bounds()).map_or(Vec::new(), |rect| miniature.read(rect))
+        let rect = rect.intersection(miniature.grid.bounds());
+        rect.map_or(Vec::new(), |rect| miniature.read(rect)).into_iter().flatten()
     };
-    let is_cut = |line: Rect| {
-        let stained =
-            colours(line).into_iter().flatten().filter(|it| tissue::is_surely_stained(*it));
-        4 * stained.count() >= line.pixel_count()
+    // The outermost cells lie partly in other frames.
+    let inside = |it: Rect| Rect::spanning(it.x + 1..it.right() - 1, it.y + 1..it.bottom() - 1);
+    let unstained_shade = |frame: Rect| {
+        let corner = Rect { width: 1, height: 1, ..inside(frame) };
+        let first = colours(corner).next().filter(|_| inside(frame).pixel_count() > 0)?;
+        (!tissue::is_surely_stained(first)).then_some(first[1])
     };
-    let cuts_tissue = |frame: &Rect| {
-        // The outermost cells lie partly in other frames.
-        let inside =
-            Rect::spanning(frame.x + 1..frame.right() - 1, frame.y + 1..frame.bottom() - 1);
-        let first = colours(Rect::new(inside.x, inside.y, 1, 1)).into_iter().flatten().next();
-        let Some(first) = first.filter(|first| inside.pixel_count() > 0 && is_blank(*first)) else {
-            return false;
+    let sides_cut = |frame: Rect, quarters: usize| {
+        let lines = SIDES.into_iter().map(|side| beside(frame, side));
+        let stained = |line| colours(line).filter(|it| tissue::is_surely_stained(*it)).count();
+        lines.filter(|line| 4 * stained(*line) >= quarters * line.pixel_count()).count()
+    };
+    // Some scanners make glass quite white, and a section may come close to it by chance.
+    let white_is_no_glass = LazyCell::new(|| {
+        let flat = frames().filter(|frame| is_flat(colours(inside(*frame))));
+        let shades = Vec::from_iter(flat.filter_map(unstained_shade));
+        10 * shades.iter().filter(|shade| GLASS.contains(shade)).count() >= shades.len()
+    });
+    let cuts_tissue = |&frame: &Rect| {
+        let is_large = frame.width.min(frame.height) >= MIN_SQUARE_PX;
+        let is_cut = match unstained_shade(frame) {
+            None => false,
+            Some(shade) if shade < GLASS.start => sides_cut(frame, 1) >= 1,
+            Some(shade) if shade < GLASS.end => is_large && sides_cut(frame, 3) >= 3,
+            Some(_) => {
+                sides_cut(frame, 1) >= 2
+                    || (is_large && sides_cut(frame, 3) >= 1 && *white_is_no_glass)
+            }
         };
-        // Some scanners make glass quite white, and a section may come close to it by chance.
-        let least = if first[1] >= GLASS.end { 2 } else { 1 };
-        SIDES.into_iter().filter(|side| is_cut(beside(*frame, *side))).count() >= least
-            && is_flat(colours(inside).into_iter().flatten())
+        is_cut && is_flat(colours(inside(frame)))
     };
-    let frames = reader.frames().map(|frame| reader.level().grid.cover(frame, &miniature.grid));
-    frames.filter(cuts_tissue).collect()
+    frames().filter(cuts_tissue).collect()
 }
 
 /// What is left of `rect` outside all the `holes`.
