@@ -124,13 +124,20 @@ impl Slide {
         });
     }
 
-    /// A result for several tasks may have been withheld for the sake of one. Any of them whose flag
-    /// can neither stay nor be issued anew then gets the rerun by itself.
+    /// A result for several tasks may have been withheld for the sake of one. Those whose patient the
+    /// rerun confirms then get it by themselves, or else those whose flag can't stay or be issued anew.
     fn end_request(&mut self, id: TaskId) {
         let several =
             self.task(id).filter(|task| task.replaces.iter().any(|it| self.task(*it).is_some()));
-        let tasks = several.into_iter().flat_map(|task| self.with_replaced(task));
-        let stuck = Vec::from_iter(tasks.filter(|it| self.is_flag_stuck(it)).map(|it| it.id));
+        let those = |holds: fn(&Self, &Task) -> bool| {
+            let tasks = several.into_iter().flat_map(|task| self.with_replaced(task));
+            Vec::from_iter(tasks.filter(|it| holds(self, it)).map(|it| it.id))
+        };
+        let mut stuck =
+            those(|slide, it| slide.has_other_patient_than_lost_report(it) && !it.lacks_bundle);
+        if stuck.is_empty() {
+            stuck = those(Self::is_flag_stuck);
+        }
         self.task_mut(id).into_iter().for_each(Task::end_request);
         for task in self.facts.tasks.iter_mut().filter(|task| stuck.contains(&task.id)) {
             task.asked = Some(Asked::Rerun);

@@ -136,9 +136,7 @@ impl Slide {
         if self.jobs_of(id).any(|job| job.state.is_unfinished()) {
             return;
         }
-        // This rerun only confirms the patient, which a successor's result might leave open.
-        let confirms_patient = self.has_other_patient_than_lost_report(task) && !task.lacks_bundle;
-        let successor = self.successor(task, pairs, routes).filter(|_| !confirms_patient);
+        let successor = self.successor(task, pairs, routes);
         let is_kept = successor.is_none() && self.cause_to_reissue(task).is_some();
         if let Some(successor) = successor.and_then(|it| self.task_mut(it)) {
             successor.replaces.insert(id);
