@@ -23,7 +23,7 @@ pub struct Batch {
     files: Vec<Delivery>,
 }
 
-/// Where a batch's files lie. It is all that the node can hand to a destination.
+/// Where a batch's files of one SOP class lie. It is all that the node can hand to a destination.
 pub struct BatchFiles(Vec<PathBuf>);
 
 impl BatchFiles {
@@ -33,9 +33,14 @@ impl BatchFiles {
 }
 
 impl Batch {
-    /// Those of [`Self::files_at`], in the job's folder.
-    pub fn paths_at(&self, now: Time, folder: &Path) -> BatchFiles {
-        BatchFiles(self.files_at(now).map(|it| folder.join(&it.file)).collect())
+    /// Those of [`Self::files_at`], in the job's folder. Each class is sent apart, since an archive
+    /// may break off an association over a class that it does not know.
+    pub fn paths_at(&self, now: Time, folder: &Path) -> Vec<BatchFiles> {
+        let files = Vec::from_iter(self.files_at(now));
+        let classes = files.chunk_by(|a, b| a.sop_class_uid == b.sop_class_uid);
+        classes
+            .map(|files| BatchFiles(files.iter().map(|it| folder.join(&it.file)).collect()))
+            .collect()
     }
 
     pub fn due(&self) -> Time {

@@ -6,7 +6,7 @@ use std::path::Path;
 use fimbria_formats::dicom::Sha256;
 use fimbria_ledger::{Result, Tx, now};
 use fimbria_lifecycle::{
-    AuditEvent, AuditKind, Batch, Event, JobId, Outage, Party, SendOutcome, Service,
+    AuditEvent, AuditKind, Batch, BatchFiles, Event, JobId, Outage, Party, SendOutcome, Service,
 };
 use fimbria_net::{Outcome, SendError};
 use parking_lot::Mutex;
@@ -62,8 +62,9 @@ impl Sender {
             let checksums = files.iter().map(|file| tx.checksum(job, file));
             Ok((tx.folder.results(tx.job(job)?.uid_seed), checksums.collect::<Result<Vec<_>>>()?))
         })?;
-        let paths = batch.paths_at(now, &folder);
-        for ((file, path), checksum) in files.iter().zip(paths.paths()).zip(checksums) {
+        let classes = batch.paths_at(now, &folder);
+        let paths = classes.iter().flat_map(BatchFiles::paths);
+        for ((file, path), checksum) in files.iter().zip(paths).zip(checksums) {
             match is_intact(path, checksum) {
                 Ok(true) => continue,
                 Ok(false) => self.ledger.handle_for_job(job, Event::ResultDamaged { job, file })?,
@@ -76,7 +77,8 @@ impl Sender {
             return Ok(Next::Now);
         }
 
-        let (mut outcomes, mut broken_off) = (self.peer.store(&paths), None);
+        let mut outcomes = classes.iter().flat_map(|files| self.peer.store(files));
+        let mut broken_off = None;
         for file in files {
             // Overlays may take minutes, so each file goes only if it still may.
             let may_leave = self.ledger.read(|tx| tx.batch(job, name, Service::Storage))?.is_some();
