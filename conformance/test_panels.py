@@ -134,7 +134,8 @@ def test_a_clear_space_within_tissue_is_measured(is_gated, sparse, analysed, tmp
     ]
     bundle = write_stages(tmp_path / "bundle", stages, findings)
     layout = {"levels": (1, 2), "tile": (64, 64), "sparse": sparse, "omit_glass": sparse}
-    scan = build_slide(rgb, 1.0, codec="native", **layout)
+    # With no stated total of its parts, a hole that cuts the tissue could be a lost one.
+    scan = build_slide(rgb, 1.0, codec="native", parts=2 if sparse else 1, **layout)
 
     result = analysed(scan, model=bundle).only()
     assert result["verdict"] == "measured", result["reason"]

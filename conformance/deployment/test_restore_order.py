@@ -49,7 +49,25 @@ def test_a_flag_that_is_dated_before_the_all_clear_that_it_cites_stands(
     set_back(archive.reports()[1], by)
     restore(node, folder, archive)
     with node:
-        send(node.port, [copy_with(slide.paths[0], PatientID="RIGHT")])
+        send(node.port, [copy_with(slide.paths[0], AccessionNumber="RIGHT")])
+        assert node.settled()[0]["status"] == "done"
+    (report,) = standing(archive.reports())
+    assert (report.AccessionNumber, verdict(report)) == ("RIGHT", "suspicious")
+
+
+def test_a_copy_from_before_a_lost_correction_is_held(new_node, new_slide, archive, tmp_path):
+    (old,), folder = new_slide().paths, tmp_path / "backup"
+    right = copy_with(old, PatientID="RIGHT")
+    with new_node() as node:
+        succeed(node, "backup", folder)
+        send(node.port, [right])
+        node.settled()
+    restore(node, folder, archive)
+    with node:
+        send(node.port, [old])
+        assert "names another patient ID" in node.settled()[0]["reason"]
+        assert len(archive.reports()) == 1
+        send(node.port, [right])
         assert node.settled()[0]["status"] == "done"
     assert said(standing(archive.reports())) == [("RIGHT", "suspicious")]
 
