@@ -298,6 +298,7 @@ impl World {
                 Vec::from_iter(current_jobs(held).map(|it| it.id)),
             );
             assert!(tried.insert(state), "2: the remedy does not work: {reason}");
+            assert!(tried.len() < 50, "2: the remedies never end: {reason}");
             self.remedy(id, &reason);
         }
         for slide in self.slides().iter().filter(|slide| slide.status() == Status::Done) {
