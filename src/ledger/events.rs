@@ -30,6 +30,11 @@ impl Tx<'_> {
         })
     }
 
+    pub fn handle_for_open_slides(&self, event: &Event<'_>, policy: &Policy) -> Result<()> {
+        let handle = |slide| self.handle(slide, event.clone(), policy).map(drop);
+        self.open_slides()?.into_iter().try_for_each(handle)
+    }
+
     /// For the slide that has the job now. Does nothing if the job was called off.
     pub fn handle_for_job(
         &self,
@@ -121,7 +126,7 @@ impl Tx<'_> {
 
     /// `None` if no such file of the job's may leave.
     pub fn batch(&self, job: JobId, destination: &str, service: Service) -> Result<Option<Batch>> {
-        let slide = self.slide_of_job(job)?.map(|id| self.load_slide(id)).transpose()?.flatten();
+        let slide = self.load_slide_of_job(job)?;
         let is_it = |it: &Batch| {
             (it.job, it.destination.as_str(), it.service) == (job, destination, service)
         };

@@ -120,9 +120,7 @@ impl Prepared {
         ledger.write(|tx| {
             let detail = concat!("Fimbria ", env!("CARGO_PKG_VERSION"), ".");
             tx.audit(AuditEvent::new(AuditKind::Started, detail))?;
-            let start =
-                |slide| tx.handle(slide, Event::Started(&bundles.routes), &ledger.policy).map(drop);
-            tx.open_slides()?.into_iter().try_for_each(start)
+            tx.handle_for_open_slides(&Event::Started(&bundles.routes), &ledger.policy)
         })?;
         let senders = config.destinations.iter().zip(self.peers).map(|(destination, peer)| {
             Arc::new(Sender::new(destination.party(), peer, ledger.clone(), signals.clone()))

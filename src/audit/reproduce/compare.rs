@@ -6,23 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use dicom_core::Tag;
 use dicom_dictionary_std::tags;
 use fimbria_formats::bundle::Manifest;
+use fimbria_formats::dicom::Identity;
 use fimbria_formats::findings::Outcome;
 
 use super::{Difference, ReproduceError, figures, outlines, points, raster};
 use crate::audit::Stored;
 use crate::audit::stored::{self, Kind, concept, described_verdict, sentence};
 use crate::audit::tree::{Item, keyword};
-
-/// Their values are never printed.
-const IDENTITY: [Tag; 7] = [
-    tags::PATIENT_ID,
-    tags::ISSUER_OF_PATIENT_ID,
-    tags::PATIENT_NAME,
-    tags::PATIENT_BIRTH_DATE,
-    tags::ACCESSION_NUMBER,
-    tags::STUDY_INSTANCE_UID,
-    tags::CONTAINER_IDENTIFIER,
-];
 
 /// What an overlay or a picture shows, and where.
 const PLACEMENT: [Tag; 13] = [
@@ -51,7 +41,11 @@ pub fn results(
     manifest: &Manifest,
 ) -> Result<Vec<Difference>, ReproduceError> {
     let mut differences = Vec::new();
-    for tag in IDENTITY.into_iter().filter(|tag| first.root.leaf(*tag) != again.root.leaf(*tag)) {
+    // Their values are never printed.
+    for tag in Identity::IDENTIFYING
+        .into_iter()
+        .filter(|tag| first.root.leaf(*tag) != again.root.leaf(*tag))
+    {
         let detail = "the result and the slide state different values".into();
         differences.push(Difference { what: keyword(tag), detail, tolerated: false });
     }

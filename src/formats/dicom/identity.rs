@@ -103,6 +103,17 @@ impl Default for Identity {
 }
 
 impl Identity {
+    /// The attributes that say whose slide it is.
+    pub const IDENTIFYING: [Tag; 7] = [
+        tags::PATIENT_ID,
+        tags::ISSUER_OF_PATIENT_ID,
+        tags::PATIENT_NAME,
+        tags::PATIENT_BIRTH_DATE,
+        tags::ACCESSION_NUMBER,
+        tags::STUDY_INSTANCE_UID,
+        tags::CONTAINER_IDENTIFIER,
+    ];
+
     /// Whether a top-level attribute is one of those that are copied.
     pub fn covers(tag: Tag) -> bool {
         GROUPS.contains(&tag.group()) || OTHERS.contains(&tag)

@@ -90,7 +90,8 @@ impl Slide {
         let finest = self.levels.iter().find(|level| level.check_spacing().is_ok())?;
         let misstated =
             self.levels.iter().filter(|it| it.check_spacing().is_err()).map(Level::lead);
-        let unstated = self.instances.iter().filter(|it| it.header.image.spacing_um().is_none());
+        let volumes = self.instances.iter().filter(|it| it.header.role == Role::Volume);
+        let unstated = volumes.filter(|it| it.header.image.spacing_um().is_none());
         let images = self.thumbnails().chain(misstated).chain(unstated);
         let laid = images.filter_map(|image| thumbnail::as_level(image, finest));
         laid.max_by_key(|level| (level.lead().header.role == Role::Thumbnail, level.grid.columns))

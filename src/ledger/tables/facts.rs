@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use fimbria_lifecycle::{Facts, JobState, Service, Slide, SlideId, link_keys};
+use fimbria_lifecycle::{
+    Facts, InstanceRecord, JobId, JobState, Service, Slide, SlideId, link_keys,
+};
 use lru::LruCache;
 
 use crate::columns::only;
@@ -42,6 +44,11 @@ impl Tx<'_> {
         let slide = Slide::from(facts);
         self.loaded.0.borrow_mut().put(id, (stamp, slide.clone()));
         Ok(Some(slide))
+    }
+
+    /// The slide that has the job now, unless that was called off.
+    pub fn load_slide_of_job(&self, job: JobId) -> Result<Option<Slide>> {
+        self.slide_of_job(job)?.map_or(Ok(None), |slide| self.load_slide(slide))
     }
 
     /// Rows may have moved between these slides. The order of writing keeps each constraint at each step.
@@ -132,9 +139,7 @@ impl Tx<'_> {
         let id = new.id();
         let (before, now) =
             (old.map_or(&[][..], |it| &it.facts().instances), &new.facts().instances);
-        let has_only_grown =
-            before.len() <= now.len() && before.iter().zip(now).all(|(a, b)| Arc::ptr_eq(a, b));
-        let unchanged = if has_only_grown { before.len() } else { 0 };
+        let unchanged = if starts_with(now, before) { before.len() } else { 0 };
         let [old_keys, new_keys] =
             [before, now].map(|all| link_keys(all[unchanged..].iter().map(|it| it.header())));
         for key in old_keys.difference(&new_keys) {
@@ -165,10 +170,12 @@ impl Tx<'_> {
 }
 
 /// Without comparing headers: an instance that has changed is a new allocation.
+fn starts_with(all: &[Arc<InstanceRecord>], first: &[Arc<InstanceRecord>]) -> bool {
+    first.len() <= all.len() && first.iter().zip(all).all(|(a, b)| Arc::ptr_eq(a, b))
+}
+
 fn are_equal(a: &Slide, b: &Slide) -> bool {
     let (own, others) = (&a.facts().instances, &b.facts().instances);
     let rest = |slide: &Slide| Facts { instances: Vec::new(), ..slide.facts().clone() };
-    own.len() == others.len()
-        && own.iter().zip(others).all(|(a, b)| Arc::ptr_eq(a, b))
-        && rest(a) == rest(b)
+    own.len() == others.len() && starts_with(own, others) && rest(a) == rest(b)
 }

@@ -4,20 +4,9 @@ use std::collections::BTreeSet;
 
 use dicom_core::Tag;
 use dicom_dictionary_std::{tags, uids};
-use fimbria_formats::dicom::Sha256;
+use fimbria_formats::dicom::{Identity, Sha256};
 use fimbria_formats::slide::{Header, Image};
 use serde::{Deserialize, Serialize};
-
-/// The attributes that say whose slide it is.
-const IDENTIFYING: [Tag; 7] = [
-    tags::PATIENT_ID,
-    tags::ISSUER_OF_PATIENT_ID,
-    tags::PATIENT_NAME,
-    tags::PATIENT_BIRTH_DATE,
-    tags::ACCESSION_NUMBER,
-    tags::STUDY_INSTANCE_UID,
-    tags::CONTAINER_IDENTIFIER,
-];
 
 /// All of an instance that a result rests on or copies, apart from the pixels. A stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,7 +38,7 @@ impl Detail {
 
     /// Whether the analysis reads it, or it says whose slide it is.
     pub fn is_essential(self) -> bool {
-        !matches!(self, Self::Attribute(tag) if !IDENTIFYING.contains(&tag))
+        !matches!(self, Self::Attribute(tag) if !Identity::IDENTIFYING.contains(&tag))
     }
 }
 

@@ -47,14 +47,8 @@ impl Slide {
     ) {
         let is_level = record.is_level();
         self.facts.instances.push(Arc::new(record));
-        if is_level {
-            self.lapse_requests(cx);
-        }
-        if is_level
-            || self.heeds_thumbnails()
-            || self.facts.change.is_some()
-            || self.facts.is_dismissed
-        {
+        self.note_coming_or_going(is_level, cx);
+        if self.facts.is_dismissed {
             self.note_change(cx);
         }
         cx.actions.push(Action::KeepFile);
@@ -164,7 +158,11 @@ impl Slide {
     }
 
     fn note_move(&mut self, records: &[Arc<InstanceRecord>], cx: &mut Context<'_>) {
-        let has_level = records.iter().any(|record| record.is_level());
+        self.note_coming_or_going(records.iter().any(|record| record.is_level()), cx);
+    }
+
+    /// Of instances, with a level among them or not.
+    fn note_coming_or_going(&mut self, has_level: bool, cx: &mut Context<'_>) {
         if has_level {
             self.lapse_requests(cx);
         }

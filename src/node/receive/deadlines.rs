@@ -78,8 +78,7 @@ impl Deadlines {
                     .destinations
                     .iter()
                     .try_for_each(|it| tx.hasten_destination(&it.party.name).map(drop))?;
-                let restart = |slide| tx.handle(slide, Event::ClockChanged, policy).map(drop);
-                tx.open_slides()?.into_iter().try_for_each(restart)
+                tx.handle_for_open_slides(&Event::ClockChanged, policy)
             })?;
         }
         self.clocks = clocks;

@@ -51,7 +51,7 @@ pub struct PreparedJob {
 
 impl PreparedJob {
     pub fn new(tx: &Tx<'_>, id: JobId, settings: &JobSettings) -> Result<Option<Self>> {
-        let slide = tx.slide_of_job(id)?.map(|slide| tx.load_slide(slide)).transpose()?.flatten();
+        let slide = tx.load_slide_of_job(id)?;
         let Some((slide, record)) = slide.as_ref().and_then(|it| Some((it, it.job(id)?))) else {
             return Ok(None);
         };

@@ -78,8 +78,6 @@ pub fn blank_frames(reader: &LevelReader, miniature: &Miniature) -> Vec<Rect> {
         let rect = rect.intersection(miniature.grid.bounds());
         rect.map_or(Vec::new(), |rect| miniature.read(rect)).into_iter().flatten()
     };
-    // The outermost cells lie partly in other frames.
-    let inside = |it: Rect| Rect::spanning(it.x + 1..it.right() - 1, it.y + 1..it.bottom() - 1);
     let unstained_shade = |frame: Rect| {
         let corner = Rect { width: 1, height: 1, ..inside(frame) };
         let first = colours(corner).next().filter(|_| inside(frame).pixel_count() > 0)?;
@@ -110,6 +108,11 @@ pub fn blank_frames(reader: &LevelReader, miniature: &Miniature) -> Vec<Rect> {
         is_cut && is_flat(colours(inside(frame)))
     };
     frames().filter(cuts_tissue).collect()
+}
+
+/// A frame's place in the miniature without its outermost cells, which lie partly in other frames.
+pub fn inside(frame: Rect) -> Rect {
+    Rect::spanning(frame.x + 1..frame.right() - 1, frame.y + 1..frame.bottom() - 1)
 }
 
 /// What is left of `rect` outside all the `holes`.

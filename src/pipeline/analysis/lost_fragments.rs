@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use fimbria_formats::geometry::Rect;
+use fimbria_formats::slide::vouching::PATCH_PX;
 use fimbria_formats::slide::{Level, LevelReader, Rgb};
 
 use super::miniature::{Miniature, is_flat};
@@ -15,8 +16,6 @@ use super::{OnProgress, Progress, cuts, tissue};
 /// Of the frames of each kind, one in so many has to prove empty, within these bounds.
 const ONE_IN: usize = 8;
 const EMPTY_FRAMES: (usize, usize) = (4, 32);
-/// Colour is judged on patches of this many pixels a side, over which JPEG's tint averages out.
-const PATCH_PX: u32 = 4;
 /// A patch shows something else if a channel differs by this much.
 const MIN_CONTRAST: u8 = 8;
 
@@ -71,8 +70,7 @@ pub fn places(
 }
 
 fn colour_if_empty(miniature: &Miniature, place: Rect) -> Option<Rgb> {
-    // The outermost cells lie partly in other frames.
-    let inside = Rect::spanning(place.x + 1..place.right() - 1, place.y + 1..place.bottom() - 1);
+    let inside = cuts::inside(place);
     let rect = if inside.pixel_count() > 0 { inside } else { place };
     let colours = miniature.read(rect.intersection(miniature.grid.bounds())?);
     let (first, mut all) = (colours[0]?, colours.into_iter().flatten());
